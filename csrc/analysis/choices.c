@@ -18,7 +18,7 @@ static const char *describe_tiles(Context *context, const Op *op) {
 }
 
 /* A CPU has one way to do each. */
-static Choice choose_instruction(const Kernel *kernel, const Op *op) {
+static Choice choose_instruction(const AnalysedKernel *kernel, const Op *op) {
     Context *context = kernel->function->context;
     Choice choice = {op->code == OP_GATHER ? "load" : op_title(op), describe_tiles(context, op),
                      .location = op->location};
@@ -67,7 +67,7 @@ static Choice choose_arithmetic(Context *context, const Op *op, Expansion actual
     return choice;
 }
 
-void list_choices(const Kernel *kernel, ChoiceList *choices) {
+void list_choices(const AnalysedKernel *kernel, ChoiceList *choices) {
     const Function *function = kernel->function;
     Context *context = function->context;
     bool is_fast = function->hints.fast_math;

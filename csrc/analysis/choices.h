@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     LIST_OF(int64_t) shape;
     LIST_OF(Cut) cuts; /* for one axis, outermost first */
-} Placement;
+} PlacementDiagram;
 
 typedef struct {
     const char *op, *detail;
@@ -27,12 +27,12 @@ typedef struct {
     const char *chosen;
     LIST_OF(Option) options;
     bool fills_shared_memory;
-    const Placement *placement; /* of a reshard */
+    const PlacementDiagram *placement; /* of a reshard */
 } Choice;
 
 typedef LIST_OF(Choice) ChoiceList;
 
 /* Appends the kernel's, in the order of its text. */
-void list_choices(const Kernel *kernel, ChoiceList *choices);
+void list_choices(const AnalysedKernel *kernel, ChoiceList *choices);
 
 #endif

@@ -36,7 +36,7 @@ static double cycles_ns(const Workload *workload, double cycles) {
 }
 
 static void add_arithmetic(const Workload *workload, const Op *op, const Type *type, double passes,
-                           Demand *demand) {
+                           PipeDemand *demand) {
     Expansion each = workload->kernel->expansions[op->id];
     int instructions = each.plain + each.special + each.divisions * DIVISION_INSTRUCTIONS;
     demand->busy[PIPE_ISSUE] += passes * instructions * instruction_ns(workload, type);
@@ -44,7 +44,7 @@ static void add_arithmetic(const Workload *workload, const Op *op, const Type *t
                                                           (double)type->size / SPECIAL_LANES);
 }
 
-static void add_combine(const Workload *workload, const Op *op, Demand *demand) {
+static void add_combine(const Workload *workload, const Op *op, PipeDemand *demand) {
     FOR_EACH_OP (inner, op->regions[0])
         add_arithmetic(workload, inner, op_operand(op, 0)->type,
                        op->code == OP_SCAN ? SCAN_PASSES : 1, demand);
@@ -52,16 +52,16 @@ static void add_combine(const Workload *workload, const Op *op, Demand *demand) 
 }
 
 /* A CPU's peak is itself measured on a matmul. */
-static void add_cpu_matmul(const Workload *workload, const Op *op, Demand *demand) {
+static void add_cpu_matmul(const Workload *workload, const Op *op, PipeDemand *demand) {
     const Rates *rates = workload->report->rates;
-    demand->busy[PIPE_ISSUE] = op_flops(&workload->census, op) * rates->units /
+    demand->busy[PIPE_ISSUE] = op_flops(&workload->profile, op) * rates->units /
                                rates_vector_flops(rates, op_result(op)->type->dtype);
 }
 
 static void add_gpu_matmul(const Workload *workload, const Op *op, const Site *site,
-                           Demand *demand) {
+                           PipeDemand *demand) {
     const Rates *rates = workload->report->rates;
-    double flops = op_flops(&workload->census, op) * rates->units;
+    double flops = op_flops(&workload->profile, op) * rates->units;
     InstructionKind kind = instruction_choose(site);
     const Type *result = op_result(op)->type;
     double reads[] = {WARP_FRAGMENT_REUSE, WARP_FRAGMENT_REUSE}, share = MMA_SYNC_SHARE;
@@ -99,7 +99,7 @@ static double sector_waste(const Op *access) {
 /* Each distinct byte comes from memory once; the rest are taken to hit the cache. */
 static double transfer_ns(const Workload *workload, const Op *access, double active_units) {
     const Rates *rates = workload->report->rates;
-    double bytes = workload->global_bytes[access->id] / census_runs(&workload->census, access);
+    double bytes = workload->global_bytes[access->id] / profile_runs(&workload->profile, access);
     double missed = bytes * fmin(1, workload->distinct_bytes / workload->moved_bytes);
     double memory_rate = rates_memory_bytes(rates, workload->distinct_bytes);
     bytes *= sector_waste(access);
@@ -110,8 +110,8 @@ static double transfer_ns(const Workload *workload, const Op *access, double act
                 cycles_ns(workload, bytes / PORT_BYTES_PER_CYCLE));
 }
 
-static Demand demand_of_one_run(const Workload *workload, const Op *op, double active_units) {
-    Demand demand = {0};
+static PipeDemand demand_of_one_run(const Workload *workload, const Op *op, double active_units) {
+    PipeDemand demand = {0};
     const Site *site = workload->kernel->sites[op->id];
     if (workload->global_bytes[op->id] > 0)
         demand.busy[PIPE_MEMORY] = transfer_ns(workload, op, active_units);
@@ -133,9 +133,9 @@ static Demand demand_of_one_run(const Workload *workload, const Op *op, double a
     return demand;
 }
 
-Demand op_demand(const Workload *workload, const Op *op, double active_units) {
-    double runs = census_runs(&workload->census, op) / workload->census.blocks;
-    Demand demand = demand_of_one_run(workload, op, active_units);
+PipeDemand op_demand(const Workload *workload, const Op *op, double active_units) {
+    double runs = profile_runs(&workload->profile, op) / workload->profile.blocks;
+    PipeDemand demand = demand_of_one_run(workload, op, active_units);
     int threads = workload->kernel->record->threads;
     if (threads && threads < BUSY_THREADS)
         demand.wait += (demand.busy[PIPE_ISSUE] + demand.busy[PIPE_TENSOR]) *

@@ -10,9 +10,9 @@ typedef enum { PIPE_ISSUE, PIPE_SPECIAL, PIPE_TENSOR, PIPE_SHARED, PIPE_MEMORY, 
 typedef struct {
     double busy[PIPE_COUNT];
     double wait; /* in which the block does nothing, and others can run */
-} Demand;
+} PipeDemand;
 
 /* For all its runs in the mean block, while `active_units` share global memory. */
-Demand op_demand(const Workload *workload, const Op *op, double active_units);
+PipeDemand op_demand(const Workload *workload, const Op *op, double active_units);
 
 #endif

@@ -17,22 +17,22 @@ static bool continues_reduction(const Op *op) {
     return op->code == OP_REDUCE && earlier && earlier->location == op->location;
 }
 
-double op_flops(const Census *census, const Op *op) {
+double op_flops(const Profile *profile, const Op *op) {
     if (op->code == OP_MMA) {
         const Type *left = op_operand(op, 0)->type;
-        return 2 * census_size(census, op_result(op)->type) *
-               (double)census_extent(census, left, left->rank - 1);
+        return 2 * profile_size(profile, op_result(op)->type) *
+               (double)profile_extent(profile, left, left->rank - 1);
     }
     if (!op_has(op, TRAIT_ELEMENTWISE | TRAIT_COMBINES) ||
         !dtype_is(op_result(op)->type->dtype, KIND_FLOAT) || op_result(op)->type->is_pointer ||
         continues_reduction(op))
         return 0;
-    return flops_per_element(op) * census_size(census, op_operand(op, 0)->type);
+    return flops_per_element(op) * profile_size(profile, op_operand(op, 0)->type);
 }
 
-void count_flops(Report *report, const Census *census) {
-    FOR_EACH_KERNEL_OP(op, census->function) {
-        double flops = op_flops(census, op) * census_runs(census, op);
+void count_flops(Report *report, const Profile *profile) {
+    FOR_EACH_KERNEL_OP(op, profile->function) {
+        double flops = op_flops(profile, op) * profile_runs(profile, op);
         if (flops == 0)
             continue;
         report_line(report, op->location)->flops += flops;

@@ -30,20 +30,21 @@ static const Site **match_sites(const Function *function, const CodeRecord *reco
     return sites;
 }
 
-Kernel kernel_describe(const Function *optimised, const CodeRecord *record) {
-    return (Kernel){optimised, record, match_sites(optimised, record),
-                    find_expansions(optimised, record->arithmetic, optimised->hints.fast_math)};
+AnalysedKernel kernel_describe(const Function *optimised, const CodeRecord *record) {
+    return (AnalysedKernel){
+        optimised, record, match_sites(optimised, record),
+        find_expansions(optimised, record->arithmetic, optimised->hints.fast_math)};
 }
 
-bool kernel_uses(const Kernel *kernel, const Op *op, InstructionKind kind) {
+bool kernel_uses(const AnalysedKernel *kernel, const Op *op, InstructionKind kind) {
     return kernel->sites[op->id] && instruction_choose(kernel->sites[op->id]) == kind;
 }
 
-bool kernel_drops(const Kernel *kernel, const Op *op) {
+bool kernel_drops(const AnalysedKernel *kernel, const Op *op) {
     return kernel->record->sites && op_has_choice(op) && !kernel->sites[op->id];
 }
 
-bool kernel_loads_ahead(const Kernel *kernel, const Op *op) {
+bool kernel_loads_ahead(const AnalysedKernel *kernel, const Op *op) {
     return kernel_uses(kernel, op, INSTRUCTION_TMA_LOAD) ||
            kernel_uses(kernel, op, INSTRUCTION_CP_ASYNC) ||
            kernel_uses(kernel, op, INSTRUCTION_CP_ASYNC_GATHER);
@@ -60,7 +61,7 @@ const Value *value_holder(const Value *value) {
     return value;
 }
 
-Level kernel_level(const Kernel *kernel, const Value *value) {
+Level kernel_level(const AnalysedKernel *kernel, const Value *value) {
     const Op *source = value_holder(value)->op;
     if (!source || !kernel->sites[source->id])
         return LEVEL_REGISTERS;

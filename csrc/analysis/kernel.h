@@ -5,8 +5,8 @@
 #ifndef TILEWRIGHT_ANALYSIS_KERNEL_H
 #define TILEWRIGHT_ANALYSIS_KERNEL_H
 
-#include "analysis/census.h"
 #include "analysis/expansions.h"
+#include "analysis/profile.h"
 #include "analysis/record.h"
 
 typedef enum { LEVEL_GLOBAL, LEVEL_SHARED, LEVEL_REGISTERS, LEVEL_COUNT } Level;
@@ -16,28 +16,28 @@ typedef struct {
     const CodeRecord *record;
     const Site **sites; /* by op id; NULL on a CPU, and for ops with no choice of instruction */
     const Expansion *expansions;
-} Kernel;
+} AnalysedKernel;
 
-Kernel kernel_describe(const Function *optimised, const CodeRecord *record);
+AnalysedKernel kernel_describe(const Function *optimised, const CodeRecord *record);
 
 /* Whether the instruction table has rows for it. */
 bool op_has_choice(const Op *op);
 
 /* Whether lowering for a GPU found that nothing needs such an op. */
-bool kernel_drops(const Kernel *kernel, const Op *op);
+bool kernel_drops(const AnalysedKernel *kernel, const Op *op);
 
 /* Whether the op is given this instruction. */
-bool kernel_uses(const Kernel *kernel, const Op *op, InstructionKind kind);
+bool kernel_uses(const AnalysedKernel *kernel, const Op *op, InstructionKind kind);
 
 /* Whether a load goes straight to shared memory, in the background. */
-bool kernel_loads_ahead(const Kernel *kernel, const Op *op);
+bool kernel_loads_ahead(const AnalysedKernel *kernel, const Op *op);
 
 /* A view names its operand's elements anew, and moves none. */
 bool op_only_views(const Op *op);
 
 /* The value that holds the elements of `value`, and where it holds them. */
 const Value *value_holder(const Value *value);
-Level kernel_level(const Kernel *kernel, const Value *value);
+Level kernel_level(const AnalysedKernel *kernel, const Value *value);
 
 double type_bytes(const Type *type);
 

@@ -11,13 +11,13 @@ typedef struct {
 } Life;
 
 typedef struct {
-    const Kernel *kernel;
+    const AnalysedKernel *kernel;
     int *starts, *ends; /* of ops, by id. An op runs at an even time, and its regions end before */
     int now;
     Life *lives; /* by value id */
-} Liveness;
+} ValueLiveness;
 
-static void number_block(Liveness *liveness, const Block *block) {
+static void number_block(ValueLiveness *liveness, const Block *block) {
     FOR_EACH_OP (op, block) {
         liveness->starts[op->id] = liveness->now += 2;
         for (int region = 0; op_has(op, TRAIT_CONTROL) && region < op->region_count; region++)
@@ -31,7 +31,7 @@ static bool can_reuse(const Op *op, int position) {
     return op_has(op, TRAIT_ELEMENTWISE | TRAIT_CONTROL) || (op->code == OP_MMA && position == 2);
 }
 
-static void use(Liveness *liveness, const Op *user, int position) {
+static void use(ValueLiveness *liveness, const Op *user, int position) {
     const Value *value = value_holder(op_operand(user, position));
     int time = liveness->starts[user->id] - can_reuse(user, position);
     for (const Block *block = user->block; block != value->block; block = block->owner->block)
@@ -41,7 +41,7 @@ static void use(Liveness *liveness, const Op *user, int position) {
     life->death = MAXIMUM(life->death, time);
 }
 
-static bool is_recomputed(const Liveness *liveness, const Op *op) {
+static bool is_recomputed(const ValueLiveness *liveness, const Op *op) {
     if (op->code == OP_CONSTANT || op->code == OP_IOTA || op_only_views(op))
         return true;
     if (!op_has(op, TRAIT_ELEMENTWISE) || !dtype_is(op_result(op)->type->dtype, KIND_BITWISE))
@@ -54,18 +54,18 @@ static bool is_recomputed(const Liveness *liveness, const Op *op) {
     return true;
 }
 
-static void define(Liveness *liveness, const ValueList *values, int time, bool is_free) {
+static void define(ValueLiveness *liveness, const ValueList *values, int time, bool is_free) {
     for (int position = 0; position < values->count; position++)
         liveness->lives[values->items[position]->id] =
             (Life){values->items[position], time, time, is_free};
 }
 
-static Liveness find_lives(const Kernel *kernel) {
+static ValueLiveness find_lives(const AnalysedKernel *kernel) {
     const Function *function = kernel->function;
     Context *context = function->context;
-    Liveness liveness = {kernel, NEW_ARRAY(context, int, function->op_count),
-                         NEW_ARRAY(context, int, function->op_count),
-                         .lives = NEW_ARRAY(context, Life, function->value_count)};
+    ValueLiveness liveness = {kernel, NEW_ARRAY(context, int, function->op_count),
+                              NEW_ARRAY(context, int, function->op_count),
+                              .lives = NEW_ARRAY(context, Life, function->value_count)};
     number_block(&liveness, function->body);
     FOR_EACH_KERNEL_OP(op, function) {
         for (int position = 0; position < op->operands.count; position++)
@@ -78,8 +78,8 @@ static Liveness find_lives(const Kernel *kernel) {
 }
 
 /* The bytes that are live at one level, by time. */
-static double *live_bytes(const Liveness *liveness, Level level) {
-    const Kernel *kernel = liveness->kernel;
+static double *live_bytes(const ValueLiveness *liveness, Level level) {
+    const AnalysedKernel *kernel = liveness->kernel;
     double *bytes = NEW_ARRAY(kernel->function->context, double, liveness->now + 2);
     for (int id = 0; id < kernel->function->value_count; id++) {
         const Life *life = &liveness->lives[id];
@@ -111,11 +111,11 @@ static double all_array_bytes(const Workload *workload) {
 /* The launch's shared memory also holds tiles that are on their way, and changes of layout. */
 void count_peaks(Workload *workload) {
     Report *report = workload->report;
-    Liveness liveness = find_lives(workload->kernel);
+    ValueLiveness liveness = find_lives(workload->kernel);
     const double *in_registers = live_bytes(&liveness, LEVEL_REGISTERS);
     const double *in_shared = live_bytes(&liveness, LEVEL_SHARED);
     FOR_EACH_KERNEL_OP(op, workload->kernel->function) {
-        if (census_runs(&workload->census, op) == 0 || op_has(op, TRAIT_EXIT) ||
+        if (profile_runs(&workload->profile, op) == 0 || op_has(op, TRAIT_EXIT) ||
             op->code == OP_CONSTANT || op_is_addressing(op))
             continue;
         double *peak = report_line(report, op->location)->peak;

@@ -35,39 +35,39 @@ void report_note(Report *report, const Location *location, const char *text) {
     LIST_APPEND(report->context, &report->notes, (Note){location, text});
 }
 
-void report_guesses(Report *report, const Census *census) {
+void report_guesses(Report *report, const Profile *profile) {
 #define X(guess, text) text,
     static const char *const TEXTS[] = {GUESSES(X)};
 #undef X
-    FOR_EACH_NESTED_OP (op, census->function->body)
-        if (census->ops[op->id].guess)
-            report_note(report, op->location, TEXTS[census->ops[op->id].guess]);
-    if (census->is_sampled)
-        report_note(report, census->function->location,
+    FOR_EACH_NESTED_OP (op, profile->function->body)
+        if (profile->ops[op->id].guess)
+            report_note(report, op->location, TEXTS[profile->ops[op->id].guess]);
+    if (profile->is_sampled)
+        report_note(report, profile->function->location,
                     "blocks and trips differ too much to count them all; counts are from a sample");
 }
 
-Workload report_launch(Report *report, const Kernel *kernel, const Arguments *arguments,
-                       SpanList *spans) {
-    CensusRequest request = {kernel->function, arguments->grid,
-                             .parameters = arguments->parameters};
-    Workload workload = {report, kernel, arguments, .census = census_take(&request)};
-    if (workload.census.blocks * arguments->repeats == 0)
+Workload report_launch(Report *report, const AnalysedKernel *kernel, const Arguments *arguments,
+                       TimelineSpanList *spans) {
+    ProfileRequest request = {kernel->function, arguments->grid,
+                              .parameters = arguments->parameters};
+    Workload workload = {report, kernel, arguments, .profile = profile_kernel(&request)};
+    if (workload.profile.blocks * arguments->repeats == 0)
         return workload;
-    report_guesses(report, &workload.census);
+    report_guesses(report, &workload.profile);
     count_traffic(&workload);
     count_peaks(&workload);
     predict_time(&workload, spans);
     return workload;
 }
 
-void report_kernel(Report *report, const Kernel *kernel, const Arguments *arguments) {
+void report_kernel(Report *report, const AnalysedKernel *kernel, const Arguments *arguments) {
     Workload workload = report_launch(report, kernel, arguments, &report->timeline);
-    count_flops(report, &workload.census);
+    count_flops(report, &workload.profile);
     report_finish(report);
 }
 
-double spans_weight(const SpanList *spans) {
+double spans_weight(const TimelineSpanList *spans) {
     double weight = 0;
     for (int position = 0; position < spans->count; position++)
         weight += spans->items[position].weight;
@@ -75,11 +75,11 @@ double spans_weight(const SpanList *spans) {
 }
 
 /* Lays spans end to end over `duration`. Each stands for `repeats` like it. */
-static void place_spans(Report *report, SpanList *spans, double start, double duration,
+static void place_spans(Report *report, TimelineSpanList *spans, double start, double duration,
                         double repeats) {
     double weight = spans_weight(spans), before = 0;
     for (int position = 0; weight > 0 && position < spans->count; position++) {
-        Span *span = &spans->items[position];
+        TimelineSpan *span = &spans->items[position];
         span->start_ns = start + duration * (before / weight);
         before += span->weight;
         span->end_ns = start + duration * (before / weight);

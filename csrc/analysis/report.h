@@ -16,16 +16,16 @@ typedef struct {
     Cost cost;
 } Line;
 
-typedef struct Span Span;
-typedef LIST_OF(Span) SpanList;
+typedef struct TimelineSpan TimelineSpan;
+typedef LIST_OF(TimelineSpan) TimelineSpanList;
 
-struct Span {
+struct TimelineSpan {
     const char *op;
     const Location *location;
     double weight; /* its share of the time of the list that it is in */
     double trips;
-    SpanList children; /* those of one trip */
-    bool runs_ahead;   /* a load that takes time only where the loop must wait for it */
+    TimelineSpanList children; /* those of one trip */
+    bool runs_ahead;           /* a load that takes time only where the loop must wait for it */
     double start_ns, end_ns;
 };
 
@@ -55,7 +55,7 @@ typedef struct {
     Table line_table;
     LIST_OF(Occupancy) kernels;
     LIST_OF(Note) notes;
-    SpanList timeline;
+    TimelineSpanList timeline;
     double distinct_bytes;
     double matmul_ns, vector_ns, memory_ns; /* the floor that each sets */
 } Report;
@@ -72,25 +72,25 @@ typedef struct {
 /* One launch, as it is worked out. Figures by op are for all its blocks. */
 typedef struct {
     Report *report;
-    const Kernel *kernel;
+    const AnalysedKernel *kernel;
     const Arguments *arguments;
-    Census census;
+    Profile profile;
     double *global_bytes; /* by op id */
     double distinct_bytes, moved_bytes, register_bytes;
 } Workload;
 
 /* ---- The whole (report.c) ---- */
 
-void report_kernel(Report *report, const Kernel *kernel, const Arguments *arguments);
+void report_kernel(Report *report, const AnalysedKernel *kernel, const Arguments *arguments);
 
 /* The steps of that, for a call with several launches. A launch adds no flops, and appends spans
  * whose weights are nanoseconds. */
-Workload report_launch(Report *report, const Kernel *kernel, const Arguments *arguments,
-                       SpanList *spans);
-void report_guesses(Report *report, const Census *census);
+Workload report_launch(Report *report, const AnalysedKernel *kernel, const Arguments *arguments,
+                       TimelineSpanList *spans);
+void report_guesses(Report *report, const Profile *profile);
 void report_finish(Report *report);
 
-double spans_weight(const SpanList *spans);
+double spans_weight(const TimelineSpanList *spans);
 double report_compute_ns(const Report *report);
 
 Cost *report_line(Report *report, const Location *location);
@@ -98,11 +98,11 @@ void report_note(Report *report, const Location *location, const char *text);
 
 /* ---- Its parts, in the order that they run ---- */
 
-void count_flops(Report *report, const Census *census); /* flops.c */
-double op_flops(const Census *census, const Op *op);
-void count_traffic(Workload *workload);                 /* traffic.c */
-void count_peaks(Workload *workload);                   /* peaks.c */
-void predict_time(Workload *workload, SpanList *spans); /* timing.c */
+void count_flops(Report *report, const Profile *profile); /* flops.c */
+double op_flops(const Profile *profile, const Op *op);
+void count_traffic(Workload *workload);                         /* traffic.c */
+void count_peaks(Workload *workload);                           /* peaks.c */
+void predict_time(Workload *workload, TimelineSpanList *spans); /* timing.c */
 
 /* The size of the array that an access goes to. */
 double array_bytes_of(const Workload *workload, const Op *access);

@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_ANALYSIS_STEERING_H
 #define TILEWRIGHT_ANALYSIS_STEERING_H
 
-#include "analysis/census.h"
+#include "analysis/profile.h"
 
 typedef struct {
     bool *steers;    /* by value id: it decides a branch, a loop, or where an access falls */

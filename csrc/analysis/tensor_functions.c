@@ -23,8 +23,8 @@ static void list_launches(Context *context, const StepList *steps, LaunchList *l
 }
 
 /* Launches that share code differ only in their lines, so one's ops are numbered as the other's. */
-static Kernel kernel_of(const TensorCall *call, const TensorLaunch *launch) {
-    Kernel kernel = call->programs[launch->program];
+static AnalysedKernel kernel_of(const TensorCall *call, const TensorLaunch *launch) {
+    AnalysedKernel kernel = call->programs[launch->program];
     if (launch->kernel != call->schedule->programs.items[launch->program]) {
         const Function *own = optimise(launch->kernel, NULL);
         kernel.function = own->op_count == kernel.function->op_count ? own : kernel.function;
@@ -32,8 +32,9 @@ static Kernel kernel_of(const TensorCall *call, const TensorLaunch *launch) {
     return kernel;
 }
 
-static Census census_as_written(const TensorCall *call) {
-    return census_take(&(CensusRequest){call->written, ONE_BLOCK, .parameters = call->parameters});
+static Profile census_as_written(const TensorCall *call) {
+    return profile_kernel(
+        &(ProfileRequest){call->written, ONE_BLOCK, .parameters = call->parameters});
 }
 
 /* ---- Cost ---- */
@@ -41,12 +42,12 @@ static Census census_as_written(const TensorCall *call) {
 typedef struct {
     Report *report;
     const TensorCall *call;
-    Census host;
+    Profile host;
 } Analyser;
 
 /* A scalar that differs from launch to launch is known only by its range. */
 static Arguments arguments_of(const Analyser *analyser, const Step *step) {
-    const Census *host = &analyser->host;
+    const Profile *host = &analyser->host;
     const TensorLaunch *launch = step->launch;
     Scalar *parameters = NEW_ARRAY(analyser->report->context, Scalar, launch->sources.count);
     double *array_bytes = NEW_ARRAY(analyser->report->context, double, launch->sources.count);
@@ -56,31 +57,32 @@ static Arguments arguments_of(const Analyser *analyser, const Step *step) {
         parameters[position] =
             type ? UNKNOWN_SCALAR : scalar_within(host->spans[source.scalar->id], SOURCE_DATA);
         array_bytes[position] =
-            type ? census_size(host, type) * dtype_bytes(type->dtype) : INFINITY;
+            type ? profile_size(host, type) * dtype_bytes(type->dtype) : INFINITY;
     }
-    return (Arguments){{MAXIMUM(census_dim(host, launch->blocks), 0), 1, 1},
+    return (Arguments){{MAXIMUM(profile_dim(host, launch->blocks), 0), 1, 1},
                        parameters,
                        array_bytes,
-                       census_runs(host, step->op),
+                       profile_runs(host, step->op),
                        step->op->location};
 }
 
-static void report_steps(const Analyser *analyser, const StepList *steps, SpanList *spans);
+static void report_steps(const Analyser *analyser, const StepList *steps, TimelineSpanList *spans);
 
-static void report_loop(const Analyser *analyser, const Step *step, SpanList *spans) {
-    Span loop = {"loop", step->op->location, .trips = census_trips(&analyser->host, step->op)};
+static void report_loop(const Analyser *analyser, const Step *step, TimelineSpanList *spans) {
+    TimelineSpan loop = {"loop", step->op->location,
+                         .trips = profile_trips(&analyser->host, step->op)};
     report_steps(analyser, &step->regions[0], &loop.children);
     loop.weight = spans_weight(&loop.children);
     if (loop.children.count)
         LIST_APPEND(analyser->report->context, spans, loop);
 }
 
-static void report_steps(const Analyser *analyser, const StepList *steps, SpanList *spans) {
+static void report_steps(const Analyser *analyser, const StepList *steps, TimelineSpanList *spans) {
     FOR_EACH_STEP(step, steps) {
-        if (census_runs(&analyser->host, step->op) == 0)
+        if (profile_runs(&analyser->host, step->op) == 0)
             continue;
         if (step->kind == STEP_LAUNCH) {
-            Kernel kernel = kernel_of(analyser->call, step->launch);
+            AnalysedKernel kernel = kernel_of(analyser->call, step->launch);
             Arguments arguments = arguments_of(analyser, step);
             report_launch(analyser->report, &kernel, &arguments, spans);
         } else if (step->kind == STEP_FETCH && analyser->report->gpu) {
@@ -95,13 +97,13 @@ static void report_steps(const Analyser *analyser, const StepList *steps, SpanLi
     }
 }
 
-static void note_crowded_registers(Report *report, const Census *census, const Op *reshard) {
+static void note_crowded_registers(Report *report, const Profile *profile, const Op *reshard) {
     const Type *type = op_result(reshard)->type;
     const SplitList *splits = reshard->attributes.splits;
-    double needed = census_size(census, type) * dtype_bytes(type->dtype) / REGISTER_BYTES;
+    double needed = profile_size(profile, type) * dtype_bytes(type->dtype) / REGISTER_BYTES;
     bool is_of_threads = false;
     for (int position = 0; splits && position < splits->count; position++) {
-        needed /= fmax((double)census_dim(census, splits->items[position].extent), 1);
+        needed /= fmax((double)profile_dim(profile, splits->items[position].extent), 1);
         is_of_threads |= splits->items[position].is_of_threads;
     }
     int most = is_of_threads ? MOST_REGISTERS : REGISTERS_PER_MULTIPROCESSOR;
@@ -114,12 +116,12 @@ static void note_crowded_registers(Report *report, const Census *census, const O
 }
 
 /* Where the code cannot be what a placement suggests. */
-static void note_placements(Report *report, const Census *census) {
-    FOR_EACH_NESTED_OP (op, census->function->body) {
+static void note_placements(Report *report, const Profile *profile) {
+    FOR_EACH_NESTED_OP (op, profile->function->body) {
         if (op->code != OP_RESHARD)
             continue;
         if (op->attributes.storage == STORAGE_REGISTERS)
-            note_crowded_registers(report, census, op);
+            note_crowded_registers(report, profile, op);
         if (op->attributes.storage == STORAGE_SHARED && report->total.written[LEVEL_SHARED] == 0)
             report_note(report, op->location,
                         "nothing needs this value in shared memory, so it is kept in registers");
@@ -127,7 +129,7 @@ static void note_placements(Report *report, const Census *census) {
 }
 
 void report_tensor_call(Report *report, const TensorCall *call) {
-    CensusRequest request = {call->schedule->function, ONE_BLOCK, .parameters = call->parameters};
+    ProfileRequest request = {call->schedule->function, ONE_BLOCK, .parameters = call->parameters};
     LaunchList launches = {0};
     list_launches(report->context, &call->schedule->steps, &launches);
     for (int number = 0; number < launches.count; number++)
@@ -136,10 +138,10 @@ void report_tensor_call(Report *report, const TensorCall *call) {
             if (!source.buffer)
                 LIST_APPEND(report->context, &request.wanted, (Value *)source.scalar);
         }
-    Analyser analyser = {report, call, census_take(&request)};
+    Analyser analyser = {report, call, profile_kernel(&request)};
     report_guesses(report, &analyser.host);
     report_steps(&analyser, &call->schedule->steps, &report->timeline);
-    Census written = census_as_written(call);
+    Profile written = census_as_written(call);
     count_flops(report, &written);
     report_finish(report);
     if (report->gpu)
@@ -148,24 +150,24 @@ void report_tensor_call(Report *report, const TensorCall *call) {
 
 /* ---- Choices ---- */
 
-static Placement *placement_of(const Census *census, const Op *reshard) {
-    Context *context = census->function->context;
+static PlacementDiagram *placement_of(const Profile *profile, const Op *reshard) {
+    Context *context = profile->function->context;
     const Type *type = op_result(reshard)->type;
-    Placement *placement = NEW(context, Placement);
+    PlacementDiagram *placement = NEW(context, PlacementDiagram);
     for (int axis = 0; axis < type->rank; axis++)
-        LIST_APPEND(context, &placement->shape, census_extent(census, type, axis));
+        LIST_APPEND(context, &placement->shape, profile_extent(profile, type, axis));
     const SplitList *splits = reshard->attributes.splits;
     for (int position = 0; splits && position < splits->count; position++) {
         const Split *split = &splits->items[position];
         LIST_APPEND(context, &placement->cuts,
-                    (Cut){split->axis, split->name, census_dim(census, split->extent)});
+                    (Cut){split->axis, split->name, profile_dim(profile, split->extent)});
     }
     return placement;
 }
 
-static const char *describe_share(const Census *census, const Op *reshard,
-                                  const Placement *placement) {
-    Text text = {.context = census->function->context};
+static const char *describe_share(const Profile *profile, const Op *reshard,
+                                  const PlacementDiagram *placement) {
+    Text text = {.context = profile->function->context};
     text_format(&text, "%s[", dtype_name(op_result(reshard)->type->dtype));
     for (int axis = 0; axis < placement->shape.count; axis++) {
         int64_t share = placement->shape.items[axis];
@@ -196,8 +198,8 @@ static bool reads_shared_memory(const Op *reshard, const ChoiceList *choices) {
 
 /* A reshard's instruction is that of the load or the store that it became. It becomes neither if
  * its elements are already in the block, since the back end deals tiles out to threads itself. */
-static void list_reshard(const Census *census, const Op *reshard, ChoiceList *choices) {
-    Context *context = census->function->context;
+static void list_reshard(const Profile *profile, const Op *reshard, ChoiceList *choices) {
+    Context *context = profile->function->context;
     const char *access = reshard->attributes.storage == STORAGE_GLOBAL ? "store" : "load";
     int found = find_choice(choices, reshard->location, access);
     if (found == choices->count) {
@@ -208,19 +210,19 @@ static void list_reshard(const Census *census, const Op *reshard, ChoiceList *ch
     }
     Choice *choice = &choices->items[found];
     choice->op = "reshard";
-    choice->placement = placement_of(census, reshard);
-    choice->detail = describe_share(census, reshard, choice->placement);
+    choice->placement = placement_of(profile, reshard);
+    choice->detail = describe_share(profile, reshard, choice->placement);
 }
 
 void list_tensor_choices(const TensorCall *call, ChoiceList *choices) {
     LaunchList launches = {0};
     list_launches(call->written->context, &call->schedule->steps, &launches);
     for (int number = 0; number < launches.count; number++) {
-        Kernel kernel = kernel_of(call, launches.items[number]);
+        AnalysedKernel kernel = kernel_of(call, launches.items[number]);
         list_choices(&kernel, choices);
     }
-    Census census = census_as_written(call);
+    Profile profile = census_as_written(call);
     FOR_EACH_NESTED_OP (op, call->written->body)
         if (op->code == OP_RESHARD)
-            list_reshard(&census, op, choices);
+            list_reshard(&profile, op, choices);
 }

@@ -9,7 +9,7 @@
 typedef struct {
     Function *written; /* before the compiler split any of its sums */
     const Schedule *schedule;
-    const Kernel *programs; /* one for each of the schedule's */
+    const AnalysedKernel *programs; /* one for each of the schedule's */
     const Scalar *parameters;
 } TensorCall;
 

@@ -24,10 +24,10 @@ typedef struct {
     double serial;
     double background; /* transfers that run ahead of the ops */
     bool is_awaiting;  /* a load has just been issued, so another shares its wait */
-    SpanList spans;
-} Stretch;
+    TimelineSpanList spans;
+} TimedSection;
 
-static void time_block(Clock *clock, const Block *block, Stretch *stretch);
+static void time_block(Clock *clock, const Block *block, TimedSection *stretch);
 
 static double longest(const double *busy) {
     double most = 0;
@@ -37,11 +37,11 @@ static double longest(const double *busy) {
 }
 
 static double latency_of(const Workload *workload, const Op *op) {
-    return workload->report->rates->latency_ns * census_runs(&workload->census, op) /
-           workload->census.blocks;
+    return workload->report->rates->latency_ns * profile_runs(&workload->profile, op) /
+           workload->profile.blocks;
 }
 
-static void add_span(const Clock *clock, Stretch *stretch, Span span) {
+static void add_span(const Clock *clock, TimedSection *stretch, TimelineSpan span) {
     if (span.weight > 0)
         LIST_APPEND(clock->workload->report->context, &stretch->spans, span);
 }
@@ -50,9 +50,9 @@ static bool is_in_loop(const Op *op) {
     return op->block->owner && (op_is_loop(op->block->owner) || is_in_loop(op->block->owner));
 }
 
-static void time_op(Clock *clock, const Op *op, Stretch *stretch) {
+static void time_op(Clock *clock, const Op *op, TimedSection *stretch) {
     const Workload *workload = clock->workload;
-    Demand demand = op_demand(workload, op, clock->active_units);
+    PipeDemand demand = op_demand(workload, op, clock->active_units);
     for (Pipe pipe = 0; pipe < PIPE_COUNT; pipe++)
         clock->busy[pipe] += demand.busy[pipe];
     double own = longest(demand.busy) + demand.wait;
@@ -66,15 +66,15 @@ static void time_op(Clock *clock, const Op *op, Stretch *stretch) {
         stretch->serial += own;
     }
     add_span(clock, stretch,
-             (Span){op_title(op), op->location, own, .trips = 1, .runs_ahead = runs_ahead});
+             (TimelineSpan){op_title(op), op->location, own, .trips = 1, .runs_ahead = runs_ahead});
 }
 
 /* With n stages, a load has n - 1 trips in which to arrive. Only the first is waited for. */
-static void time_loop(Clock *clock, const Op *loop, Stretch *outer) {
+static void time_loop(Clock *clock, const Op *loop, TimedSection *outer) {
     const Workload *workload = clock->workload;
-    Stretch body = {0};
+    TimedSection body = {0};
     time_block(clock, loop->regions[0], &body);
-    double trips = census_trips(&workload->census, loop), time = body.serial;
+    double trips = profile_trips(&workload->profile, loop), time = body.serial;
     if (body.background > 0) {
         int lead = workload->kernel->record->stages - 1;
         double latency = latency_of(workload, loop);
@@ -86,12 +86,13 @@ static void time_loop(Clock *clock, const Op *loop, Stretch *outer) {
             body.spans.items[position].weight *= (time - body.serial) / body.background;
     outer->serial += time;
     outer->is_awaiting = false;
-    add_span(clock, outer, (Span){"loop", loop->location, time, trips, .children = body.spans});
+    add_span(clock, outer,
+             (TimelineSpan){"loop", loop->location, time, trips, .children = body.spans});
 }
 
-static void time_block(Clock *clock, const Block *block, Stretch *stretch) {
+static void time_block(Clock *clock, const Block *block, TimedSection *stretch) {
     FOR_EACH_OP (op, block) {
-        if (census_runs(&clock->workload->census, op) == 0)
+        if (profile_runs(&clock->workload->profile, op) == 0)
             return;
         if (op_is_loop(op))
             time_loop(clock, op, stretch);
@@ -127,10 +128,10 @@ static void fit_on_gpu(const Workload *workload, Occupancy *occupancy) {
     occupancy->resident = MAXIMUM(1, MINIMUM(resident, MINIMUM(by_registers, by_shared)));
 }
 
-static double wave_ns(const Workload *workload, double blocks, SpanList *spans) {
+static double wave_ns(const Workload *workload, double blocks, TimelineSpanList *spans) {
     double units = workload->report->rates->units, together = ceil(blocks / units);
     Clock clock = {workload, .active_units = blocks / together};
-    Stretch stretch = {0};
+    TimedSection stretch = {0};
     time_block(&clock, workload->kernel->function->body, &stretch);
     *spans = stretch.spans;
     double busiest = longest(clock.busy);
@@ -138,19 +139,20 @@ static double wave_ns(const Workload *workload, double blocks, SpanList *spans) 
     return busiest * together + fmax(stretch.serial - busiest, 0) / overlap;
 }
 
-static void append_scaled(Context *context, SpanList *spans, const SpanList *more, double total) {
+static void append_scaled(Context *context, TimelineSpanList *spans, const TimelineSpanList *more,
+                          double total) {
     double weight = spans_weight(more);
     for (int position = 0; position < more->count; position++) {
-        Span span = more->items[position];
+        TimelineSpan span = more->items[position];
         span.weight *= total / weight;
         LIST_APPEND(context, spans, span);
     }
 }
 
-void predict_time(Workload *workload, SpanList *spans) {
+void predict_time(Workload *workload, TimelineSpanList *spans) {
     Report *report = workload->report;
-    const Kernel *kernel = workload->kernel;
-    double blocks = workload->census.blocks, repeats = workload->arguments->repeats;
+    const AnalysedKernel *kernel = workload->kernel;
+    double blocks = workload->profile.blocks, repeats = workload->arguments->repeats;
     Occupancy occupancy = {
         workload->arguments->location, repeats,      blocks, MAXIMUM(kernel->record->threads, 1),
         kernel->record->shared_bytes,  .resident = 1};
@@ -158,18 +160,18 @@ void predict_time(Workload *workload, SpanList *spans) {
         fit_on_gpu(workload, &occupancy);
     double room = (double)occupancy.resident * report->rates->units;
     double full_waves = floor(blocks / room), rest = blocks - full_waves * room;
-    SpanList of_block = {0};
+    TimelineSpanList of_block = {0};
     double time = rest > 0 ? wave_ns(workload, rest, &of_block) : 0;
     if (full_waves > 0)
         time += full_waves * wave_ns(workload, room, &of_block);
     FOR_EACH_KERNEL_OP(op, kernel->function)
     occupancy.block_flops +=
-        op_flops(&workload->census, op) * census_runs(&workload->census, op) / blocks;
+        op_flops(&workload->profile, op) * profile_runs(&workload->profile, op) / blocks;
     occupancy.waves = blocks / room;
     occupancy.time_ns = (report->rates->launch_ns + time) * repeats;
     LIST_APPEND(report->context, &report->kernels, occupancy);
-    LIST_APPEND(
-        report->context, spans,
-        (Span){"launch", occupancy.location, report->rates->launch_ns * repeats, .trips = 1});
+    LIST_APPEND(report->context, spans,
+                (TimelineSpan){"launch", occupancy.location, report->rates->launch_ns * repeats,
+                               .trips = 1});
     append_scaled(report->context, spans, &of_block, time * repeats);
 }

@@ -22,7 +22,7 @@ static bool is_data_operand(const Op *op, int position) {
     return op->code == OP_EXTRACT ? position == 0 : !op_operand(op, position)->type->is_pointer;
 }
 
-static bool passes_through_shared(const Kernel *kernel, const Op *op, int position) {
+static bool passes_through_shared(const AnalysedKernel *kernel, const Op *op, int position) {
     const Site *site = kernel->sites[op->id];
     if (op->code == OP_MMA)
         return site && position < COUNT_OF(site->reads_shared) && site->reads_shared[position];
@@ -30,7 +30,7 @@ static bool passes_through_shared(const Kernel *kernel, const Op *op, int positi
 }
 
 /* Only a matmul works from shared memory. Anything else first fetches the tile, once. */
-static Level fetch(const Kernel *kernel, const Op *op, const Value *operand, double runs,
+static Level fetch(const AnalysedKernel *kernel, const Op *op, const Value *operand, double runs,
                    bool *is_fetched, Cost *cost) {
     Level level = kernel_level(kernel, operand);
     const Value *holder = value_holder(operand);
@@ -44,7 +44,7 @@ static Level fetch(const Kernel *kernel, const Op *op, const Value *operand, dou
     return LEVEL_REGISTERS;
 }
 
-static void count_on_chip(const Kernel *kernel, const Op *op, double runs, bool *is_fetched,
+static void count_on_chip(const AnalysedKernel *kernel, const Op *op, double runs, bool *is_fetched,
                           Cost *cost) {
     for (int position = 0; position < op->operands.count; position++) {
         if (!is_data_operand(op, position))
@@ -86,17 +86,18 @@ double array_bytes_of(const Workload *workload, const Op *access) {
 }
 
 /* A mask is data, so a gather or a scatter moves every element. */
-static double bytes_moved(const Census *census, const Op *access) {
-    double elements = access->code == OP_LOAD || access->code == OP_STORE
-                          ? census->ops[access->id].elements
-                          : census_runs(census, access) * (double)op_operand(access, 1)->type->size;
+static double bytes_moved(const Profile *profile, const Op *access) {
+    double elements =
+        access->code == OP_LOAD || access->code == OP_STORE
+            ? profile->ops[access->id].elements
+            : profile_runs(profile, access) * (double)op_operand(access, 1)->type->size;
     return elements * dtype_bytes(op_operand(access, 0)->type->dtype);
 }
 
 /* The box around all that an access reaches, unless its pointer moves or that is not known. */
-static double bytes_reached(const Census *census, const Op *access) {
-    const Range *reached = census->ops[access->id].reached;
-    if (!reached || census->is_sampled || op_operand(access, 0)->op)
+static double bytes_reached(const Profile *profile, const Op *access) {
+    const Range *reached = profile->ops[access->id].reached;
+    if (!reached || profile->is_sampled || op_operand(access, 0)->op)
         return INFINITY;
     double bytes = dtype_bytes(access_type(access)->dtype);
     for (int axis = 0; axis < access_type(access)->rank; axis++)
@@ -113,7 +114,7 @@ static double distinct_bytes(const Workload *workload, Trait direction) {
             continue;
         int parameter = parameter_of(op);
         *(parameter == NO_PARAMETER ? &total : &by_array[parameter]) +=
-            fmin(workload->global_bytes[op->id], bytes_reached(&workload->census, op));
+            fmin(workload->global_bytes[op->id], bytes_reached(&workload->profile, op));
     }
     for (int parameter = 0; parameter < function->parameters.count; parameter++)
         total += fmin(by_array[parameter], workload->arguments->array_bytes[parameter]);
@@ -132,12 +133,12 @@ void count_traffic(Workload *workload) {
     bool *is_fetched = NEW_ARRAY(function->context, bool, function->value_count);
     workload->global_bytes = NEW_ARRAY(function->context, double, function->op_count);
     FOR_EACH_KERNEL_OP(op, function) {
-        double runs = census_runs(&workload->census, op);
+        double runs = profile_runs(&workload->profile, op);
         if (runs == 0 || !moves_data(op) || kernel_drops(workload->kernel, op))
             continue;
         Cost *cost = report_line(report, op->location);
         count_on_chip(workload->kernel, op, runs * repeats, is_fetched, cost);
-        double bytes = is_access(op) ? bytes_moved(&workload->census, op) : 0;
+        double bytes = is_access(op) ? bytes_moved(&workload->profile, op) : 0;
         workload->global_bytes[op->id] = bytes;
         workload->moved_bytes += bytes;
         cost->read[LEVEL_GLOBAL] += op_has(op, TRAIT_READS) * bytes * repeats;

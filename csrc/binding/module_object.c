@@ -17,15 +17,15 @@ typedef struct {
     ModuleObject *module;
     const char *text;
     const char *pass;
-} Job;
+} ModuleJob;
 
 static void print_job(void *data) {
-    Job *job = data;
+    ModuleJob *job = data;
     job->text = function_print(job->module->function);
 }
 
 static PyObject *module_text(PyObject *self) {
-    Job job = {.module = (ModuleObject *)self};
+    ModuleJob job = {.module = (ModuleObject *)self};
     if (!run_guarded(&job.module->context, print_job, &job))
         return NULL;
     return PyUnicode_FromString(job.text);
@@ -41,7 +41,7 @@ PyTypeObject ModuleType = {
 };
 
 static void parse_job(void *data) {
-    Job *job = data;
+    ModuleJob *job = data;
     job->module->function = function_parse(&job->module->context, job->text);
 }
 
@@ -49,7 +49,7 @@ static PyObject *parse_ir(PyObject *Py_UNUSED(core), PyObject *text) {
     if (!PyUnicode_Check(text))
         return raise_error(ERROR_TYPE, "IR text must be a str, not %s", Py_TYPE(text)->tp_name);
     Py_ssize_t length;
-    Job job = {.text = PyUnicode_AsUTF8AndSize(text, &length)};
+    ModuleJob job = {.text = PyUnicode_AsUTF8AndSize(text, &length)};
     if (job.text && length > MAX_TEXT_BYTES)
         return raise_error(ERROR_VALUE, "IR text can have at most %d bytes, but this has %zd",
                            MAX_TEXT_BYTES, length);
@@ -62,7 +62,7 @@ static PyObject *parse_ir(PyObject *Py_UNUSED(core), PyObject *text) {
 }
 
 static void pass_job(void *data) {
-    Job *job = data;
+    ModuleJob *job = data;
     Function **function = &job->module->function;
     if (strcmp(job->pass, "remove_dead_code") == 0)
         remove_dead_code(*function);
@@ -80,7 +80,7 @@ static void pass_job(void *data) {
 }
 
 static PyObject *run_pass(PyObject *Py_UNUSED(core), PyObject *arguments) {
-    Job job;
+    ModuleJob job;
     if (!PyArg_ParseTuple(arguments, "O!s", &ModuleType, &job.module, &job.pass) ||
         !run_guarded(&job.module->context, pass_job, &job))
         return NULL;

@@ -8,40 +8,40 @@
 typedef struct {
     const char *name;
     void *node;
-} Binding;
+} NameBinding;
 
 typedef struct {
     Scanner scanner;
     Function *function;
     Table values, labels;
     AtomList variables;
-} Parser;
+} IrParser;
 
 typedef LIST_OF(const char *) NameList;
 
 static bool has_name(const void *binding, const void *name) {
-    return strcmp(((const Binding *)binding)->name, name) == 0;
+    return strcmp(((const NameBinding *)binding)->name, name) == 0;
 }
 
-static void bind(Parser *parser, Table *table, const char *name, void *node) {
+static void bind(IrParser *parser, Table *table, const char *name, void *node) {
     uint64_t hash = hash_bytes(name, strlen(name));
     if (table_find(table, hash, has_name, name))
         SCANNER_FAIL(&parser->scanner, "'%s' is defined twice", name);
-    Binding *binding = NEW(parser->function->context, Binding);
-    *binding = (Binding){name, node};
+    NameBinding *binding = NEW(parser->function->context, NameBinding);
+    *binding = (NameBinding){name, node};
     table_put(parser->function->context, table, hash, has_name, name, binding);
 }
 
-static void *parse_use(Parser *parser, const Table *table) {
+static void *parse_use(IrParser *parser, const Table *table) {
     Scanner before = parser->scanner;
     const char *name = scan_word(&parser->scanner);
-    const Binding *binding = table_find(table, hash_bytes(name, strlen(name)), has_name, name);
+    const NameBinding *binding = table_find(table, hash_bytes(name, strlen(name)), has_name, name);
     if (!binding)
         SCANNER_FAIL(&before, "'%s' is not defined", name);
     return binding->node;
 }
 
-static const char *parse_value_name(Parser *parser) {
+static const char *parse_value_name(IrParser *parser) {
     scan_expect(&parser->scanner, "%");
     return scan_word(&parser->scanner);
 }
@@ -73,7 +73,7 @@ static void require_room_for_axis(Scanner *scanner, int rank) {
         SCANNER_FAIL(scanner, "a tile has at most %d axes", MAX_RANK);
 }
 
-static const Type *parse_type(Parser *parser) {
+static const Type *parse_type(IrParser *parser) {
     Scanner *scanner = &parser->scanner;
     bool is_pointer = scan_accept(scanner, "*");
     DType dtype = parse_choice(scanner, "a dtype", DTYPE_COUNT, name_of_dtype);
@@ -100,12 +100,12 @@ static const int64_t *parse_per_axis(Scanner *scanner) {
     return numbers;
 }
 
-static const Dim *parse_dim_after(Parser *parser, const char *token) {
+static const Dim *parse_dim_after(IrParser *parser, const char *token) {
     scan_expect(&parser->scanner, token);
     return scan_dim(&parser->scanner, &parser->variables);
 }
 
-static const SplitList *parse_splits(Parser *parser) {
+static const SplitList *parse_splits(IrParser *parser) {
     Scanner *scanner = &parser->scanner;
     SplitList *splits = NEW(scanner->context, SplitList);
     scan_expect(scanner, "[");
@@ -133,7 +133,7 @@ static int parse_enumerated(Scanner *scanner, const AttributeInfo *info) {
     SCANNER_FAIL(scanner, "'%s' has an unknown value", info->name);
 }
 
-static void parse_attribute(Parser *parser, Attributes *attributes) {
+static void parse_attribute(IrParser *parser, Attributes *attributes) {
     Scanner *scanner = &parser->scanner;
     const AttributeInfo *info =
         attribute_info(parse_choice(scanner, "an attribute", ATTRIBUTE_COUNT, name_of_attribute));
@@ -152,9 +152,9 @@ static void parse_attribute(Parser *parser, Attributes *attributes) {
     }
 }
 
-static void parse_ops(Parser *parser, Block *block);
+static void parse_ops(IrParser *parser, Block *block);
 
-static void parse_region(Parser *parser, Block *region) {
+static void parse_region(IrParser *parser, Block *region) {
     scan_expect(&parser->scanner, "(");
     while (scan_list_continues(&parser->scanner, ")", region->arguments.count)) {
         const char *name = parse_value_name(parser);
@@ -165,7 +165,7 @@ static void parse_region(Parser *parser, Block *region) {
     parse_ops(parser, region);
 }
 
-static NameList parse_result_names(Parser *parser) {
+static NameList parse_result_names(IrParser *parser) {
     NameList names = {0};
     if (*parser->scanner.next == '%')
         while (scan_list_continues(&parser->scanner, "=", names.count))
@@ -173,7 +173,7 @@ static NameList parse_result_names(Parser *parser) {
     return names;
 }
 
-static void parse_operands(Parser *parser, Op *op) {
+static void parse_operands(IrParser *parser, Op *op) {
     Scanner *scanner = &parser->scanner;
     for (bool more = *scanner->next == '%'; more; more = scan_accept(scanner, ",")) {
         scan_expect(scanner, "%");
@@ -181,7 +181,7 @@ static void parse_operands(Parser *parser, Op *op) {
     }
 }
 
-static void parse_results(Parser *parser, Op *op, NameList names) {
+static void parse_results(IrParser *parser, Op *op, NameList names) {
     for (int position = 0; position < names.count; position++) {
         scan_expect(&parser->scanner, position ? "," : ":");
         bind(parser, &parser->values, names.items[position],
@@ -192,7 +192,7 @@ static void parse_results(Parser *parser, Op *op, NameList names) {
         op->attributes.bits = bits_from_integer(op_result(op)->type->dtype, number);
 }
 
-static void parse_op(Parser *parser, Block *block) {
+static void parse_op(IrParser *parser, Block *block) {
     Scanner *scanner = &parser->scanner;
     const Location *location = scanner_location(scanner);
     NameList names = parse_result_names(parser);
@@ -213,7 +213,7 @@ static void parse_op(Parser *parser, Block *block) {
         parse_region(parser, op->regions[region]);
 }
 
-static void parse_ops(Parser *parser, Block *block) {
+static void parse_ops(IrParser *parser, Block *block) {
     scan_expect(&parser->scanner, "{");
     while (!scan_accept(&parser->scanner, "}"))
         parse_op(parser, block);
@@ -239,7 +239,7 @@ static bool parse_fact(Scanner *scanner, Facts *facts) {
     return true;
 }
 
-static void parse_parameter(Parser *parser) {
+static void parse_parameter(IrParser *parser) {
     Scanner *scanner = &parser->scanner;
     const char *name = parse_value_name(parser);
     scan_expect(scanner, ":");
@@ -276,7 +276,7 @@ static void parse_hint(Scanner *scanner, Hints *hints) {
 }
 
 Function *function_parse(Context *context, const char *text) {
-    Parser parser = {.scanner = scanner_start(context, text)};
+    IrParser parser = {.scanner = scanner_start(context, text)};
     Scanner *scanner = &parser.scanner;
     const Location *location = scanner_location(scanner);
     bool is_tensor = scan_accept(scanner, "tensor");

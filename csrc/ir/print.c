@@ -17,19 +17,19 @@ typedef struct {
     int *value_numbers, *label_numbers; /* by id */
     int value_count, label_count;
     bool in_braces; /* a list of settings has been started */
-} Printer;
+} IrPrinter;
 
-static void start_setting(Printer *printer, const char *name) {
+static void start_setting(IrPrinter *printer, const char *name) {
     text_format(&printer->text, "%s%s", printer->in_braces ? ", " : " {", name);
     printer->in_braces = true;
 }
 
-static void end_settings(Printer *printer) {
+static void end_settings(IrPrinter *printer) {
     text_append(&printer->text, printer->in_braces ? "}" : "");
     printer->in_braces = false;
 }
 
-static void print_number(Printer *printer, const char *name, int64_t number, int64_t usual) {
+static void print_number(IrPrinter *printer, const char *name, int64_t number, int64_t usual) {
     if (number == usual)
         return;
     start_setting(printer, name);
@@ -85,7 +85,7 @@ static void print_attribute(Text *text, const Op *op, int position) {
     }
 }
 
-static void print_attributes(Printer *printer, const Op *op) {
+static void print_attributes(IrPrinter *printer, const Op *op) {
     /* A constant reads better with its zero spelled out. */
     unsigned shown = attributes_present(&op->attributes) |
                      (opcode_info(op->code)->attributes & (ATTRIBUTE_BITS | ATTRIBUTE_AXIS));
@@ -98,19 +98,19 @@ static void print_attributes(Printer *printer, const Op *op) {
     end_settings(printer);
 }
 
-static void define(Printer *printer, const Value *value) {
+static void define(IrPrinter *printer, const Value *value) {
     printer->value_numbers[value->id] = printer->value_count;
     text_format(&printer->text, "%%%d", printer->value_count++);
 }
 
-static void define_argument(Printer *printer, const Value *argument) {
+static void define_argument(IrPrinter *printer, const Value *argument) {
     define(printer, argument);
     text_format(&printer->text, ": %s", type_string(printer->text.context, argument->type));
 }
 
-static void print_ops(Printer *printer, const Block *block);
+static void print_ops(IrPrinter *printer, const Block *block);
 
-static void print_region(Printer *printer, const Block *region) {
+static void print_region(IrPrinter *printer, const Block *region) {
     text_append(&printer->text, " (");
     for (int position = 0; position < region->arguments.count; position++) {
         text_append(&printer->text, position ? ", " : "");
@@ -120,7 +120,7 @@ static void print_region(Printer *printer, const Block *region) {
     print_ops(printer, region);
 }
 
-static void print_op(Printer *printer, const Op *op) {
+static void print_op(IrPrinter *printer, const Op *op) {
     Text *text = &printer->text;
     for (int position = 0; position < op->results.count; position++) {
         define(printer, op->results.items[position]);
@@ -145,7 +145,7 @@ static void print_op(Printer *printer, const Op *op) {
                     bits_to_real(op_result(op)->type->dtype, op->attributes.bits));
 }
 
-static void print_ops(Printer *printer, const Block *block) {
+static void print_ops(IrPrinter *printer, const Block *block) {
     text_append(&printer->text, " {\n");
     FOR_EACH_OP (op, block) {
         text_format(&printer->text, "%*s", 2 * block->depth + 2, "");
@@ -155,7 +155,7 @@ static void print_ops(Printer *printer, const Block *block) {
     text_format(&printer->text, "%*s}", 2 * block->depth, "");
 }
 
-static void print_parameter(Printer *printer, const Value *value, const Parameter *parameter) {
+static void print_parameter(IrPrinter *printer, const Value *value, const Parameter *parameter) {
     const Atom *variable = parameter->variable;
     Facts usual = facts_of_type(value->type);
     Range range = variable ? variable->range : value->facts.range;
@@ -172,7 +172,7 @@ static void print_parameter(Printer *printer, const Value *value, const Paramete
     end_settings(printer);
 }
 
-static void print_header(Printer *printer, const Function *function) {
+static void print_header(IrPrinter *printer, const Function *function) {
     text_append(&printer->text, function->is_tensor ? "tensor " : "kernel ");
     text_append_quoted(&printer->text, function->name);
     print_number(printer, "num_warps", function->hints.num_warps, 0);
@@ -191,9 +191,9 @@ static void print_header(Printer *printer, const Function *function) {
 }
 
 const char *function_print(const Function *function) {
-    Printer printer = {.text = {.context = function->context},
-                       .value_numbers = NEW_ARRAY(function->context, int, function->value_count),
-                       .label_numbers = NEW_ARRAY(function->context, int, function->op_count)};
+    IrPrinter printer = {.text = {.context = function->context},
+                         .value_numbers = NEW_ARRAY(function->context, int, function->value_count),
+                         .label_numbers = NEW_ARRAY(function->context, int, function->op_count)};
     print_header(&printer, function);
     print_ops(&printer, function->body);
     text_append(&printer.text, "\n");

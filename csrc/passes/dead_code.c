@@ -38,7 +38,7 @@ static void follow_op(Marker *marker, const Op *op) {
 }
 
 /* A `for` has one list of carried values, seen both as arguments and as results. */
-static Value *twin_of(const Value *value) {
+static Value *paired_value(const Value *value) {
     if (value_from(value, OP_FOR))
         return value->op->regions[0]->arguments.items[value->position + 1];
     const Op *owner = value->op ? NULL : value->block->owner;
@@ -52,8 +52,8 @@ static void mark_value(Marker *marker, const Value *value) {
     marker->value_is_live[value->id] = true;
     mark_op(marker, value->op);
     value_collect_sources(marker->context, value, &marker->values);
-    if (twin_of(value))
-        LIST_APPEND(marker->context, &marker->values, twin_of(value));
+    if (paired_value(value))
+        LIST_APPEND(marker->context, &marker->values, paired_value(value));
 }
 
 /* Drops from `list`, past `first`, the entries whose match in `model`, past `model_first`, is dead.

@@ -5,12 +5,12 @@
 
 typedef struct {
     Value *indices[3], *counts[3];
-} Grid;
+} GridValues;
 
 static bool replace_grid_query(Rewriter *rewriter, const Op *op) {
     if (op->code != OP_BLOCK_INDEX && op->code != OP_BLOCK_COUNT)
         return false;
-    const Grid *grid = rewriter->data;
+    const GridValues *grid = rewriter->data;
     Value *const *values = op->code == OP_BLOCK_INDEX ? grid->indices : grid->counts;
     rewrite_replace(rewriter, op_result(op), values[op->attributes.axis]);
     return true;
@@ -18,7 +18,7 @@ static bool replace_grid_query(Rewriter *rewriter, const Op *op) {
 
 Function *flatten_grid(const Function *function) {
     static const char *const NAMES[] = {"num_blocks(0)", "num_blocks(1)", "num_blocks(2)"};
-    Grid grid;
+    GridValues grid;
     Rewriter *rewriter = rewrite_begin(function, replace_grid_query, &grid);
     Builder *builder = rewriter->builder;
     const Type *int32 = type_scalar(builder->function, DTYPE_INT32);

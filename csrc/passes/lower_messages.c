@@ -14,7 +14,7 @@ typedef struct {
     Value *pointer;
     bool has_assertions;
     bool *may_wait; /* by op id: it holds an access that can see another block's writes */
-} Lowering;
+} MessageLowering;
 
 int64_t record_words(const Op *print) {
     int64_t words = RECORD_HEADER_WORDS;
@@ -32,7 +32,7 @@ static Value *advance(Builder *builder, Value *pointer, Value *words) {
 }
 
 /* Returns the old value. UPDATE_CAS replaces only a zero. */
-static Value *update_header(const Lowering *lowering, int field, AtomicUpdate update,
+static Value *update_header(const MessageLowering *lowering, int field, AtomicUpdate update,
                             Value *operand) {
     Builder *builder = lowering->builder;
     Value *always = build_integer(builder, type_scalar(builder->function, DTYPE_BOOL), 1);
@@ -99,12 +99,12 @@ static void end_if(Builder *builder, Op *branch) {
     build_close(builder, branch);
 }
 
-static int add_site(const Lowering *lowering, const Op *op) {
+static int add_site(const MessageLowering *lowering, const Op *op) {
     LIST_APPEND(lowering->builder->context, &lowering->log->sites, op);
     return lowering->log->sites.count - 1;
 }
 
-static void lower_print(Lowering *lowering, const Op *print, Value *const *tiles) {
+static void lower_print(MessageLowering *lowering, const Op *print, Value *const *tiles) {
     Builder *builder = lowering->builder;
     int64_t length = record_words(print);
     Value *start = update_header(lowering, LOG_CLAIMED_WORDS, UPDATE_ADD, word(builder, length));
@@ -138,7 +138,7 @@ static Value *any_is_false(Builder *builder, Value *conditions) {
     return build_binary(builder, OP_EQ, least, build_integer(builder, int32, 0));
 }
 
-static void lower_assertion(Lowering *lowering, const Op *assertion, Value *conditions) {
+static void lower_assertion(MessageLowering *lowering, const Op *assertion, Value *conditions) {
     Builder *builder = lowering->builder;
     Op *failed = begin_if(builder, any_is_false(builder, conditions));
     Value *site = word(builder, add_site(lowering, assertion) + 1);
@@ -151,7 +151,7 @@ static void lower_assertion(Lowering *lowering, const Op *assertion, Value *cond
 }
 
 /* An atomic, unlike a load, gives every thread of a GPU block the same answer. */
-static void leave_after_any_failure(const Lowering *lowering) {
+static void leave_after_any_failure(const MessageLowering *lowering) {
     Builder *builder = lowering->builder;
     Value *site = update_header(lowering, LOG_FAILED_SITE, UPDATE_OR, word(builder, 0));
     Op *failed = begin_if(builder, build_binary(builder, OP_NE, site, word(builder, 0)));
@@ -160,7 +160,7 @@ static void leave_after_any_failure(const Lowering *lowering) {
 }
 
 static bool lower_message(Rewriter *rewriter, const Op *op) {
-    Lowering *lowering = rewriter->data;
+    MessageLowering *lowering = rewriter->data;
     if (op->code == OP_PRINT)
         lower_print(lowering, op, rewrite_operands(rewriter, op));
     else if (op->code == OP_ASSERT)
@@ -171,7 +171,7 @@ static bool lower_message(Rewriter *rewriter, const Op *op) {
     return op->code == OP_PRINT || op->code == OP_ASSERT;
 }
 
-static void survey(Lowering *lowering, const Function *function) {
+static void survey(MessageLowering *lowering, const Function *function) {
     MessageLog *log = lowering->log;
     FOR_EACH_NESTED_OP (op, function->body) {
         if (op->code == OP_PRINT)
@@ -184,8 +184,8 @@ static void survey(Lowering *lowering, const Function *function) {
 }
 
 const Function *lower_messages(const Function *function, MessageLog *log) {
-    Lowering lowering = {.log = log,
-                         .may_wait = NEW_ARRAY(function->context, bool, function->op_count)};
+    MessageLowering lowering = {.log = log,
+                                .may_wait = NEW_ARRAY(function->context, bool, function->op_count)};
     survey(&lowering, function);
     log->is_used = lowering.has_assertions || log->capacity > 0;
     if (!log->is_used)

@@ -81,10 +81,10 @@ typedef struct {
     size_t width;
     int rank;
     Repeat axes[MAX_RANK];
-} Runs;
+} ByteRuns;
 
-static Runs runs_of(const Array *array) {
-    Runs sorted = {.width = (size_t)dtype_bytes(array->dtype)};
+static ByteRuns runs_of(const Array *array) {
+    ByteRuns sorted = {.width = (size_t)dtype_bytes(array->dtype)};
     for (int axis = 0; axis < array->rank; axis++) {
         int64_t stride = array->strides[axis];
         if (array->extents[axis] == 1 || stride == 0)
@@ -95,7 +95,7 @@ static Runs runs_of(const Array *array) {
             sorted.axes[place] = sorted.axes[place - 1];
         sorted.axes[place] = repeat;
     }
-    Runs runs = {.width = sorted.width};
+    ByteRuns runs = {.width = sorted.width};
     for (const Repeat *next = sorted.axes; next < sorted.axes + sorted.rank; next++) {
         Repeat *last = runs.rank ? &runs.axes[runs.rank - 1] : NULL;
         if (next->pitch <= runs.width) /* runs that touch or overlap are one longer run */
@@ -108,7 +108,7 @@ static Runs runs_of(const Array *array) {
     return runs;
 }
 
-static bool is_dense(const Runs *runs, size_t span) {
+static bool is_dense(const ByteRuns *runs, size_t span) {
     double bytes = (double)runs->width;
     for (int axis = 0; axis < runs->rank; axis++)
         bytes *= (double)runs->axes[axis].count;
@@ -116,7 +116,7 @@ static bool is_dense(const Runs *runs, size_t span) {
 }
 
 /* Takes out the longest axis that one two-dimensional copy can cover. */
-static Repeat take_rows(Runs *runs) {
+static Repeat take_rows(ByteRuns *runs) {
     Repeat rows = {1, runs->width}, *taken = NULL;
     for (Repeat *axis = runs->axes; axis < runs->axes + runs->rank; axis++)
         if (axis->pitch <= MAX_PITCH && axis->count > rows.count)
@@ -126,7 +126,7 @@ static Repeat take_rows(Runs *runs) {
     return rows;
 }
 
-static void copy_runs(Session *session, Runs runs, char *to, const char *from) {
+static void copy_runs(Session *session, ByteRuns runs, char *to, const char *from) {
     Repeat rows = take_rows(&runs);
     size_t position[MAX_RANK] = {0}, offset = 0;
     for (;;) {
@@ -146,29 +146,29 @@ static void copy_runs(Session *session, Runs runs, char *to, const char *from) {
     }
 }
 
-void array_copy_to_twin(Session *session, const Array *array, char *twin) {
+void array_copy_to_staging(Session *session, const Array *array, char *staged) {
     size_t span = array->high - array->low;
-    char *twin_low = twin - ((uintptr_t)array->address - array->low);
-    Runs runs = runs_of(array);
+    char *staged_low = staged - ((uintptr_t)array->address - array->low);
+    ByteRuns runs = runs_of(array);
     if (is_dense(&runs, span))
-        session_copy(session, twin_low, (const char *)array->low, span);
+        session_copy(session, staged_low, (const char *)array->low, span);
     else
-        copy_runs(session, runs, twin_low, (const char *)array->low);
+        copy_runs(session, runs, staged_low, (const char *)array->low);
 }
 
-void array_copy_from_twin(Session *session, const Array *array, const char *twin) {
+void array_copy_from_staging(Session *session, const Array *array, const char *staged) {
     size_t span = array->high - array->low;
-    const char *twin_low = twin - ((uintptr_t)array->address - array->low);
-    Runs runs = runs_of(array);
+    const char *staged_low = staged - ((uintptr_t)array->address - array->low);
+    ByteRuns runs = runs_of(array);
     if (span == 0)
         return;
     if (runs.rank == 0 || !is_dense(&runs, span)) {
-        copy_runs(session, runs, (char *)array->low, twin_low);
+        copy_runs(session, runs, (char *)array->low, staged_low);
         return;
     }
     /* One transfer and then a scatter on the host beats a transfer of many short rows. */
     char *landed = context_allocate(session->context, span, 1);
-    session_copy(session, landed, twin_low, span);
+    session_copy(session, landed, staged_low, span);
     session_wait(session);
     Device host = {.api = host_api()};
     copy_runs(&(Session){.context = session->context, .device = &host}, runs, (char *)array->low,

@@ -46,8 +46,8 @@ bool array_is_row_major(const Array *array);
 void array_strides_in_bytes(const Array *array, int64_t *strides);
 
 /* Copy an array's elements to or from a twin with the same strides, whose first element is at
- * `twin`. Gaps may be read, but those of the array itself are never written. */
-void array_copy_to_twin(Session *session, const Array *array, char *twin);
-void array_copy_from_twin(Session *session, const Array *array, const char *twin);
+ * `staged`. Gaps may be read, but those of the array itself are never written. */
+void array_copy_to_staging(Session *session, const Array *array, char *staged);
+void array_copy_from_staging(Session *session, const Array *array, const char *staged);
 
 #endif

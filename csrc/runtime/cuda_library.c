@@ -42,16 +42,16 @@ typedef struct {
     Context *context;
     const char *path;
     void *handle;
-} Library;
+} CudaLibrary;
 
-static Library open_library(Context *context, const char *path) {
-    Library library = {context, path, dlopen(path, RTLD_NOW | RTLD_LOCAL)};
+static CudaLibrary open_library(Context *context, const char *path) {
+    CudaLibrary library = {context, path, dlopen(path, RTLD_NOW | RTLD_LOCAL)};
     if (!library.handle)
         context_fail(context, ERROR_RUNTIME, NULL, "%s", dlerror());
     return library;
 }
 
-static void *find_symbol(const Library *library, const char *name) {
+static void *find_symbol(const CudaLibrary *library, const char *name) {
     void *symbol = dlsym(library->handle, name);
     if (!symbol)
         context_fail(library->context, ERROR_RUNTIME, NULL,
@@ -62,19 +62,19 @@ static void *find_symbol(const Library *library, const char *name) {
 /* Sets a field of `table` from `library`, both of which must be in scope. */
 #define FIND(Result, name, parameters) *(void **)&table->name = find_symbol(library, #name);
 
-static void find_runtime_functions(const Library *library, CudaApi *table) {
+static void find_runtime_functions(const CudaLibrary *library, CudaApi *table) {
     CUDA_RUNTIME_FUNCTIONS(FIND)
 }
 
-static void find_kernel_functions(const Library *library, CudaApi *table) {
+static void find_kernel_functions(const CudaLibrary *library, CudaApi *table) {
     CUDA_KERNEL_FUNCTIONS(FIND)
 }
 
-static void find_driver_functions(const Library *library, CudaApi *table) {
+static void find_driver_functions(const CudaLibrary *library, CudaApi *table) {
     CUDA_DRIVER_FUNCTIONS(FIND)
 }
 
-static void substitute_kernel_functions(const Library *library, CudaApi *api) {
+static void substitute_kernel_functions(const CudaLibrary *library, CudaApi *api) {
     __typeof__(older) *table = &older;
     CUDA_KERNEL_SUBSTITUTES(FIND)
     older.runtime = *api;
@@ -86,7 +86,7 @@ static void substitute_kernel_functions(const Library *library, CudaApi *api) {
 }
 
 void cuda_library_open(Context *context, const char *path, CudaApi *api) {
-    Library runtime = open_library(context, path);
+    CudaLibrary runtime = open_library(context, path);
     find_runtime_functions(&runtime, api);
     int version = 0, driver_version = 0, count = 0, status = api->cudaRuntimeGetVersion(&version);
     if (version >= FIRST_VERSION_WITH_KERNELS)
@@ -98,7 +98,7 @@ void cuda_library_open(Context *context, const char *path, CudaApi *api) {
         context_fail(context, ERROR_RUNTIME, NULL, "%s says: %s", path,
                      api->cudaGetErrorString(status));
     }
-    Library driver = open_library(context, "libcuda.so.1");
+    CudaLibrary driver = open_library(context, "libcuda.so.1");
     find_driver_functions(&driver, api);
     if (MINIMUM(version, driver_version) < FIRST_VERSION_WITH_KERNELS)
         substitute_kernel_functions(&driver, api);

@@ -14,7 +14,7 @@ enum { MAX_FLAGS = 5, MAX_DIGITS = 4 };
 typedef struct {
     char options[MAX_FLAGS + 2 * MAX_DIGITS + 2]; /* flags, width and precision */
     char letter;
-} Conversion;
+} PrintSpecifier;
 
 static const char *skip(const char *text, const char *letters, size_t most) {
     size_t length = strspn(text, letters);
@@ -22,11 +22,11 @@ static const char *skip(const char *text, const char *letters, size_t most) {
 }
 
 /* Reads what follows a `%`. Returns its end, or NULL if it is no conversion of a number. */
-static const char *parse_conversion(const char *start, Conversion *conversion) {
+static const char *parse_conversion(const char *start, PrintSpecifier *conversion) {
     const char *end = skip(skip(start, "-+ #0", MAX_FLAGS), "0123456789", MAX_DIGITS);
     if (*end == '.')
         end = skip(end + 1, "0123456789", MAX_DIGITS);
-    *conversion = (Conversion){0};
+    *conversion = (PrintSpecifier){0};
     memcpy(conversion->options, start, (size_t)(end - start));
     end = skip(end, "hljztL", 2);
     conversion->letter = *end;
@@ -34,12 +34,13 @@ static const char *parse_conversion(const char *start, Conversion *conversion) {
 }
 
 static void append_real(Text *text, const char *options, char letter, double value) {
-    char format[sizeof(Conversion) + 8];
+    char format[sizeof(PrintSpecifier) + 8];
     snprintf(format, sizeof format, "%%%s%c", options, letter);
     text_format(text, format, isnan(value) ? fabs(value) : value); /* a NaN's sign is chance */
 }
 
-static void append_element(Text *text, const Conversion *conversion, DType dtype, int64_t word) {
+static void append_element(Text *text, const PrintSpecifier *conversion, DType dtype,
+                           int64_t word) {
     bool wants_real = strchr("eEfFgGaA", conversion->letter) != NULL;
     if (dtype_is(dtype, KIND_ANY_FLOAT)) {
         append_real(text, conversion->options, wants_real ? conversion->letter : 'g',
@@ -49,7 +50,7 @@ static void append_element(Text *text, const Conversion *conversion, DType dtype
                     dtype == DTYPE_UINT64 ? (double)(uint64_t)word : (double)word);
     } else {
         bool is_decimal = conversion->letter == 'd' || conversion->letter == 'i';
-        char format[sizeof(Conversion) + 8];
+        char format[sizeof(PrintSpecifier) + 8];
         snprintf(format, sizeof format, "%%%sll%c", conversion->options,
                  is_decimal && dtype == DTYPE_UINT64 ? 'u' : conversion->letter);
         if (!is_decimal && dtype_bytes(dtype) < 8) /* as C promotes it to an int */
@@ -58,7 +59,7 @@ static void append_element(Text *text, const Conversion *conversion, DType dtype
     }
 }
 
-static void append_tile(Text *text, const Conversion *conversion, const Type *type, int axis,
+static void append_tile(Text *text, const PrintSpecifier *conversion, const Type *type, int axis,
                         const int64_t **words) {
     if (axis == type->rank) {
         append_element(text, conversion, type->dtype, *(*words)++);
@@ -74,7 +75,7 @@ static void append_tile(Text *text, const Conversion *conversion, const Type *ty
 static void append_record(Text *text, const Op *print, const int64_t *words) {
     const char *format = print->attributes.text ? print->attributes.text : "";
     for (int operand = 0; *format;) {
-        Conversion conversion;
+        PrintSpecifier conversion;
         const char *end = *format == '%' ? parse_conversion(format + 1, &conversion) : NULL;
         if (end && operand < print->operands.count) {
             append_tile(text, &conversion, op_operand(print, operand++)->type, 0, &words);
@@ -140,6 +141,6 @@ void run_read_log(Run *run, const int64_t *header, const int64_t *records, int64
     if (header[LOG_FAILED_SITE] > 0)
         append_failure(run, &text, log->sites.items[header[LOG_FAILED_SITE] - 1],
                        header[LOG_FAILED_BLOCK]);
-    run->output = text.length > 0 && !run->is_rehearsal ? text.bytes : NULL;
+    run->output = text.length > 0 && !run->is_timing_run ? text.bytes : NULL;
     run->output_length = text.length;
 }

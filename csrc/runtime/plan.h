@@ -54,14 +54,14 @@ typedef struct {
     const Plan *plan;
     Call *call;
     Interrupt interrupt;
-    bool is_rehearsal; /* time the kernel on copies of what it writes, and print nothing */
+    bool is_timing_run; /* time the kernel on copies of what it writes, and print nothing */
 
     bool may_be_queued; /* a real GPU may still hold the kernel, in a stream or a graph */
     const char *output; /* what the kernel printed, or NULL */
     size_t output_length;
     const Op *failed_assertion;
     const char *failure;
-    double seconds; /* of a rehearsal */
+    double seconds; /* of a timing run */
 } Run;
 
 /* Refuses a read-only array that the kernel may write. */

@@ -61,22 +61,22 @@ static void adopt_affinity(Affinity *own, const Affinity *wanted) {
 
 /* ---- The pool's state ---- */
 
-typedef struct Job {
+typedef struct PoolJob {
     const CpuLaunch *launch;
     int64_t block_count;
     int thread_count;
     Affinity affinity;
     int vacancies; /* helpers still wanted */
-    struct Job *next;
+    struct PoolJob *next;
     atomic_int helpers;
     _Alignas(64) _Atomic int64_t next_block;
-} Job;
+} PoolJob;
 
 /* `lock` guards all of this, and each listed job's `vacancies` and `next`. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t job_posted, helper_left;
-    Job *jobs;
+    PoolJob *jobs;
     atomic_int postings;
     int thread_count;
     int chosen_thread_count; /* by the user, or 0 */
@@ -105,24 +105,24 @@ static void set_up_pool(void) {
 typedef struct {
     size_t capacity;
     _Alignas(64) char bytes[];
-} Scratch;
+} ThreadScratch;
 
 /* The thread gives up its claim meanwhile, as a signal handler may launch between two blocks. */
-static Scratch *take_scratch(size_t bytes) {
-    Scratch *scratch = pthread_getspecific(pool.idle_scratch);
+static ThreadScratch *take_scratch(size_t bytes) {
+    ThreadScratch *scratch = pthread_getspecific(pool.idle_scratch);
     pthread_setspecific(pool.idle_scratch, NULL);
     if (scratch && scratch->capacity >= bytes)
         return scratch;
     free(scratch);
     void *memory;
-    if (posix_memalign(&memory, SCRATCH_ALIGNMENT, sizeof(Scratch) + bytes) != 0)
+    if (posix_memalign(&memory, SCRATCH_ALIGNMENT, sizeof(ThreadScratch) + bytes) != 0)
         return NULL;
     scratch = memory;
     scratch->capacity = bytes;
     return scratch;
 }
 
-static void return_scratch(Scratch *scratch) {
+static void return_scratch(ThreadScratch *scratch) {
     if (scratch->capacity > MOST_IDLE_SCRATCH || pthread_getspecific(pool.idle_scratch) ||
         pthread_setspecific(pool.idle_scratch, scratch) != 0)
         free(scratch);
@@ -131,19 +131,19 @@ static void return_scratch(Scratch *scratch) {
 /* ---- Running blocks ---- */
 
 typedef struct {
-    Job *job;
-    Scratch *scratch;
+    PoolJob *job;
+    ThreadScratch *scratch;
     int64_t batch, clock;
 } Runner;
 
-static Runner start_runner(Job *job, Scratch *scratch) {
+static Runner start_runner(PoolJob *job, ThreadScratch *scratch) {
     int64_t batch = CPU_OPEN_ENDED_COST / MAXIMUM(job->launch->kernel->block_cost, 1);
     return (Runner){job, scratch, MAXIMUM(batch, 1), now_ns()};
 }
 
 /* Returns false if no blocks were left. Batches shrink near the end, so threads finish together. */
 static bool run_batch(Runner *runner) {
-    Job *job = runner->job;
+    PoolJob *job = runner->job;
     int64_t first = atomic_load(&job->next_block), count;
     do {
         if (first >= job->block_count)
@@ -170,10 +170,10 @@ static void spin_until(atomic_int *word, bool equal, int value) {
         sched_yield();
 }
 
-static Job *join_job(void) {
+static PoolJob *join_job(void) {
     pthread_mutex_lock(&pool.lock);
     for (;; pthread_cond_wait(&pool.job_posted, &pool.lock))
-        for (Job *job = pool.jobs; job; job = job->next)
+        for (PoolJob *job = pool.jobs; job; job = job->next)
             if (job->vacancies > 0 && atomic_load(&job->next_block) < job->block_count) {
                 job->vacancies--;
                 atomic_fetch_add(&job->helpers, 1);
@@ -183,7 +183,7 @@ static Job *join_job(void) {
 }
 
 /* The job may be gone as soon as the count falls. */
-static void leave_job(Job *job) {
+static void leave_job(PoolJob *job) {
     if (atomic_fetch_sub(&job->helpers, 1) > 1)
         return;
     pthread_mutex_lock(&pool.lock);
@@ -195,10 +195,10 @@ static void *help_for_ever(void *unused) {
     Affinity affinity;
     read_affinity(&affinity);
     for (;;) {
-        Job *job = join_job();
+        PoolJob *job = join_job();
         int postings = atomic_load(&pool.postings);
         adopt_affinity(&affinity, &job->affinity);
-        Scratch *scratch = take_scratch(job->launch->kernel->scratch_bytes);
+        ThreadScratch *scratch = take_scratch(job->launch->kernel->scratch_bytes);
         if (scratch) {
             Runner runner = start_runner(job, scratch);
             while (run_batch(&runner)) {
@@ -229,7 +229,7 @@ static void start_threads(int count) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void call_helpers(Job *job) {
+static void call_helpers(PoolJob *job) {
     int available = read_affinity(&job->affinity);
     int64_t wanted = pool.chosen_thread_count ? pool.chosen_thread_count : available;
     wanted = MINIMUM(wanted, job->block_count - atomic_load(&job->next_block));
@@ -250,10 +250,10 @@ static void call_helpers(Job *job) {
         pthread_cond_signal(&pool.job_posted);
 }
 
-static void dismiss_helpers(Job *job) {
+static void dismiss_helpers(PoolJob *job) {
     spin_until(&job->helpers, true, 0);
     pthread_mutex_lock(&pool.lock);
-    for (Job **link = &pool.jobs; *link; link = &(*link)->next)
+    for (PoolJob **link = &pool.jobs; *link; link = &(*link)->next)
         if (*link == job) {
             *link = job->next;
             break;
@@ -280,8 +280,8 @@ bool pool_launch_is_brief(const CpuLaunch *launch) {
     return expected_cycles(launch) < CPU_OPEN_ENDED_COST;
 }
 
-static PoolOutcome lead_job(const CpuLaunch *launch, Scratch *scratch) {
-    Job job = {.launch = launch, .block_count = count_blocks(launch), .thread_count = 1};
+static PoolOutcome lead_job(const CpuLaunch *launch, ThreadScratch *scratch) {
+    PoolJob job = {.launch = launch, .block_count = count_blocks(launch), .thread_count = 1};
     Runner runner = start_runner(&job, scratch);
     bool is_long = expected_cycles(launch) >= WORTH_SHARING_CYCLES;
     int64_t call_time = runner.clock + (is_long ? 0 : WORTH_SHARING_NS);
@@ -322,7 +322,7 @@ PoolOutcome pool_run(const CpuLaunch *launch) {
     int64_t block_count = count_blocks(launch);
     if (block_count == 0)
         return POOL_FINISHED;
-    Scratch *scratch = take_scratch(kernel->scratch_bytes);
+    ThreadScratch *scratch = take_scratch(kernel->scratch_bytes);
     if (!scratch)
         return POOL_OUT_OF_MEMORY;
     PoolOutcome outcome = POOL_FINISHED;

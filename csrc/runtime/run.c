@@ -1,14 +1,14 @@
 /* Runs a plan on a call's arguments.
  *
  * Host arrays bound for a GPU get twins there. Arrays whose spans overlap share one allocation and
- * keep their offsets in it, so strides, alignment and overlap all carry over. A rehearsal gives
+ * keep their offsets in it, so strides, alignment and overlap all carry over. A timing run gives
  * twins to whatever the kernel may write, on any device, and copies nothing back. */
 #include "runtime/sequence.h"
 
 typedef struct {
     uintptr_t high;
-    bool needs_twin;
-    char *twin; /* of the lowest byte */
+    bool needs_staging;
+    char *staged; /* of the lowest byte */
 } Cluster;
 
 static const ParameterEffects *effects_on(const Run *run, const Array *array) {
@@ -27,69 +27,69 @@ void run_check_writes(const Run *run) {
 
 /* ---- Twins ---- */
 
-static bool needs_twin(const Run *run, const Array *array) {
+static bool needs_staging(const Run *run, const Array *array) {
     if (array->low == array->high)
         return false;
     if (!array->device && run->call->device->kind != DEVICE_CPU)
         return true;
-    return run->is_rehearsal && effects_on(run, array)->is_written;
+    return run->is_timing_run && effects_on(run, array)->is_written;
 }
 
 /* By the position of each one's lowest array; NULL if all arrays are used where they are. */
 static Cluster *find_clusters(const Run *run) {
     Call *call = run->call;
-    bool has_twins = false;
+    bool has_staging = false;
     FOR_EACH_ARRAY (array, call) {
-        has_twins |= needs_twin(run, array);
+        has_staging |= needs_staging(run, array);
     }
-    if (!has_twins)
+    if (!has_staging)
         return NULL;
     Cluster *clusters = NEW_ARRAY(&call->context, Cluster, call->arrays.count);
     FOR_EACH_ARRAY (array, call) {
         Cluster *cluster = &clusters[array->cluster];
         cluster->high = MAXIMUM(cluster->high, array->high);
-        cluster->needs_twin |= needs_twin(run, array);
+        cluster->needs_staging |= needs_staging(run, array);
     }
     return clusters;
 }
 
-static char *twin_of(const Call *call, const Cluster *clusters, const Array *array) {
+static char *staged_address(const Call *call, const Cluster *clusters, const Array *array) {
     uintptr_t low = call->arrays.items[array->cluster].low;
-    return clusters[array->cluster].twin + ((uintptr_t)array->address - low);
+    return clusters[array->cluster].staged + ((uintptr_t)array->address - low);
 }
 
-static void declare_view(Session *session, const Array *array, const char *twin) {
+static void declare_view(Session *session, const Array *array, const char *staged) {
     int64_t strides[MAX_RANK];
     array_strides_in_bytes(array, strides);
-    CUDA_CALL(session, declare_view, twin, dtype_bytes(array->dtype), array->rank, array->extents,
+    CUDA_CALL(session, declare_view, staged, dtype_bytes(array->dtype), array->rank, array->extents,
               strides);
 }
 
-static void make_twin(Session *session, const Run *run, Cluster *clusters, const Array *array) {
+static void stage_array(Session *session, const Run *run, Cluster *clusters, const Array *array) {
     Call *call = run->call;
     Cluster *cluster = &clusters[array->cluster];
-    if (!cluster->twin) {
+    if (!cluster->staged) {
         uintptr_t low = call->arrays.items[array->cluster].low;
         size_t lead = low % CUDA_ALLOCATION_ALIGNMENT;
-        cluster->twin = (char *)session_allocate(session, lead + (cluster->high - low)) + lead;
+        cluster->staged = (char *)session_allocate(session, lead + (cluster->high - low)) + lead;
     }
-    char *twin = twin_of(call, clusters, array);
+    char *staged = staged_address(call, clusters, array);
     /* A kernel may write only part of an array, so even an output has to go there first. */
     if (!array->is_result &&
         (effects_on(run, array)->is_read || effects_on(run, array)->is_written))
-        array_copy_to_twin(session, array, twin);
+        array_copy_to_staging(session, array, staged);
     if (session->device->api.declare_view)
-        declare_view(session, array, twin);
+        declare_view(session, array, staged);
     if (array->row < 0)
-        call->slots.items[array->slot] = (uintptr_t)twin;
+        call->slots.items[array->slot] = (uintptr_t)staged;
     else
-        call->rows.items[array->row] = (intptr_t)twin;
+        call->rows.items[array->row] = (intptr_t)staged;
 }
 
 static void copy_back(Session *session, const Run *run, const Cluster *clusters) {
     FOR_EACH_ARRAY (array, run->call) {
-        if (clusters[array->cluster].twin && effects_on(run, array)->is_written)
-            array_copy_from_twin(session, array, twin_of(run->call, clusters, array));
+        if (clusters[array->cluster].staged && effects_on(run, array)->is_written)
+            array_copy_from_staging(session, array, staged_address(run->call, clusters, array));
     }
 }
 
@@ -120,7 +120,7 @@ static void collect_log(Session *session, Run *run, const int64_t *log) {
     int64_t *header = NEW_ARRAY(session->context, int64_t, LOG_HEADER_WORDS);
     session_copy(session, header, log, LOG_HEADER_WORDS * sizeof *log);
     session_wait(session);
-    int64_t words = run->is_rehearsal ? 0 : header[LOG_CLAIMED_WORDS] - header[LOG_DROPPED_WORDS];
+    int64_t words = run->is_timing_run ? 0 : header[LOG_CLAIMED_WORDS] - header[LOG_DROPPED_WORDS];
     int64_t *records = NEW_ARRAY(session->context, int64_t, words);
     session_copy(session, records, log + LOG_HEADER_WORDS, (size_t)words * sizeof *log);
     session_wait(session);
@@ -159,10 +159,10 @@ void run_launch(Session *session, Run *run) {
 }
 
 /* A CUDA graph replays only the stream's work, with none of the host's part. */
-static void adapt_to_capture(Session *session, const Run *run, bool has_twins) {
+static void adapt_to_capture(Session *session, const Run *run, bool has_staging) {
     Call *call = run->call;
-    const char *obstacle = run->is_rehearsal        ? "tuning"
-                           : has_twins              ? "a launch on host arrays"
+    const char *obstacle = run->is_timing_run       ? "tuning"
+                           : has_staging            ? "a launch on host arrays"
                            : call->rows.count > 0   ? "a launch on a list of arrays"
                            : run->plan->log.is_used ? "a kernel that prints or asserts"
                                                     : NULL;
@@ -183,20 +183,20 @@ static void run_in_session(Session *session, void *data) {
     for (int position = 0; position < call->other_streams.count; position++)
         session_order(session, call->other_streams.items[position], session->stream);
     FOR_EACH_ARRAY (array, call) {
-        if (clusters && clusters[array->cluster].needs_twin)
-            make_twin(session, run, clusters, array);
+        if (clusters && clusters[array->cluster].needs_staging)
+            stage_array(session, run, clusters, array);
     }
     if (call->rows.count > 0)
         place_tables(session, call);
     int64_t *log = run->plan->log.is_used ? open_log(session, run) : NULL;
 
-    void *clock = run->is_rehearsal ? session_start_clock(session) : NULL;
+    void *clock = run->is_timing_run ? session_start_clock(session) : NULL;
     run->may_be_queued = call->device->kind == DEVICE_CUDA && !clusters && !log && !clock;
     if (run->plan->sequence)
         sequence_run(session, run);
     else
         run_launch(session, run);
-    if (run->is_rehearsal)
+    if (run->is_timing_run)
         run->seconds = session_read_clock(session, clock);
 
     for (int position = 0; position < call->other_streams.count; position++)
@@ -206,7 +206,7 @@ static void run_in_session(Session *session, void *data) {
         session_wait(session);
     if (log)
         collect_log(session, run, log);
-    if (clusters && !run->is_rehearsal) {
+    if (clusters && !run->is_timing_run) {
         session_wait(session); /* so that a kernel's fault is known before any array changes */
         copy_back(session, run, clusters);
         session_wait(session);
@@ -214,7 +214,7 @@ static void run_in_session(Session *session, void *data) {
 }
 
 bool run_is_brief(const Run *run) {
-    if (run->call->device->kind != DEVICE_CPU || run->is_rehearsal || run->plan->sequence)
+    if (run->call->device->kind != DEVICE_CPU || run->is_timing_run || run->plan->sequence)
         return false;
     CpuLaunch launch = cpu_launch(run);
     return pool_launch_is_brief(&launch);
@@ -223,7 +223,7 @@ bool run_is_brief(const Run *run) {
 bool run_execute(Run *run) {
     Call *call = run->call;
     bool needs_session = call->device->kind != DEVICE_CPU || call->rows.count > 0 ||
-                         run->plan->log.is_used || run->is_rehearsal || run->plan->sequence;
+                         run->plan->log.is_used || run->is_timing_run || run->plan->sequence;
     if (!needs_session)
         return context_try(&call->context, launch_on_cpu, run);
     Session session = {.context = &call->context, .device = call->device, .stream = call->stream};

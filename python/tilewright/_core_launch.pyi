@@ -56,7 +56,7 @@ class Dispatcher:
     def _prepare(
         self, stream: object, grid: _Grid, /, *args: Any, **kwargs: Any
     ) -> list[tuple[int, int]]: ...
-    def _rehearse(
+    def _time_launch(
         self, stream: object, grid: _Grid, time_limit: float, /, *args: Any, **kwargs: Any
     ) -> float: ...
     def _describe(

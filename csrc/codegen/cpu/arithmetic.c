@@ -14,8 +14,8 @@ static const char *const builtins[OPCODE_COUNT] = {
     [OP_FMA] = "fma", [OP_SQRT] = "sqrt", [OP_FLOOR] = "floor", [OP_CEIL] = "ceil"};
 
 /* Gives the operands one number of lanes, and masks one width. Returns the form of a result. */
-static Register unify(Writer *writer, int count, Register *operands) {
-    Register form = register_form(operands[0].dtype, 1);
+static CValue unify(Writer *writer, int count, CValue *operands) {
+    CValue form = register_form(operands[0].dtype, 1);
     form.is_invariant = true;
     for (int i = 0; i < count; i++) {
         form.lanes = MAXIMUM(form.lanes, operands[i].lanes);
@@ -30,15 +30,15 @@ static Register unify(Writer *writer, int count, Register *operands) {
     return form;
 }
 
-static const char *with_sign(Writer *writer, Register value) {
+static const char *with_sign(Writer *writer, CValue value) {
     if (!dtype_is(value.dtype, KIND_SIGNED))
         return value.text;
     return FORMAT(writer, "(%s)%s", signed_register_type(writer, value), value.text);
 }
 
-Register compute_binary(Writer *writer, Opcode code, Register left, Register right) {
-    Register operands[] = {left, right};
-    Register form = unify(writer, 2, operands);
+CValue compute_binary(Writer *writer, Opcode code, CValue left, CValue right) {
+    CValue operands[] = {left, right};
+    CValue form = unify(writer, 2, operands);
     bool compares = code == OP_EQ || code == OP_NE || code == OP_LT || code == OP_LE;
     if (compares) {
         form.dtype = DTYPE_BOOL;
@@ -54,15 +54,15 @@ Register compute_binary(Writer *writer, Opcode code, Register left, Register rig
                   operands[1].text);
 }
 
-Register compute_select(Writer *writer, Register condition, Register if_true, Register if_false) {
-    Register sides[] = {splat(writer, if_true, MAXIMUM(if_true.lanes, condition.lanes)), if_false};
-    Register form = unify(writer, 2, sides);
+CValue compute_select(Writer *writer, CValue condition, CValue if_true, CValue if_false) {
+    CValue sides[] = {splat(writer, if_true, MAXIMUM(if_true.lanes, condition.lanes)), if_false};
+    CValue form = unify(writer, 2, sides);
     form.is_invariant &= condition.is_invariant;
     form.is_number = if_true.is_number && if_false.is_number;
     if (form.lanes == 1)
         return define(writer, form, "%s ? %s : %s", condition.text, sides[0].text, sides[1].text);
-    Register mask = resize_mask(writer, splat(writer, condition, form.lanes), form.bytes);
-    if (try_instruction(writer, OP_SELECT, &form, 3, (Register[]){mask, sides[0], sides[1]}))
+    CValue mask = resize_mask(writer, splat(writer, condition, form.lanes), form.bytes);
+    if (try_instruction(writer, OP_SELECT, &form, 3, (CValue[]){mask, sides[0], sides[1]}))
         return form;
     const char *bits = register_type(writer, mask);
     return define(writer, form, "(%s)((%s & (%s)%s) | (~%s & (%s)%s))", register_type(writer, form),
@@ -70,10 +70,10 @@ Register compute_select(Writer *writer, Register condition, Register if_true, Re
 }
 
 /* Where the machine has no vector instruction, the function is called for each lane. */
-static Register call_builtin(Writer *writer, Opcode code, int count, const Register *given) {
-    Register operands[MOST_OPERANDS];
+static CValue call_builtin(Writer *writer, Opcode code, int count, const CValue *given) {
+    CValue operands[MOST_OPERANDS];
     memcpy(operands, given, count * sizeof *given);
-    Register form = unify(writer, count, operands);
+    CValue form = unify(writer, count, operands);
     if (try_instruction(writer, code, &form, count, operands))
         return form;
     Text calls = {.context = writer->context};
@@ -88,56 +88,55 @@ static Register call_builtin(Writer *writer, Opcode code, int count, const Regis
     return define(writer, form, form.lanes > 1 ? "{%s}" : "%s", text_string(&calls));
 }
 
-Register multiply_add(Writer *writer, Register left, Register right, Register addend) {
+CValue multiply_add(Writer *writer, CValue left, CValue right, CValue addend) {
     if (dtype_is(left.dtype, KIND_FLOAT))
-        return call_builtin(writer, OP_FMA, 3, (Register[]){left, right, addend});
+        return call_builtin(writer, OP_FMA, 3, (CValue[]){left, right, addend});
     return compute_binary(writer, OP_ADD, compute_binary(writer, OP_MUL, left, right), addend);
 }
 
 /* `second`, unless `first` is strictly beyond it; so `second` whenever either is NaN. */
-static Register pick_beyond(Writer *writer, Opcode code, Register first, Register second) {
-    Register operands[] = {first, second};
-    Register form = unify(writer, 2, operands);
+static CValue pick_beyond(Writer *writer, Opcode code, CValue first, CValue second) {
+    CValue operands[] = {first, second};
+    CValue form = unify(writer, 2, operands);
     if (try_instruction(writer, code, &form, 2, operands))
         return form;
     bool is_max = code == OP_MAX;
-    Register beyond = compute_binary(writer, OP_LT, operands[is_max], operands[!is_max]);
+    CValue beyond = compute_binary(writer, OP_LT, operands[is_max], operands[!is_max]);
     return compute_select(writer, beyond, operands[0], operands[1]);
 }
 
 /* One instruction does, in the right order, if either operand is known to be a number. */
-static Register extreme(Writer *writer, const Op *op, Register left, Register right) {
+static CValue extreme(Writer *writer, const Op *op, CValue left, CValue right) {
     if (!dtype_is(left.dtype, KIND_FLOAT))
         return pick_beyond(writer, op->code, left, right);
-    Register known = left.is_number ? left : right, unknown = left.is_number ? right : left;
+    CValue known = left.is_number ? left : right, unknown = left.is_number ? right : left;
     bool propagates = op->attributes.propagate_nan;
-    Register result = propagates ? pick_beyond(writer, op->code, known, unknown)
-                                 : pick_beyond(writer, op->code, unknown, known);
+    CValue result = propagates ? pick_beyond(writer, op->code, known, unknown)
+                               : pick_beyond(writer, op->code, unknown, known);
     if (known.is_number) {
         result.is_number = !propagates || unknown.is_number;
         return result;
     }
-    Register is_nan = compute_binary(writer, OP_NE, known, known);
+    CValue is_nan = compute_binary(writer, OP_NE, known, known);
     return compute_select(writer, is_nan, propagates ? known : unknown, result);
 }
 
-static Register negate(Writer *writer, Register operand) {
+static CValue negate(Writer *writer, CValue operand) {
     return define(writer, operand, "-%s", operand.text);
 }
 
-static Register absolute(Writer *writer, Register operand) {
+static CValue absolute(Writer *writer, CValue operand) {
     if (dtype_is(operand.dtype, KIND_UNSIGNED))
         return operand;
     if (dtype_is(operand.dtype, KIND_SIGNED))
         return pick_beyond(writer, OP_MAX, operand, negate(writer, operand));
     DType integer = dtype_integer(operand.bytes, false);
-    Register magnitude = literal(writer, integer, UINT64_MAX >> (65 - 8 * operand.bytes));
-    Register bits =
-        compute_binary(writer, OP_AND, reinterpret(writer, operand, integer), magnitude);
+    CValue magnitude = literal(writer, integer, UINT64_MAX >> (65 - 8 * operand.bytes));
+    CValue bits = compute_binary(writer, OP_AND, reinterpret(writer, operand, integer), magnitude);
     return reinterpret(writer, bits, operand.dtype);
 }
 
-Register compute_elementwise(Writer *writer, const Op *op, const Register *operands) {
+CValue compute_elementwise(Writer *writer, const Op *op, const CValue *operands) {
     if (operators[op->code])
         return compute_binary(writer, op->code, operands[0], operands[1]);
     if (builtins[op->code])

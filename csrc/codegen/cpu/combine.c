@@ -17,10 +17,10 @@ enum {
 };
 
 /* An array of one register for each tile of the op. */
-typedef Register *Tuple;
+typedef CValue *Tuple;
 
 typedef struct {
-    Generator *generator;
+    CpuGenerator *generator;
     Writer *writer;
     const Op *op;
     const Type *shape;
@@ -28,21 +28,21 @@ typedef struct {
     int64_t extent;
     const char *span; /* of the tiles' rows, if they have one */
     Tuple identity;
-} Combiner;
+} CpuCombiner;
 
-static Combiner start_combiner(Generator *generator, const Op *op) {
+static CpuCombiner start_combiner(CpuGenerator *generator, const Op *op) {
     const Type *shape = op_operand(op, 0)->type;
-    Combiner combiner = {generator,
-                         generator->writer,
-                         op,
-                         shape,
-                         .count = op->results.count,
-                         .axis = op->attributes.axis,
-                         .extent = shape->extents[op->attributes.axis]};
-    combiner.identity = NEW_ARRAY(generator->context, Register, combiner.count);
+    CpuCombiner combiner = {generator,
+                            generator->writer,
+                            op,
+                            shape,
+                            .count = op->results.count,
+                            .axis = op->attributes.axis,
+                            .extent = shape->extents[op->attributes.axis]};
+    combiner.identity = NEW_ARRAY(generator->context, CValue, combiner.count);
     for (int i = 0; i < combiner.count; i++) {
         combiner.identity[i] = scalar_of(generator, op_operand(op, combiner.count + i));
-        const Placement *tile = placement_of(generator, op_operand(op, i));
+        const ValueSchedule *tile = placement_of(generator, op_operand(op, i));
         combiner.widest = MAXIMUM(combiner.widest, widest_in(generator, op_operand(op, i)));
         combiner.work += tile->is_inlined ? tile->work : 0;
         if (home_of(generator, op_operand(op, i))->span)
@@ -59,24 +59,24 @@ static Combiner start_combiner(Generator *generator, const Op *op) {
 
 /* ---- Tuples ---- */
 
-static Tuple new_tuple(const Combiner *combiner) {
-    return NEW_ARRAY(combiner->generator->context, Register, combiner->count);
+static Tuple new_tuple(const CpuCombiner *combiner) {
+    return NEW_ARRAY(combiner->generator->context, CValue, combiner->count);
 }
 
-static Tuple combine(const Combiner *combiner, Tuple earlier, Tuple later) {
-    Generator *generator = combiner->generator;
+static Tuple combine(const CpuCombiner *combiner, Tuple earlier, Tuple later) {
+    CpuGenerator *generator = combiner->generator;
     const Block *region = combiner->op->regions[0];
     for (int i = 0; i < combiner->count; i++) {
         home_of(generator, region->arguments.items[i])->value = earlier[i];
         home_of(generator, region->arguments.items[combiner->count + i])->value = later[i];
     }
     for (const Op *op = region->first; op != region->last; op = op->next) {
-        Register operands[3];
+        CValue operands[3];
         for (int i = 0; i < MINIMUM(op->operands.count, COUNT_OF(operands)); i++)
             operands[i] = home_of(generator, op_operand(op, i))->value;
-        Register result = op->code == OP_CONSTANT
-                              ? evaluate_afresh(generator, op, NULL)
-                              : compute_elementwise(combiner->writer, op, operands);
+        CValue result = op->code == OP_CONSTANT
+                            ? evaluate_afresh(generator, op, NULL)
+                            : compute_elementwise(combiner->writer, op, operands);
         home_of(generator, op_result(op))->value = result;
     }
     Tuple results = new_tuple(combiner);
@@ -85,20 +85,20 @@ static Tuple combine(const Combiner *combiner, Tuple earlier, Tuple later) {
     return results;
 }
 
-static Tuple read_tiles(const Combiner *combiner, const Point *point) {
+static Tuple read_tiles(const CpuCombiner *combiner, const LoopPoint *point) {
     Tuple elements = new_tuple(combiner);
     for (int i = 0; i < combiner->count; i++)
         elements[i] = evaluate(combiner->generator, op_operand(combiner->op, i), point);
     return elements;
 }
 
-static void write_results(const Combiner *combiner, const Point *point, Tuple elements) {
+static void write_results(const CpuCombiner *combiner, const LoopPoint *point, Tuple elements) {
     for (int i = 0; i < combiner->count; i++)
         write_home(combiner->generator, combiner->op->results.items[i], point, elements[i]);
 }
 
 /* Whether the function is a plain minimum or maximum, which turns no number into NaN. */
-static bool keeps_numbers(const Combiner *combiner) {
+static bool keeps_numbers(const CpuCombiner *combiner) {
     const Block *region = combiner->op->regions[0];
     const Op *only = region->first;
     return combiner->count == 1 && (only->code == OP_MIN || only->code == OP_MAX) &&
@@ -106,7 +106,7 @@ static bool keeps_numbers(const Combiner *combiner) {
            op_operand(region->last, 0) == op_result(only);
 }
 
-static Tuple new_accumulator(const Combiner *combiner, Tuple initial, int lanes) {
+static Tuple new_accumulator(const CpuCombiner *combiner, Tuple initial, int lanes) {
     Tuple variables = new_tuple(combiner);
     for (int i = 0; i < combiner->count; i++) {
         variables[i] =
@@ -116,7 +116,7 @@ static Tuple new_accumulator(const Combiner *combiner, Tuple initial, int lanes)
     return variables;
 }
 
-static void accumulate(const Combiner *combiner, Tuple variables, Tuple later) {
+static void accumulate(const CpuCombiner *combiner, Tuple variables, Tuple later) {
     Tuple results = combine(combiner, variables, later);
     for (int i = 0; combiner->count > 1 && i < combiner->count; i++)
         results[i] = define_variable(combiner->writer, results[i]); /* it may be a variable */
@@ -124,7 +124,7 @@ static void accumulate(const Combiner *combiner, Tuple variables, Tuple later) {
         assign(combiner->writer, variables[i], results[i]);
 }
 
-static Tuple shuffle_tuple(const Combiner *combiner, Tuple first, Tuple second, const int *picks,
+static Tuple shuffle_tuple(const CpuCombiner *combiner, Tuple first, Tuple second, const int *picks,
                            int lanes) {
     Tuple results = new_tuple(combiner);
     for (int i = 0; i < combiner->count; i++)
@@ -133,7 +133,7 @@ static Tuple shuffle_tuple(const Combiner *combiner, Tuple first, Tuple second, 
     return results;
 }
 
-static Tuple first_lanes(const Combiner *combiner, Tuple vectors) {
+static Tuple first_lanes(const CpuCombiner *combiner, Tuple vectors) {
     Tuple results = new_tuple(combiner);
     for (int i = 0; i < combiner->count; i++)
         results[i] = first_lane(combiner->writer, vectors[i]);
@@ -142,9 +142,9 @@ static Tuple first_lanes(const Combiner *combiner, Tuple vectors) {
 
 /* The point `offset` past `counter` along the op's axis, counting from the end for a reverse scan.
  * `width` is the number of elements that it covers there. */
-static Point *point_along(const Combiner *combiner, const Point *base, const char *counter,
-                          int64_t offset, int width) {
-    Point *point = copy_point(combiner->generator, base);
+static LoopPoint *point_along(const CpuCombiner *combiner, const LoopPoint *base,
+                              const char *counter, int64_t offset, int width) {
+    LoopPoint *point = copy_point(combiner->generator, base);
     const char *text =
         offset ? FORMAT(combiner->writer, "(%s + %" PRId64 ")", counter, offset) : counter;
     if (combiner->op->attributes.reverse)
@@ -157,8 +157,8 @@ static Point *point_along(const Combiner *combiner, const Point *base, const cha
 
 /* ---- Along an outer axis: a row of running results in memory takes in each row in turn ---- */
 
-static void combine_rows(const Combiner *combiner) {
-    Generator *generator = combiner->generator;
+static void combine_rows(const CpuCombiner *combiner) {
+    CpuGenerator *generator = combiner->generator;
     int inner = inner_axis(combiner->shape);
     int64_t width = combiner->shape->extents[inner];
     int lanes = choose_lanes(generator, combiner->widest, width);
@@ -183,7 +183,7 @@ static void combine_rows(const Combiner *combiner) {
         for (int i = 0; i < combiner->count; i++)
             write_view(generator, &running[i], sweep.point, combiner->identity[i]);
     Loop down = open_counted_loop(combiner->writer, 0, combiner->extent, 1);
-    Point *row = point_along(combiner, &rows.point, down.counter, 0, 1);
+    LoopPoint *row = point_along(combiner, &rows.point, down.counter, 0, 1);
 
     for (Sweep sweep = start_sweep(row, inner, width, lanes); continue_sweep(generator, &sweep);) {
         Tuple earlier = new_tuple(combiner);
@@ -205,12 +205,12 @@ static void combine_rows(const Combiner *combiner) {
 
 /* A loop that takes in `ways` registers on each trip. */
 typedef struct {
-    const Point *base;
+    const LoopPoint *base;
     int ways;
     int width; /* of a register along the axis: its lanes, or 1 if they lie across the axis */
 } Pass;
 
-static void reduce_run(const Combiner *combiner, Pass pass, Tuple total, const char *from,
+static void reduce_run(const CpuCombiner *combiner, Pass pass, Tuple total, const char *from,
                        const char *to, int64_t length) {
     Tuple partial[MOST_ACCUMULATORS] = {total};
     for (int way = 1; way < pass.ways; way++)
@@ -220,7 +220,7 @@ static void reduce_run(const Combiner *combiner, Pass pass, Tuple total, const c
     if (combiner->axis < inner_axis(combiner->shape))
         stop_hoisting(combiner->writer); /* what is the same across lanes differs between trips */
     for (int way = 0; way < pass.ways; way++) {
-        const Point *point =
+        const LoopPoint *point =
             point_along(combiner, pass.base, loop.counter, way * pass.width, pass.width);
         accumulate(combiner, partial[way], read_tiles(combiner, point));
     }
@@ -231,7 +231,7 @@ static void reduce_run(const Combiner *combiner, Pass pass, Tuple total, const c
 }
 
 /* A long run is cut into parts that each start afresh, as often as it takes. */
-static void reduce_in_parts(const Combiner *combiner, Pass pass, Tuple total, const char *from,
+static void reduce_in_parts(const CpuCombiner *combiner, Pass pass, Tuple total, const char *from,
                             const char *to, int64_t length) {
     Writer *writer = combiner->writer;
     int64_t step = pass.ways * pass.width, part = step;
@@ -250,7 +250,7 @@ static void reduce_in_parts(const Combiner *combiner, Pass pass, Tuple total, co
 }
 
 /* Takes in as many whole trips as there are from `start` on. Returns where they end. */
-static int64_t reduce_from(const Combiner *combiner, Pass pass, Tuple total, int64_t start) {
+static int64_t reduce_from(const CpuCombiner *combiner, Pass pass, Tuple total, int64_t start) {
     int64_t end = combiner->extent - (combiner->extent - start) % (pass.ways * pass.width);
     const char *to = combiner->span ? combiner->span : integer_text(combiner->writer, end);
     if (end > start)
@@ -260,8 +260,8 @@ static int64_t reduce_from(const Combiner *combiner, Pass pass, Tuple total, int
 }
 
 /* Several accumulators hide the function's latency, unless other work already does. */
-static int64_t reduce_whole_registers(const Combiner *combiner, const Point *base, Tuple total,
-                                      int width) {
+static int64_t reduce_whole_registers(const CpuCombiner *combiner, const LoopPoint *base,
+                                      Tuple total, int width) {
     int ways = combiner->op->attributes.commutative ? MOST_ACCUMULATORS : 1;
     while (ways > 1 && (ways * width > MINIMUM(combiner->extent / 2, SPAN_GRANULE) ||
                         ways * combiner->work > 2 * WORK_THAT_HIDES_LATENCY))
@@ -271,8 +271,8 @@ static int64_t reduce_whole_registers(const Combiner *combiner, const Point *bas
 }
 
 /* Along an outer axis, a vector of columns at a time. */
-static void reduce_columns(const Combiner *combiner) {
-    Generator *generator = combiner->generator;
+static void reduce_columns(const CpuCombiner *combiner) {
+    CpuGenerator *generator = combiner->generator;
     int inner = inner_axis(combiner->shape);
     int64_t width = combiner->shape->extents[inner];
     Rows rows;
@@ -287,7 +287,7 @@ static void reduce_columns(const Combiner *combiner) {
     close_rows(generator, &rows);
 }
 
-static Tuple fold_lanes(const Combiner *combiner, Tuple vectors, int lanes) {
+static Tuple fold_lanes(const CpuCombiner *combiner, Tuple vectors, int lanes) {
     for (int distance = lanes / 2; distance > 0; distance /= 2) {
         int picks[MOST_LANES];
         for (int lane = 0; lane < lanes; lane++)
@@ -299,7 +299,7 @@ static Tuple fold_lanes(const Combiner *combiner, Tuple vectors, int lanes) {
 }
 
 /* Every element past the span equals the last one in it. Doubling takes them in. */
-static void reduce_beyond_span(const Combiner *combiner, const Point *row, Tuple total) {
+static void reduce_beyond_span(const CpuCombiner *combiner, const LoopPoint *row, Tuple total) {
     Writer *writer = combiner->writer;
     Section outside = open_block(
         writer, FORMAT(writer, "if (%s < %" PRId64 ")", combiner->span, combiner->extent), 1);
@@ -318,7 +318,7 @@ static void reduce_beyond_span(const Combiner *combiner, const Point *row, Tuple
     close_block(writer, outside);
 }
 
-static Tuple reduce_row_exactly(const Combiner *combiner, const Point *row) {
+static Tuple reduce_row_exactly(const CpuCombiner *combiner, const LoopPoint *row) {
     bool commutes = combiner->op->attributes.commutative;
     int lanes =
         commutes ? choose_lanes(combiner->generator, combiner->widest, combiner->extent) : 1;
@@ -334,7 +334,7 @@ static Tuple reduce_row_exactly(const Combiner *combiner, const Point *row) {
 
 /* The identity of a minimum or maximum that ignores NaN is NaN, but starting from an infinity takes
  * a third of the instructions. If that infinity is the result, the row may be all NaN. */
-static Tuple reduce_row(const Combiner *combiner, const Point *row) {
+static Tuple reduce_row(const CpuCombiner *combiner, const LoopPoint *row) {
     Writer *writer = combiner->writer;
     DType dtype = combiner->shape->dtype;
     uint64_t bits;
@@ -342,9 +342,8 @@ static Tuple reduce_row(const Combiner *combiner, const Point *row) {
         !value_is_constant(op_operand(combiner->op, 1), &bits) || !isnan(bits_to_real(dtype, bits)))
         return reduce_row_exactly(combiner, row);
     bool is_max = combiner->op->regions[0]->first->code == OP_MAX;
-    Register infinity =
-        literal(writer, dtype, bits_from_real(dtype, is_max ? -INFINITY : INFINITY));
-    Combiner variant = *combiner;
+    CValue infinity = literal(writer, dtype, bits_from_real(dtype, is_max ? -INFINITY : INFINITY));
+    CpuCombiner variant = *combiner;
     variant.identity = &infinity;
     Tuple result = reduce_row_exactly(&variant, row);
     result->is_number = false;
@@ -361,7 +360,7 @@ static Tuple reduce_row(const Combiner *combiner, const Point *row) {
 
 /* In each step, the later half of every group of lanes takes in the total of the earlier half.
  * Only the last steps cross the halves of a register, which is slow. */
-static Tuple scan_lanes(const Combiner *combiner, Tuple vectors, int lanes) {
+static Tuple scan_lanes(const CpuCombiner *combiner, Tuple vectors, int lanes) {
     int mirror = combiner->op->attributes.reverse ? lanes - 1 : 0;
     for (int half = 1; half < lanes; half *= 2) {
         int totals[MOST_LANES], later_only[MOST_LANES];
@@ -378,13 +377,13 @@ static Tuple scan_lanes(const Combiner *combiner, Tuple vectors, int lanes) {
 }
 
 /* The carry does not wait for the results, so one combination is all that links the trips. */
-static void scan_stretch(const Combiner *combiner, const Point *row, Tuple carry, int64_t start,
-                         int64_t end) {
+static void scan_stretch(const CpuCombiner *combiner, const LoopPoint *row, Tuple carry,
+                         int64_t start, int64_t end) {
     int lanes = carry[0].lanes, picks[MOST_LANES];
     for (int lane = 0; lane < lanes; lane++)
         picks[lane] = combiner->op->attributes.reverse ? 0 : lanes - 1;
     Loop loop = open_counted_loop(combiner->writer, start, end, lanes);
-    const Point *point = point_along(combiner, row, loop.counter, 0, lanes);
+    const LoopPoint *point = point_along(combiner, row, loop.counter, 0, lanes);
     Tuple local = scan_lanes(combiner, read_tiles(combiner, point), lanes);
     if (lanes > 1) {
         write_results(combiner, point, combine(combiner, carry, local));
@@ -396,7 +395,7 @@ static void scan_stretch(const Combiner *combiner, const Point *row, Tuple carry
     close_loop(combiner->writer, loop);
 }
 
-static void scan_row(const Combiner *combiner, const Point *row) {
+static void scan_row(const CpuCombiner *combiner, const LoopPoint *row) {
     int lanes = choose_lanes(combiner->generator, combiner->widest, combiner->extent);
     int64_t whole = combiner->extent - combiner->extent % lanes;
     Tuple carry = new_accumulator(combiner, combiner->identity, lanes);
@@ -406,8 +405,8 @@ static void scan_row(const Combiner *combiner, const Point *row) {
                      whole, combiner->extent);
 }
 
-void emit_combine(Generator *generator, const Op *op) {
-    Combiner combiner = start_combiner(generator, op);
+void emit_combine(CpuGenerator *generator, const Op *op) {
+    CpuCombiner combiner = start_combiner(generator, op);
     int inner = inner_axis(combiner.shape);
     if (combiner.axis < inner) {
         bool is_narrow = combiner.shape->extents[inner] * combiner.widest <= CACHE_LINE_BYTES;

@@ -8,7 +8,7 @@ enum { GUESSED_TRIPS = 8 };
 
 /* The operands are all read before any is overwritten, so one that another still needs waits in a
  * temporary. */
-static void transfer(Generator *generator, const Op *exit, Value *const *targets) {
+static void transfer(CpuGenerator *generator, const Op *exit, Value *const *targets) {
     int count = exit->operands.count;
     Home *waiting = NEW_ARRAY(generator->context, Home, count);
     find_reads(generator, exit);
@@ -31,7 +31,7 @@ static void transfer(Generator *generator, const Op *exit, Value *const *targets
     }
 }
 
-static void emit_exit(Generator *generator, const Op *exit) {
+static void emit_exit(CpuGenerator *generator, const Op *exit) {
     const Op *target = exit->target;
     if (!target) {
         write_line(generator->writer, "goto next_block;");
@@ -44,14 +44,14 @@ static void emit_exit(Generator *generator, const Op *exit) {
     }
 }
 
-static void reserve_throughout(Generator *generator, const Op *op, const Value *value) {
+static void reserve_throughout(CpuGenerator *generator, const Op *op, const Value *value) {
     const View *view = home_of(generator, value)->view;
     if (view)
         view->buffer->reserved_until =
             MAXIMUM(view->buffer->reserved_until, generator->plan.ops[op->id].end);
 }
 
-static void make_result_homes(Generator *generator, const Op *op) {
+static void make_result_homes(CpuGenerator *generator, const Op *op) {
     for (int i = 0; i < op->results.count; i++) {
         make_home(generator, op->results.items[i], NULL);
         reserve_throughout(generator, op, op->results.items[i]);
@@ -60,8 +60,8 @@ static void make_result_homes(Generator *generator, const Op *op) {
 
 /* ---- Loops ---- */
 
-static void start_carried(Generator *generator, const Op *loop) {
-    Buffer **recyclable = find_reads(generator, loop);
+static void start_carried(CpuGenerator *generator, const Op *loop) {
+    ScratchBuffer **recyclable = find_reads(generator, loop);
     Value *const *carried = loop->regions[0]->arguments.items + loop_first_carried(loop);
     for (int i = loop_first_initial(loop); i < loop->operands.count; i++, carried++) {
         make_home(generator, *carried, recyclable[i]);
@@ -75,13 +75,13 @@ static void start_carried(Generator *generator, const Op *loop) {
 }
 
 /* Counting trips in advance, as an unsigned number, means that no bound can overflow. */
-static const char *count_trips(Generator *generator, const Op *loop) {
+static const char *count_trips(CpuGenerator *generator, const Op *loop) {
     Writer *writer = generator->writer;
     DType dtype = op_operand(loop, 0)->type->dtype;
     DType wide = dtype_is(dtype, KIND_SIGNED) ? DTYPE_INT64 : DTYPE_UINT64;
-    Register start = convert(writer, scalar_of(generator, op_operand(loop, 0)), wide);
-    Register stop = convert(writer, scalar_of(generator, op_operand(loop, 1)), wide);
-    Register step = convert(writer, scalar_of(generator, op_operand(loop, 2)), wide);
+    CValue start = convert(writer, scalar_of(generator, op_operand(loop, 0)), wide);
+    CValue stop = convert(writer, scalar_of(generator, op_operand(loop, 1)), wide);
+    CValue step = convert(writer, scalar_of(generator, op_operand(loop, 2)), wide);
     const char *type = wide == DTYPE_INT64 ? "i64" : "u64";
     return FORMAT(generator,
                   "(%s)%s > 0 && (%s)%s < (%s)%s ? (%s - %s - 1) / %s + 1 : "
@@ -91,7 +91,7 @@ static const char *count_trips(Generator *generator, const Op *loop) {
                   stop.text, step.text);
 }
 
-static double estimate_trips(Generator *generator, const Op *loop) {
+static double estimate_trips(CpuGenerator *generator, const Op *loop) {
     int64_t start, stop, step;
     if (loop->code == OP_FOR && value_is_integer(op_operand(loop, 0), &start) &&
         value_is_integer(op_operand(loop, 1), &stop) &&
@@ -102,13 +102,13 @@ static double estimate_trips(Generator *generator, const Op *loop) {
     return GUESSED_TRIPS;
 }
 
-static void emit_region(Generator *generator, const Block *region, const char *heading) {
+static void emit_region(CpuGenerator *generator, const Block *region, const char *heading) {
     Section outside = open_block(generator->writer, heading, 1);
     emit_block(generator, region);
     close_block(generator->writer, outside);
 }
 
-static void emit_trips(Generator *generator, const Op *loop, const char *heading) {
+static void emit_trips(CpuGenerator *generator, const Op *loop, const char *heading) {
     Section outside = open_block(generator->writer, heading, estimate_trips(generator, loop));
     emit_block(generator, loop->regions[0]);
     write_line(generator->writer, "next%d:;", loop->id);
@@ -116,7 +116,7 @@ static void emit_trips(Generator *generator, const Op *loop, const char *heading
 }
 
 /* The results live where the carried values do. */
-static void emit_for(Generator *generator, const Op *loop) {
+static void emit_for(CpuGenerator *generator, const Op *loop) {
     Writer *writer = generator->writer;
     Value *const *arguments = loop->regions[0]->arguments.items;
     start_carried(generator, loop);
@@ -124,7 +124,7 @@ static void emit_for(Generator *generator, const Op *loop) {
         const Home *carried = home_of(generator, arguments[loop_first_carried(loop) + i]);
         *home_of(generator, loop->results.items[i]) = *carried;
     }
-    Register counter = define_variable(writer, scalar_of(generator, op_operand(loop, 0)));
+    CValue counter = define_variable(writer, scalar_of(generator, op_operand(loop, 0)));
     home_of(generator, arguments[0])->value = counter;
     const char *left = new_name(writer, "trips");
     emit_trips(generator, loop,
@@ -133,7 +133,7 @@ static void emit_for(Generator *generator, const Op *loop) {
                       scalar_of(generator, op_operand(loop, 2)).text));
 }
 
-static void emit_control(Generator *generator, const Op *op) {
+static void emit_control(CpuGenerator *generator, const Op *op) {
     if (op->code != OP_FOR)
         make_result_homes(generator, op);
     if (op->code == OP_FOR) {
@@ -159,14 +159,14 @@ static void emit_control(Generator *generator, const Op *op) {
 
 /* ---- Blocks ---- */
 
-static void emit_grid_value(Generator *generator, const Op *op) {
-    Register *value = &home_of(generator, op_result(op))->value;
+static void emit_grid_value(CpuGenerator *generator, const Op *op) {
+    CValue *value = &home_of(generator, op_result(op))->value;
     *value = define(generator->writer, register_form(op_result(op)->type->dtype, 1),
                     op->code == OP_BLOCK_INDEX ? "block%d" : "grid[%d]", op->attributes.axis);
 }
 
-static void emit_pointer(Generator *generator, const Op *op) {
-    Register address = scalar_of(generator, op_operand(op, 1));
+static void emit_pointer(CpuGenerator *generator, const Op *op) {
+    CValue address = scalar_of(generator, op_operand(op, 1));
     address.dtype = DTYPE_UINT64;
     if (op->code == OP_OFFSET)
         address = define(generator->writer, address, "%s + %s * %d",
@@ -175,7 +175,7 @@ static void emit_pointer(Generator *generator, const Op *op) {
     home_of(generator, op_result(op))->value = address;
 }
 
-static void (*const emitters[OPCODE_COUNT])(Generator *, const Op *) = {
+static void (*const emitters[OPCODE_COUNT])(CpuGenerator *, const Op *) = {
     [OP_BLOCK_INDEX] = emit_grid_value,
     [OP_BLOCK_COUNT] = emit_grid_value,
     [OP_CONCAT] = emit_concat,
@@ -197,10 +197,11 @@ static void (*const emitters[OPCODE_COUNT])(Generator *, const Op *) = {
     [OP_NEXT] = emit_exit,
 };
 
-void emit_block(Generator *generator, const Block *block) {
+void emit_block(CpuGenerator *generator, const Block *block) {
     FOR_EACH_OP (op, block) {
         generator->now = generator->plan.ops[op->id].start;
-        const Placement *result = op->results.count ? placement_of(generator, op_result(op)) : NULL;
+        const ValueSchedule *result =
+            op->results.count ? placement_of(generator, op_result(op)) : NULL;
         if (result && (result->is_inlined || result->is_deferred))
             continue;
         if (emitters[op->code])

@@ -4,15 +4,15 @@
 
 #include <math.h>
 
-static Register with_dtype(Register source, DType dtype) {
-    Register form = register_form(dtype, source.lanes);
+static CValue with_dtype(CValue source, DType dtype) {
+    CValue form = register_form(dtype, source.lanes);
     form.is_invariant = source.is_invariant;
     return form;
 }
 
 /* C's own conversion, which must be defined for the value. */
-static Register convert_once(Writer *writer, Register source, DType dtype) {
-    Register form = with_dtype(source, dtype);
+static CValue convert_once(Writer *writer, CValue source, DType dtype) {
+    CValue form = with_dtype(source, dtype);
     if (try_instruction(writer, OP_CAST, &form, 1, &source))
         return form;
     const char *from = dtype_is(source.dtype, KIND_SIGNED) ? signed_register_type(writer, source)
@@ -26,9 +26,9 @@ static Register convert_once(Writer *writer, Register source, DType dtype) {
 }
 
 /* Keeps the signedness. */
-static Register resize_integer(Writer *writer, Register source, int bytes) {
+static CValue resize_integer(Writer *writer, CValue source, int bytes) {
     bool is_signed = dtype_is(source.dtype, KIND_SIGNED);
-    Register direct = with_dtype(source, dtype_integer(bytes, is_signed));
+    CValue direct = with_dtype(source, dtype_integer(bytes, is_signed));
     if (source.bytes != bytes && try_instruction(writer, OP_CAST, &direct, 1, &source))
         return direct;
     while (source.bytes != bytes) {
@@ -39,22 +39,22 @@ static Register resize_integer(Writer *writer, Register source, int bytes) {
     return source;
 }
 
-static Register real_constant(Writer *writer, DType dtype, double value) {
+static CValue real_constant(Writer *writer, DType dtype, double value) {
     return literal(writer, dtype, bits_from_real(dtype, value));
 }
 
 /* Values that C cannot convert, NaN among them, are replaced by zero first and mended after. */
-static Register saturate(Writer *writer, Register source, DType dtype) {
+static CValue saturate(Writer *writer, CValue source, DType dtype) {
     bool is_signed = dtype_is(dtype, KIND_SIGNED);
     int bytes = dtype_bytes(dtype), digits = 8 * bytes - is_signed;
-    Register low = real_constant(writer, source.dtype, is_signed ? -ldexp(1, digits) : 0);
-    Register high = real_constant(writer, source.dtype, ldexp(1, digits));
-    Register fits = compute_binary(writer, OP_AND, compute_binary(writer, OP_LE, low, source),
-                                   compute_binary(writer, OP_LT, source, high));
-    Register safe = compute_select(writer, fits, source, real_constant(writer, source.dtype, 0));
+    CValue low = real_constant(writer, source.dtype, is_signed ? -ldexp(1, digits) : 0);
+    CValue high = real_constant(writer, source.dtype, ldexp(1, digits));
+    CValue fits = compute_binary(writer, OP_AND, compute_binary(writer, OP_LE, low, source),
+                                 compute_binary(writer, OP_LT, source, high));
+    CValue safe = compute_select(writer, fits, source, real_constant(writer, source.dtype, 0));
     DType wide = bytes < 4 ? DTYPE_INT32 : dtype;
     uint64_t largest = UINT64_MAX >> (64 - digits);
-    Register result =
+    CValue result =
         compute_select(writer, compute_binary(writer, OP_LE, high, source),
                        literal(writer, wide, largest), convert_once(writer, safe, wide));
     if (is_signed)
@@ -63,7 +63,7 @@ static Register saturate(Writer *writer, Register source, DType dtype) {
     return reinterpret(writer, resize_integer(writer, result, bytes), dtype);
 }
 
-Register convert(Writer *writer, Register source, DType dtype) {
+CValue convert(Writer *writer, CValue source, DType dtype) {
     bool from_integer = dtype_is(source.dtype, KIND_INTEGER);
     bool to_integer = dtype_is(dtype, KIND_INTEGER);
     if (source.dtype == dtype)
@@ -71,7 +71,7 @@ Register convert(Writer *writer, Register source, DType dtype) {
     if (dtype == DTYPE_BOOL)
         return compute_binary(writer, OP_NE, source, literal(writer, source.dtype, 0));
     if (source.dtype == DTYPE_BOOL) {
-        Register one = literal(writer, dtype, to_integer ? 1 : bits_from_real(dtype, 1));
+        CValue one = literal(writer, dtype, to_integer ? 1 : bits_from_real(dtype, 1));
         return compute_select(writer, source, one, literal(writer, dtype, 0));
     }
     if (from_integer && to_integer)
@@ -83,8 +83,8 @@ Register convert(Writer *writer, Register source, DType dtype) {
     return convert_once(writer, source, dtype);
 }
 
-Register reinterpret(Writer *writer, Register source, DType dtype) {
-    Register form = with_dtype(source, dtype);
+CValue reinterpret(Writer *writer, CValue source, DType dtype) {
+    CValue form = with_dtype(source, dtype);
     const char *from = register_type(writer, source), *to = register_type(writer, form);
     form.text = source.text;
     if (strcmp(from, to) == 0)
@@ -94,10 +94,10 @@ Register reinterpret(Writer *writer, Register source, DType dtype) {
     return define(writer, form, "(union { %s from; %s to; }){%s}.to", from, to, source.text);
 }
 
-Register splat(Writer *writer, Register source, int lanes) {
+CValue splat(Writer *writer, CValue source, int lanes) {
     if (source.lanes == lanes)
         return source;
-    Register form = source;
+    CValue form = source;
     form.lanes = lanes;
     if (source.dtype != DTYPE_BOOL)
         return define(writer, form, "{X%d(%s)}", lanes, source.text);
@@ -105,7 +105,7 @@ Register splat(Writer *writer, Register source, int lanes) {
     return define(writer, form, "{X%d((u%d)-%s)}", lanes, 8 * form.bytes, source.text);
 }
 
-Register resize_mask(Writer *writer, Register mask, int bytes) {
+CValue resize_mask(Writer *writer, CValue mask, int bytes) {
     if (mask.lanes == 1)
         return mask;
     mask.dtype = dtype_integer(mask.bytes, true);
@@ -114,37 +114,37 @@ Register resize_mask(Writer *writer, Register mask, int bytes) {
     return mask;
 }
 
-Register first_lane(Writer *writer, Register source) {
+CValue first_lane(Writer *writer, CValue source) {
     if (source.lanes == 1)
         return source;
-    Register form = with_dtype(source, source.dtype);
+    CValue form = with_dtype(source, source.dtype);
     form.lanes = 1;
     form.is_number = source.is_number;
     return define(writer, form, source.dtype == DTYPE_BOOL ? "%s[0] & 1" : "%s[0]", source.text);
 }
 
-Register shuffle(Writer *writer, Register first, Register second, const int *picks) {
+CValue shuffle(Writer *writer, CValue first, CValue second, const int *picks) {
     second = splat(writer, second, first.lanes);
     if (first.dtype == DTYPE_BOOL)
         second = resize_mask(writer, second, first.bytes);
     Text list = {.context = writer->context};
     for (int lane = 0; lane < first.lanes; lane++)
         text_format(&list, ", %d", picks[lane]);
-    Register form = first;
+    CValue form = first;
     form.is_invariant &= second.is_invariant;
     form.is_number &= second.is_number;
     return define(writer, form, "SHUFFLE(%s, %s, %s%s)", signed_register_type(writer, form),
                   first.text, second.text, text_string(&list));
 }
 
-Register from_memory_form(Writer *writer, Register stored, DType dtype) {
+CValue from_memory_form(Writer *writer, CValue stored, DType dtype) {
     if (dtype != DTYPE_BOOL)
         return stored;
     stored.dtype = DTYPE_UINT8;
     return convert(writer, stored, DTYPE_BOOL);
 }
 
-Register to_memory_form(Writer *writer, Register value) {
+CValue to_memory_form(Writer *writer, CValue value) {
     if (value.dtype != DTYPE_BOOL || value.lanes == 1)
         return value;
     value = resize_mask(writer, value, 1);

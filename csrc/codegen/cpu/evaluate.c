@@ -3,17 +3,17 @@
  * scalar, so broadcasting costs nothing inside that loop. */
 #include "codegen/cpu/generator.h"
 
-Point *copy_point(Generator *generator, const Point *point) {
+LoopPoint *copy_point(CpuGenerator *generator, const LoopPoint *point) {
     return context_copy(generator->context, point, 1, sizeof *point);
 }
 
 /* ---- Views ---- */
 
-const char *stride_text(Generator *generator, Stride stride) {
+const char *stride_text(CpuGenerator *generator, Stride stride) {
     return stride.name ? stride.name : FORMAT(generator, "%" PRId64, stride.bytes);
 }
 
-const char *address_at(Generator *generator, const View *view, const Point *point) {
+const char *address_at(CpuGenerator *generator, const View *view, const LoopPoint *point) {
     const char *address = view->address;
     for (int axis = 0; axis < view->rank; axis++)
         if (point->axes[axis].text)
@@ -22,20 +22,20 @@ const char *address_at(Generator *generator, const View *view, const Point *poin
     return address;
 }
 
-static int moving_axis(const View *view, const Point *point) {
+static int moving_axis(const View *view, const LoopPoint *point) {
     int axis = view->rank - 1;
     while (axis >= 0 && point->axes[axis].step == 0)
         axis--;
     return axis;
 }
 
-static bool is_contiguous(const View *view, const Point *point, int axis) {
+static bool is_contiguous(const View *view, const LoopPoint *point, int axis) {
     Stride stride = view->strides[axis];
     return point->lanes == 1 ||
            (!stride.name && stride.bytes * point->axes[axis].step == dtype_bytes(view->dtype));
 }
 
-static const char *lane_in_memory(Generator *generator, const View *view, const Point *point,
+static const char *lane_in_memory(CpuGenerator *generator, const View *view, const LoopPoint *point,
                                   int lane) {
     int axis = moving_axis(view, point);
     const char *address =
@@ -44,10 +44,10 @@ static const char *lane_in_memory(Generator *generator, const View *view, const 
     return memory_at(generator->writer, register_form(view->dtype, 1), address);
 }
 
-Register read_view(Generator *generator, const View *view, const Point *point) {
+CValue read_view(CpuGenerator *generator, const View *view, const LoopPoint *point) {
     Writer *writer = generator->writer;
     int axis = moving_axis(view, point);
-    Register form = register_form(view->dtype, axis < 0 ? 1 : point->lanes);
+    CValue form = register_form(view->dtype, axis < 0 ? 1 : point->lanes);
     form.is_invariant = axis < 0;
     Text source = {.context = generator->context};
     if (axis < 0 || is_contiguous(view, point, axis))
@@ -60,8 +60,8 @@ Register read_view(Generator *generator, const View *view, const Point *point) {
     return from_memory_form(writer, define(writer, form, "%s", text_string(&source)), view->dtype);
 }
 
-static void write_whole(Generator *generator, const View *view, const char *address,
-                        Register value) {
+static void write_whole(CpuGenerator *generator, const View *view, const char *address,
+                        CValue value) {
     Writer *writer = generator->writer;
     const char *streamed = view->unstreamed ? stream_statements(writer, address, value) : NULL;
     const char *plain =
@@ -73,7 +73,7 @@ static void write_whole(Generator *generator, const View *view, const char *addr
         write_line(writer, "%s", plain);
 }
 
-void write_view(Generator *generator, const View *view, const Point *point, Register value) {
+void write_view(CpuGenerator *generator, const View *view, const LoopPoint *point, CValue value) {
     Writer *writer = generator->writer;
     int axis = moving_axis(view, point);
     value = to_memory_form(writer, splat(writer, value, axis < 0 ? 1 : point->lanes));
@@ -85,7 +85,8 @@ void write_view(Generator *generator, const View *view, const Point *point, Regi
                        value.text, lane);
 }
 
-void write_home(Generator *generator, const Value *value, const Point *point, Register element) {
+void write_home(CpuGenerator *generator, const Value *value, const LoopPoint *point,
+                CValue element) {
     const Home *home = home_of(generator, value);
     if (home->view)
         write_view(generator, home->view, point, element);
@@ -113,7 +114,7 @@ static void find_source_axes(const Op *op, int *sources) {
     }
 }
 
-bool find_view(Generator *generator, const Value *value, View *view) {
+bool find_view(CpuGenerator *generator, const Value *value, View *view) {
     const Op *op = value->op;
     const Type *type = value->type;
     View source;
@@ -135,7 +136,7 @@ bool find_view(Generator *generator, const Value *value, View *view) {
     return true;
 }
 
-static Coordinate extracted(Generator *generator, const Op *op, int axis, Coordinate at) {
+static Coordinate extracted(CpuGenerator *generator, const Op *op, int axis, Coordinate at) {
     const Value *start = op_operand(op, 1 + axis);
     int64_t step = op->attributes.steps ? op->attributes.steps[axis] : 1;
     if (step == 1 && value_equals_integer(start, 0))
@@ -145,9 +146,9 @@ static Coordinate extracted(Generator *generator, const Op *op, int axis, Coordi
     return (Coordinate){text, at.step * step};
 }
 
-Point *operand_point(Generator *generator, const Op *op, const Point *point) {
+LoopPoint *operand_point(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
     const Type *from = op_operand(op, 0)->type;
-    Point *inner = copy_point(generator, &(Point){.lanes = point->lanes});
+    LoopPoint *inner = copy_point(generator, &(LoopPoint){.lanes = point->lanes});
     if (op->code == OP_RESHAPE || op->code == OP_PERMUTE) {
         int sources[MAX_RANK];
         find_source_axes(op, sources);
@@ -166,10 +167,10 @@ Point *operand_point(Generator *generator, const Op *op, const Point *point) {
 
 /* ---- Values ---- */
 
-static Register evaluate_iota(Generator *generator, Coordinate at, int lanes) {
-    Register form = register_form(DTYPE_INT32, 1);
+static CValue evaluate_iota(CpuGenerator *generator, Coordinate at, int lanes) {
+    CValue form = register_form(DTYPE_INT32, 1);
     form.is_invariant = at.step == 0;
-    Register first = define(generator->writer, form, "%s", at.text ? at.text : "0");
+    CValue first = define(generator->writer, form, "%s", at.text ? at.text : "0");
     if (at.step == 0 || lanes == 1)
         return first;
     Text ramp = {.context = generator->context};
@@ -180,9 +181,9 @@ static Register evaluate_iota(Generator *generator, Coordinate at, int lanes) {
                   text_string(&ramp), first.text);
 }
 
-Register evaluate_afresh(Generator *generator, const Op *op, const Point *point) {
+CValue evaluate_afresh(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
     if (op_has(op, TRAIT_ELEMENTWISE)) {
-        Register operands[3];
+        CValue operands[3];
         for (int i = 0; i < op->operands.count; i++)
             operands[i] = evaluate(generator, op_operand(op, i), point);
         return compute_elementwise(generator->writer, op, operands);
@@ -201,14 +202,15 @@ Register evaluate_afresh(Generator *generator, const Op *op, const Point *point)
     return evaluate(generator, op_operand(op, 0), operand_point(generator, op, point));
 }
 
-Register scalar_of(Generator *generator, const Value *value) {
-    Register scalar = home_of(generator, value)->value;
+CValue scalar_of(CpuGenerator *generator, const Value *value) {
+    CValue scalar = home_of(generator, value)->value;
     scalar.is_invariant = true;
     return scalar;
 }
 
 /* The first loop over a single row keeps memory busy by itself, so a later one does this. */
-static void prefetch_next_tile(Generator *generator, Forecast *forecast, const Point *point) {
+static void prefetch_next_tile(CpuGenerator *generator, Forecast *forecast,
+                               const LoopPoint *point) {
     int now = generator->now;
     if (!forecast->first_read_at)
         forecast->first_read_at = now;
@@ -221,7 +223,7 @@ static void prefetch_next_tile(Generator *generator, Forecast *forecast, const P
                address_at(generator, &forecast->view, point));
 }
 
-Register evaluate(Generator *generator, const Value *value, const Point *point) {
+CValue evaluate(CpuGenerator *generator, const Value *value, const LoopPoint *point) {
     Home *home = home_of(generator, value);
     if (value->type->size == 1)
         return scalar_of(generator, value);

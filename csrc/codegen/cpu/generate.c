@@ -9,7 +9,7 @@ static const char entry_heading[] =
     "void " CPU_ENTRY_NAME "(const u64 *slots, const i32 *grid, i64 first, i64 end, "
     "void *scratch_start, const Support *support)";
 
-static void unpack_parameters(Generator *generator, const Function *function) {
+static void unpack_parameters(CpuGenerator *generator, const Function *function) {
     Writer *writer = generator->writer;
     const int *uses = function_count_uses(function);
     for (int i = 0; i < function->body->arguments.count; i++) {
@@ -17,14 +17,14 @@ static void unpack_parameters(Generator *generator, const Function *function) {
         if (uses[parameter->id] == 0)
             continue;
         DType dtype = parameter->type->is_pointer ? DTYPE_UINT64 : parameter->type->dtype;
-        Register bits = define(writer, register_form(dtype_integer(dtype_bytes(dtype), false), 1),
-                               "slots[%d]", i);
+        CValue bits = define(writer, register_form(dtype_integer(dtype_bytes(dtype), false), 1),
+                             "slots[%d]", i);
         home_of(generator, parameter)->value =
             from_memory_form(writer, reinterpret(writer, bits, dtype), dtype);
     }
 }
 
-static void emit_entry(Generator *generator, const Function *function) {
+static void emit_entry(CpuGenerator *generator, const Function *function) {
     Writer *writer = generator->writer;
     Section file = open_block(writer, entry_heading, 1);
     write_line(writer, "u64 scratch = (u64)scratch_start;");
@@ -57,9 +57,9 @@ CpuProgram cpu_generate(const Function *function, const PassObserver *observer) 
 
     Text code = {.context = context};
     Writer writer = {context, machine, .declarations = code, .code = {&code, .trips = 1}};
-    Generator generator = {&writer, context, plan_function(function),
-                           .homes = NEW_ARRAY(context, Home, function->value_count)};
-    generator.scratch.expiring = NEW_ARRAY(context, Buffer *, generator.plan.end_time);
+    CpuGenerator generator = {&writer, context, plan_function(function),
+                              .homes = NEW_ARRAY(context, Home, function->value_count)};
+    generator.scratch.expiring = NEW_ARRAY(context, ScratchBuffer *, generator.plan.end_time);
     write_prelude(&writer);
     emit_entry(&generator, function);
     text_append(&writer.declarations, text_string(&code));

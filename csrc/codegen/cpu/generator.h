@@ -12,15 +12,15 @@
 #include <inttypes.h>
 
 /* A piece of the thread's scratch. */
-typedef struct Buffer {
+typedef struct ScratchBuffer {
     int64_t offset;
     int size_class;
     int needed_until;   /* by the tile now in it; at that time another may replace it in place */
     int reserved_until; /* a loop's carried values keep their buffers even while they are dead */
     int read_at;        /* the last op that `find_reads` saw reading it */
     int sole_reader;    /* the operand that did, if alone and element for element; else -1 */
-    struct Buffer *next;
-} Buffer;
+    struct ScratchBuffer *next;
+} ScratchBuffer;
 
 typedef struct {
     int64_t bytes;
@@ -32,7 +32,7 @@ typedef struct {
     DType dtype;
     int rank;
     Stride strides[MAX_RANK];
-    Buffer *buffer; /* that may hold it, densely */
+    ScratchBuffer *buffer; /* that may hold it, densely */
     /* If not NULL, a vector bypasses the caches unless its address has one of these bits. */
     const char *unstreamed;
 } View;
@@ -45,7 +45,7 @@ typedef struct {
 typedef struct {
     int lanes;
     Coordinate axes[MAX_RANK];
-} Point;
+} LoopPoint;
 
 /* Where a load will probably read next, so that one loop over this tile can prefetch that one. */
 typedef struct {
@@ -55,40 +55,40 @@ typedef struct {
 } Forecast;
 
 typedef struct {
-    View *view;         /* of a tile in memory */
-    Register value;     /* of a single element; else what `evaluate` last gave... */
-    const Point *point; /* ...and where */
-    Forecast *forecast; /* of a loaded tile */
-    const char *span;   /* if not NULL, only this many elements of each row are computed */
-    int visit;          /* for `find_reads` */
+    View *view;             /* of a tile in memory */
+    CValue value;           /* of a single element; else what `evaluate` last gave... */
+    const LoopPoint *point; /* ...and where */
+    Forecast *forecast;     /* of a loaded tile */
+    const char *span;       /* if not NULL, only this many elements of each row are computed */
+    int visit;              /* for `find_reads` */
 } Home;
 
 enum { SIZE_CLASS_COUNT = 40, SPAN_GRANULE = 64 /* divides every span */ };
 
 typedef struct {
     int64_t bytes;
-    Buffer *unused[SIZE_CLASS_COUNT];
-    Buffer **expiring; /* lists, by time */
+    ScratchBuffer *unused[SIZE_CLASS_COUNT];
+    ScratchBuffer **expiring; /* lists, by time */
     int swept_until;
     int visit_count;
-} Scratch;
+} ScratchAllocator;
 
 typedef struct {
     Writer *writer;
     Context *context;
-    Plan plan;
+    CpuSchedule plan;
     Home *homes;
-    Scratch scratch;
+    ScratchAllocator scratch;
     int now;          /* the time of the op being written */
     Section prologue; /* runs once for a batch of blocks */
     bool is_open_ended, has_streamed;
-} Generator;
+} CpuGenerator;
 
-static inline Placement *placement_of(const Generator *generator, const Value *value) {
+static inline ValueSchedule *placement_of(const CpuGenerator *generator, const Value *value) {
     return &generator->plan.values[value->id];
 }
 
-static inline Home *home_of(const Generator *generator, const Value *value) {
+static inline Home *home_of(const CpuGenerator *generator, const Value *value) {
     return &generator->homes[value->id];
 }
 
@@ -97,57 +97,59 @@ static inline Home *home_of(const Generator *generator, const Value *value) {
 View dense_view(const char *address, DType dtype, int rank, const int64_t *extents);
 
 /* Dense room, until the given time. */
-View *reserve_view(Generator *generator, DType dtype, int rank, const int64_t *extents, int until);
-View *reserve_tile(Generator *generator, const Type *type, int until);
+View *reserve_view(CpuGenerator *generator, DType dtype, int rank, const int64_t *extents,
+                   int until);
+View *reserve_tile(CpuGenerator *generator, const Type *type, int until);
 
 /* Notes on each buffer how `op` reads it. Returns, for each operand, a buffer that it could be
  * written over, or NULL. The operands of an elementwise op all count as the first. */
-Buffer **find_reads(Generator *generator, const Op *op);
+ScratchBuffer **find_reads(CpuGenerator *generator, const Op *op);
 
 /* Gives a value a variable, or a view: of `recycled`, unless that is NULL. */
-void make_home(Generator *generator, const Value *value, Buffer *recycled);
+void make_home(CpuGenerator *generator, const Value *value, ScratchBuffer *recycled);
 
 /* ---- Reading and writing elements (evaluate.c) ---- */
 
-Register scalar_of(Generator *generator, const Value *value);
-Register evaluate(Generator *generator, const Value *value, const Point *point);
-Register evaluate_afresh(Generator *generator, const Op *op, const Point *point);
+CValue scalar_of(CpuGenerator *generator, const Value *value);
+CValue evaluate(CpuGenerator *generator, const Value *value, const LoopPoint *point);
+CValue evaluate_afresh(CpuGenerator *generator, const Op *op, const LoopPoint *point);
 
 /* Whether the value is in memory, or is only another arrangement of one that is. */
-bool find_view(Generator *generator, const Value *value, View *view);
+bool find_view(CpuGenerator *generator, const Value *value, View *view);
 
 /* `evaluate` remembers results by the address of the point, so each needs its own. */
-Point *copy_point(Generator *generator, const Point *point);
+LoopPoint *copy_point(CpuGenerator *generator, const LoopPoint *point);
 
 /* Where a shape op reads its operand. */
-Point *operand_point(Generator *generator, const Op *op, const Point *point);
+LoopPoint *operand_point(CpuGenerator *generator, const Op *op, const LoopPoint *point);
 
-const char *stride_text(Generator *generator, Stride stride);
-const char *address_at(Generator *generator, const View *view, const Point *point);
-Register read_view(Generator *generator, const View *view, const Point *point);
-void write_view(Generator *generator, const View *view, const Point *point, Register value);
-void write_home(Generator *generator, const Value *value, const Point *point, Register element);
+const char *stride_text(CpuGenerator *generator, Stride stride);
+const char *address_at(CpuGenerator *generator, const View *view, const LoopPoint *point);
+CValue read_view(CpuGenerator *generator, const View *view, const LoopPoint *point);
+void write_view(CpuGenerator *generator, const View *view, const LoopPoint *point, CValue value);
+void write_home(CpuGenerator *generator, const Value *value, const LoopPoint *point,
+                CValue element);
 
 /* ---- Loop nests (nest.c) ---- */
 
 /* The widest element that `evaluate` meets, and how many such suit a row. */
-int widest_in(const Generator *generator, const Value *value);
-int choose_lanes(const Generator *generator, int widest, int64_t extent);
+int widest_in(const CpuGenerator *generator, const Value *value);
+int choose_lanes(const CpuGenerator *generator, int widest, int64_t extent);
 
 /* Loops over every axis but those in the mask `skipped`. */
 typedef struct {
-    Point point;
+    LoopPoint point;
     int count;
     Loop loops[MAX_RANK];
 } Rows;
 
-void open_rows(Generator *generator, Rows *rows, const Type *type, unsigned skipped);
-void close_rows(Generator *generator, Rows *rows);
+void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped);
+void close_rows(CpuGenerator *generator, Rows *rows);
 
 /* A pass along one axis: whole vectors, then single elements. The caller writes the body, at
  * `point`, each time that `continue_sweep` returns true. */
 typedef struct {
-    const Point *row, *point;
+    const LoopPoint *row, *point;
     int axis, lanes;
     int ways; /* may be raised to a divisor of the number of vectors, for a trip to cover as many */
     int64_t done, extent;
@@ -155,37 +157,37 @@ typedef struct {
     Loop loop;
 } Sweep;
 
-Sweep start_sweep(const Point *row, int axis, int64_t extent, int lanes);
-bool continue_sweep(Generator *generator, Sweep *sweep);
+Sweep start_sweep(const LoopPoint *row, int axis, int64_t extent, int lanes);
+bool continue_sweep(CpuGenerator *generator, Sweep *sweep);
 
 /* Computes all of `value` into `target`. */
-void fill_view(Generator *generator, const View *target, const Value *value);
-void copy_view(Generator *generator, const View *target, const View *source, const Type *shape);
+void fill_view(CpuGenerator *generator, const View *target, const Value *value);
+void copy_view(CpuGenerator *generator, const View *target, const View *source, const Type *shape);
 
 /* Ops that could be inlined but are not, and `concat`. */
-void emit_computed(Generator *generator, const Op *op);
-void emit_concat(Generator *generator, const Op *op);
+void emit_computed(CpuGenerator *generator, const Op *op);
+void emit_concat(CpuGenerator *generator, const Op *op);
 
 /* ---- Single elements of arrays (indexed.c) ---- */
 
 /* With the atomicity, but not the fences, that `op` asks for. */
-Register read_element(Generator *generator, const Op *op, Register mask, const char *address,
-                      Register padding);
-void write_element(Generator *generator, const Op *op, Register mask, const char *address,
-                   Register value);
+CValue read_element(CpuGenerator *generator, const Op *op, CValue mask, const char *address,
+                    CValue padding);
+void write_element(CpuGenerator *generator, const Op *op, CValue mask, const char *address,
+                   CValue value);
 
 /* A `gather`, `scatter` or `atomic`. */
-void emit_indexed(Generator *generator, const Op *op);
+void emit_indexed(CpuGenerator *generator, const Op *op);
 
 /* ---- The rest ---- */
 
-void emit_spans(Generator *generator, const Function *function); /* spans.c */
+void emit_spans(CpuGenerator *generator, const Function *function); /* spans.c */
 
-void emit_load(Generator *generator, const Op *op); /* window.c */
-void emit_store(Generator *generator, const Op *op);
-void emit_fence(Generator *generator, const Op *op, MemoryOrder side);
-void emit_combine(Generator *generator, const Op *op);     /* combine.c */
-void emit_mma(Generator *generator, const Op *op);         /* mma.c */
-void emit_block(Generator *generator, const Block *block); /* control.c */
+void emit_load(CpuGenerator *generator, const Op *op); /* window.c */
+void emit_store(CpuGenerator *generator, const Op *op);
+void emit_fence(CpuGenerator *generator, const Op *op, MemoryOrder side);
+void emit_combine(CpuGenerator *generator, const Op *op);     /* combine.c */
+void emit_mma(CpuGenerator *generator, const Op *op);         /* mma.c */
+void emit_block(CpuGenerator *generator, const Block *block); /* control.c */
 
 #endif

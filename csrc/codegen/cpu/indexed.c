@@ -12,7 +12,7 @@ static const Opcode update_opcodes[] = {[UPDATE_ADD] = OP_ADD, [UPDATE_MIN] = OP
                                         [UPDATE_MAX] = OP_MAX, [UPDATE_AND] = OP_AND,
                                         [UPDATE_OR] = OP_OR,   [UPDATE_XOR] = OP_XOR};
 
-static const char *element_at(Generator *generator, const Op *op, Register form,
+static const char *element_at(CpuGenerator *generator, const Op *op, CValue form,
                               const char *address) {
     if (op->attributes.order == ORDER_WEAK)
         return memory_at(generator->writer, form, address);
@@ -21,51 +21,51 @@ static const char *element_at(Generator *generator, const Op *op, Register form,
                   address);
 }
 
-Register read_element(Generator *generator, const Op *op, Register mask, const char *address,
-                      Register padding) {
-    Register form = register_form(padding.dtype, 1);
-    Register stored = define(generator->writer, form, "%s ? %s : %s", mask.text,
-                             element_at(generator, op, form, address), padding.text);
+CValue read_element(CpuGenerator *generator, const Op *op, CValue mask, const char *address,
+                    CValue padding) {
+    CValue form = register_form(padding.dtype, 1);
+    CValue stored = define(generator->writer, form, "%s ? %s : %s", mask.text,
+                           element_at(generator, op, form, address), padding.text);
     return from_memory_form(generator->writer, stored, padding.dtype);
 }
 
-void write_element(Generator *generator, const Op *op, Register mask, const char *address,
-                   Register value) {
+void write_element(CpuGenerator *generator, const Op *op, CValue mask, const char *address,
+                   CValue value) {
     write_line(generator->writer, "if (%s) %s = %s;", mask.text,
                element_at(generator, op, value, address), value.text);
 }
 
 /* ---- Atomics. `old` and `place` hold and point at the element's bits ---- */
 
-static const char *compare_exchange(Generator *generator, const char *place, Register old,
-                                    Register desired) {
+static const char *compare_exchange(CpuGenerator *generator, const char *place, CValue old,
+                                    CValue desired) {
     return FORMAT(generator,
                   "__atomic_compare_exchange_n(%s, &%s, %s, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)",
                   place, old.text, desired.text);
 }
 
-static void update_by_retrying(Generator *generator, const Op *op, const char *place, Register old,
-                               Register operand) {
+static void update_by_retrying(CpuGenerator *generator, const Op *op, const char *place, CValue old,
+                               CValue operand) {
     Writer *writer = generator->writer;
     write_line(writer, "%s = __atomic_load_n(%s, __ATOMIC_RELAXED);", old.text, place);
     Section outside = open_block(writer, "for (;;)", 1);
     Op combine = {.code = update_opcodes[op->attributes.update]};
-    Register operands[] = {reinterpret(writer, old, operand.dtype), operand};
-    Register desired =
+    CValue operands[] = {reinterpret(writer, old, operand.dtype), operand};
+    CValue desired =
         reinterpret(writer, compute_elementwise(writer, &combine, operands), old.dtype);
     write_line(writer, "if (%s) break;", compare_exchange(generator, place, old, desired));
     close_block(writer, outside);
 }
 
-static Register update_element(Generator *generator, const Op *op, const Point *point,
-                               Register mask, const char *address) {
+static CValue update_element(CpuGenerator *generator, const Op *op, const LoopPoint *point,
+                             CValue mask, const char *address) {
     Writer *writer = generator->writer;
     AtomicUpdate update = op->attributes.update;
-    Register operand = evaluate(generator, op_operand(op, 3), point);
+    CValue operand = evaluate(generator, op_operand(op, 3), point);
     DType integer = dtype_integer(operand.bytes, false);
-    Register last = evaluate(generator, op_operand(op, op->operands.count - 1), point);
-    Register bits = reinterpret(writer, last, integer);
-    Register old = define_variable(writer, reinterpret(writer, operand, integer));
+    CValue last = evaluate(generator, op_operand(op, op->operands.count - 1), point);
+    CValue bits = reinterpret(writer, last, integer);
+    CValue old = define_variable(writer, reinterpret(writer, operand, integer));
     const char *place = FORMAT(generator, "(%s *)(%s)", register_type(writer, old), address);
     bool computes_float = dtype_is(operand.dtype, KIND_FLOAT) && update != UPDATE_EXCHANGE;
 
@@ -84,17 +84,17 @@ static Register update_element(Generator *generator, const Op *op, const Point *
     return reinterpret(writer, old, operand.dtype);
 }
 
-static const char *element_address(Generator *generator, const Op *op, const Point *point) {
+static const char *element_address(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
     const Value *pointer = op_operand(op, 0);
     return FORMAT(generator, "%s + %s * %d", scalar_of(generator, pointer).text,
                   evaluate(generator, op_operand(op, 1), point).text,
                   dtype_bytes(pointer->type->dtype));
 }
 
-static void access_element(Generator *generator, const Op *op, const Point *point) {
-    Register mask = evaluate(generator, op_operand(op, 2), point);
+static void access_element(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
+    CValue mask = evaluate(generator, op_operand(op, 2), point);
     const char *address = element_address(generator, op, point);
-    Register operand = evaluate(generator, op_operand(op, 3), point);
+    CValue operand = evaluate(generator, op_operand(op, 3), point);
     if (op->code == OP_SCATTER)
         write_element(generator, op, mask, address, operand);
     else
@@ -110,25 +110,26 @@ typedef struct {
     int64_t length;
     const char *low, *high, *wraps;
     const char *address; /* of the row's first element, whether or not that is in the array */
-} Stretch;
+} MaskInterval;
 
-static Pattern pattern_in(const Generator *generator, const Value *value) {
+static Pattern pattern_in(const CpuGenerator *generator, const Value *value) {
     return pattern_of(generator->plan.patterns, value);
 }
 
-static const char *first_as_int64(Generator *generator, const Value *value, const Point *row) {
+static const char *first_as_int64(CpuGenerator *generator, const Value *value,
+                                  const LoopPoint *row) {
     return convert(generator->writer, evaluate(generator, value, row), DTYPE_INT64).text;
 }
 
-static void check_wrap(Generator *generator, const Stretch *stretch, const Value *ramp,
-                       const Point *row) {
+static void check_wrap(CpuGenerator *generator, const MaskInterval *stretch, const Value *ramp,
+                       const LoopPoint *row) {
     int64_t highest = ramp->type->dtype == DTYPE_INT32 ? INT32_MAX : INT64_MAX;
     write_line(generator->writer, "%s |= (i64)%s > %" PRId64 ";", stretch->wraps,
                first_as_int64(generator, ramp, row), highest - stretch->length);
 }
 
-static void apply_comparison(Generator *generator, const Stretch *stretch, const Op *op,
-                             const Point *row) {
+static void apply_comparison(CpuGenerator *generator, const MaskInterval *stretch, const Op *op,
+                             const LoopPoint *row) {
     bool bounds_above = pattern_in(generator, op_operand(op, 0)) == PATTERN_RAMP;
     const Value *ramp = op_operand(op, !bounds_above);
     const char *first = first_as_int64(generator, ramp, row);
@@ -136,7 +137,7 @@ static void apply_comparison(Generator *generator, const Stretch *stretch, const
     check_wrap(generator, stretch, ramp, row);
     /* The number of leading elements that are below the bound, or not above it. */
     bool is_inclusive = bounds_above == (op->code == OP_LE);
-    Register count =
+    CValue count =
         define(generator->writer, register_form(DTYPE_UINT64, 1),
                "(i64)%s < (i64)%s ? 0 : %s - %s >= %" PRId64 " ? %" PRId64 " : %s - %s + %d", bound,
                first, bound, first, stretch->length, stretch->length, bound, first, is_inclusive);
@@ -146,8 +147,8 @@ static void apply_comparison(Generator *generator, const Stretch *stretch, const
 }
 
 /* Narrows the stretch by a mask, and looks for wrapping in it or in a ramp. */
-static void inspect(Generator *generator, const Stretch *stretch, const Value *value,
-                    const Point *row) {
+static void inspect(CpuGenerator *generator, const MaskInterval *stretch, const Value *value,
+                    const LoopPoint *row) {
     const Op *op = value->op;
     if (pattern_in(generator, value) == PATTERN_UNIFORM) {
         if (value->type->dtype == DTYPE_BOOL)
@@ -165,22 +166,23 @@ static void inspect(Generator *generator, const Stretch *stretch, const Value *v
         inspect(generator, stretch, op_operand(op, i), row);
 }
 
-static bool is_contiguous(const Generator *generator, const Op *op) {
+static bool is_contiguous(const CpuGenerator *generator, const Op *op) {
     Pattern mask = pattern_in(generator, op_operand(op, 2));
     return op->code != OP_ATOMIC && op->attributes.order == ORDER_WEAK &&
            pattern_in(generator, op_operand(op, 1)) == PATTERN_RAMP &&
            (mask == PATTERN_UNIFORM || mask == PATTERN_INTERVAL);
 }
 
-static Point *point_in_row(Generator *generator, const Point *row, int axis, Loop loop, int lanes) {
-    Point *point = copy_point(generator, row);
+static LoopPoint *point_in_row(CpuGenerator *generator, const LoopPoint *row, int axis, Loop loop,
+                               int lanes) {
+    LoopPoint *point = copy_point(generator, row);
     point->axes[axis] = (Coordinate){loop.counter, 1};
     point->lanes = lanes;
     return point;
 }
 
-static void pad_row(Generator *generator, const Op *op, const Stretch *stretch, const Point *row,
-                    int lanes) {
+static void pad_row(CpuGenerator *generator, const Op *op, const MaskInterval *stretch,
+                    const LoopPoint *row, int lanes) {
     Section outside = open_block(generator->writer,
                                  FORMAT(generator, "if (%s - %s < %" PRId64 ")", stretch->high,
                                         stretch->low, stretch->length),
@@ -194,14 +196,14 @@ static void pad_row(Generator *generator, const Op *op, const Stretch *stretch, 
 
 /* Where the row after this one starts, or NULL if the tile has only one. Gathered rows may lie
  * anywhere, so the hardware cannot foresee it. */
-static const char *next_row_address(Generator *generator, const Op *op, const Point *row) {
+static const char *next_row_address(CpuGenerator *generator, const Op *op, const LoopPoint *row) {
     const Type *type = op_operand(op, 1)->type;
     int axis = type->rank - 2;
     while (axis >= 0 && type->extents[axis] == 1)
         axis--;
     if (axis < 0)
         return NULL;
-    Point *next = copy_point(generator, row);
+    LoopPoint *next = copy_point(generator, row);
     next->axes[axis].text =
         smaller_of(generator->writer, FORMAT(generator, "%s + 1", row->axes[axis].text),
                    integer_text(generator->writer, type->extents[axis] - 1));
@@ -209,8 +211,8 @@ static const char *next_row_address(Generator *generator, const Op *op, const Po
 }
 
 /* Whole vectors of the stretch. `low` is left at the first element that remains. */
-static void move_vectors(Generator *generator, const Op *op, const Stretch *stretch,
-                         const Point *row, int lanes) {
+static void move_vectors(CpuGenerator *generator, const Op *op, const MaskInterval *stretch,
+                         const LoopPoint *row, int lanes) {
     Writer *writer = generator->writer;
     const Type *type = op_operand(op, 3)->type;
     int axis = type->rank - 1, bytes = dtype_bytes(type->dtype);
@@ -222,7 +224,7 @@ static void move_vectors(Generator *generator, const Op *op, const Stretch *stre
                stretch->low, stretch->high, stretch->low, lanes, lanes);
     const char *next = op->code == OP_GATHER ? next_row_address(generator, op, row) : NULL;
     Loop loop = open_loop(writer, stretch->low, end, lanes, (double)stretch->length / lanes);
-    const Point *point = point_in_row(generator, row, axis, loop, lanes);
+    const LoopPoint *point = point_in_row(generator, row, axis, loop, lanes);
     if (next)
         write_line(writer, "__builtin_prefetch((void *)(%s + %s * %d));", next, loop.counter,
                    bytes);
@@ -234,11 +236,11 @@ static void move_vectors(Generator *generator, const Op *op, const Stretch *stre
     write_line(writer, "%s = %s;", stretch->low, end);
 }
 
-static Stretch find_stretch(Generator *generator, const Op *op, const Point *row) {
+static MaskInterval find_stretch(CpuGenerator *generator, const Op *op, const LoopPoint *row) {
     Writer *writer = generator->writer;
     int64_t length = row_length(op_operand(op, 1));
-    Stretch stretch = {length, new_name(writer, "low"), new_name(writer, "high"),
-                       new_name(writer, "wraps"), element_address(generator, op, row)};
+    MaskInterval stretch = {length, new_name(writer, "low"), new_name(writer, "high"),
+                            new_name(writer, "wraps"), element_address(generator, op, row)};
     write_line(writer, "i64 %s = 0, %s = %" PRId64 ", %s = 0;", stretch.low, stretch.high, length,
                stretch.wraps);
     inspect(generator, &stretch, op_operand(op, 1), row);
@@ -250,14 +252,15 @@ static Stretch find_stretch(Generator *generator, const Op *op, const Point *row
     return stretch;
 }
 
-static void access_elements(Generator *generator, const Op *op, const Point *row, Loop loop) {
+static void access_elements(CpuGenerator *generator, const Op *op, const LoopPoint *row,
+                            Loop loop) {
     int axis = inner_axis(op_operand(op, 1)->type);
     access_element(generator, op, point_in_row(generator, row, axis, loop, 1));
     close_loop(generator->writer, loop);
 }
 
-static void move_stretch(Generator *generator, const Op *op, const Stretch *stretch,
-                         const Point *row) {
+static void move_stretch(CpuGenerator *generator, const Op *op, const MaskInterval *stretch,
+                         const LoopPoint *row) {
     int lanes = choose_lanes(generator, widest_in(generator, op_operand(op, 3)), stretch->length);
     if (op->code == OP_GATHER)
         pad_row(generator, op, stretch, row, lanes);
@@ -267,17 +270,18 @@ static void move_stretch(Generator *generator, const Op *op, const Stretch *stre
 }
 
 /* A gathered tile of one row, all of it in the array, is used where it is. */
-static void access_contiguous_row(Generator *generator, const Op *op, const Point *row) {
+static void access_contiguous_row(CpuGenerator *generator, const Op *op, const LoopPoint *row) {
     Writer *writer = generator->writer;
-    Stretch stretch = find_stretch(generator, op, row);
-    const Placement *result = op->code == OP_GATHER ? placement_of(generator, op_result(op)) : NULL;
+    MaskInterval stretch = find_stretch(generator, op, row);
+    const ValueSchedule *result =
+        op->code == OP_GATHER ? placement_of(generator, op_result(op)) : NULL;
     if (!result || result->needs_copy || result->is_deferred ||
         op_result(op)->type->size > stretch.length) {
         move_stretch(generator, op, &stretch, row);
         return;
     }
-    Register is_whole = define(writer, register_form(DTYPE_BOOL, 1), "!%s && %s - %s == %" PRId64,
-                               stretch.wraps, stretch.high, stretch.low, stretch.length);
+    CValue is_whole = define(writer, register_form(DTYPE_BOOL, 1), "!%s && %s - %s == %" PRId64,
+                             stretch.wraps, stretch.high, stretch.low, stretch.length);
     Section outside = open_block(writer, FORMAT(generator, "if (!%s)", is_whole.text), 0);
     move_stretch(generator, op, &stretch, row);
     close_block(writer, outside);
@@ -287,7 +291,7 @@ static void access_contiguous_row(Generator *generator, const Op *op, const Poin
                         .text;
 }
 
-void emit_indexed(Generator *generator, const Op *op) {
+void emit_indexed(CpuGenerator *generator, const Op *op) {
     const Type *shape = op_operand(op, 1)->type;
     int axis = inner_axis(shape);
     if (op->results.count > 0)
@@ -295,7 +299,7 @@ void emit_indexed(Generator *generator, const Op *op) {
     emit_fence(generator, op, ORDER_RELEASE);
     Rows rows;
     open_rows(generator, &rows, shape, axis < 0 ? 0 : 1u << axis);
-    const Point *row = copy_point(generator, &rows.point);
+    const LoopPoint *row = copy_point(generator, &rows.point);
     if (axis < 0)
         access_element(generator, op, row);
     else if (is_contiguous(generator, op))

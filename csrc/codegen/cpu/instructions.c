@@ -11,7 +11,7 @@ typedef struct {
     DType operand, result;
     unsigned machines;
     const char *assembly; /* %0 is the result; NEON's fma has the addend there too */
-} Instruction;
+} InlineAssembly;
 
 #define SAME(code, dtype, machines, assembly)                                                      \
     {code, DTYPE_##dtype, DTYPE_##dtype, machines, assembly}
@@ -33,7 +33,7 @@ typedef struct {
         SAME(OP_CEIL, dtype, ISA_NEON, "frintp %0" neon ", %1" neon),                              \
         SAME(OP_FMA, dtype, ISA_NEON, "fmla %0" neon ", %1" neon ", %2" neon)
 
-static const Instruction instructions[] = {
+static const InlineAssembly instructions[] = {
     FLOAT_INSTRUCTIONS(FLOAT32, "ps", ".4s"),
     FLOAT_INSTRUCTIONS(FLOAT64, "pd", ".2d"),
     INTEGER_EXTREMES(INT8, "sb"),
@@ -56,9 +56,10 @@ static const Instruction instructions[] = {
     CAST(FLOAT32, FLOAT16, ISA_NEON, "fcvtn %0.4h, %1.4s"),
 };
 
-static const Instruction *find(const Machine *machine, Opcode code, DType operand, DType result) {
+static const InlineAssembly *find(const Machine *machine, Opcode code, DType operand,
+                                  DType result) {
     for (int i = 0; i < COUNT_OF(instructions); i++) {
-        const Instruction *row = &instructions[i];
+        const InlineAssembly *row = &instructions[i];
         if (row->code == code && row->operand == operand && row->machines & machine->instructions &&
             (row->result == result || row->result == ANY_DTYPE))
             return row;
@@ -75,15 +76,15 @@ bool machine_has(const void *machine, const ArithmeticQuery *query) {
 }
 
 /* On x86, clang puts half a vector in a register only if it is called a double. */
-static const char *input_text(Writer *writer, const Instruction *row, Register operand) {
+static const char *input_text(Writer *writer, const InlineAssembly *row, CValue operand) {
     if (row->machines == ISA_NEON || operand.lanes * operand.bytes >= SMALLEST_VECTOR_BYTES)
         return operand.text;
     return FORMAT(writer, "(union { %s from; f64 to; }){%s}.to", register_type(writer, operand),
                   operand.text);
 }
 
-static Register use_assembly(Writer *writer, const Instruction *row, Register form, int count,
-                             const Register *operands) {
+static CValue use_assembly(Writer *writer, const InlineAssembly *row, CValue form, int count,
+                           const CValue *operands) {
     const char *kind = row->machines == ISA_NEON ? "w" : "v";
     Text inputs = {.context = writer->context};
     for (int i = 0; i < count; i++)
@@ -93,7 +94,7 @@ static Register use_assembly(Writer *writer, const Instruction *row, Register fo
     return define_by_assembly(writer, form, row->assembly, kind, text_string(&inputs));
 }
 
-static Register use_x86_fma(Writer *writer, Register form, const Register *operands) {
+static CValue use_x86_fma(Writer *writer, CValue form, const CValue *operands) {
     int bytes = form.bytes * form.lanes;
     const char *width = bytes == 64 ? "512_mask" : bytes == 32 ? "256" : "";
     return define(writer, form, "FMA(vfmaddp%c%s, %s, %s, %s%s)", form.bytes == 4 ? 's' : 'd',
@@ -102,7 +103,7 @@ static Register use_x86_fma(Writer *writer, Register form, const Register *opera
 }
 
 /* Adds zero lanes, or drops the last ones. */
-static Register with_lanes(Writer *writer, Register source, int lanes) {
+static CValue with_lanes(Writer *writer, CValue source, int lanes) {
     Text list = {.context = writer->context};
     if (source.lanes == 1)
         text_append(&list, source.text);
@@ -113,8 +114,8 @@ static Register with_lanes(Writer *writer, Register source, int lanes) {
 }
 
 /* C has no other way to convert halves, so too few are padded to a vector that will do. */
-static Register convert_halves(Writer *writer, const Instruction *row, Register form,
-                               Register source) {
+static CValue convert_halves(Writer *writer, const InlineAssembly *row, CValue form,
+                             CValue source) {
     int lanes = form.lanes, fewest = row->machines == ISA_NEON ? 4 : 8;
     if (lanes >= fewest)
         return use_assembly(writer, row, form, 1, &source);
@@ -123,9 +124,9 @@ static Register convert_halves(Writer *writer, const Instruction *row, Register 
     return with_lanes(writer, use_assembly(writer, row, form, 1, &source), lanes);
 }
 
-bool try_instruction(Writer *writer, Opcode code, Register *result, int count,
-                     const Register *operands) {
-    const Instruction *row = find(writer->machine, code, operands[0].dtype, result->dtype);
+bool try_instruction(Writer *writer, Opcode code, CValue *result, int count,
+                     const CValue *operands) {
+    const InlineAssembly *row = find(writer->machine, code, operands[0].dtype, result->dtype);
     bool is_whole = result->lanes * result->bytes >= SMALLEST_VECTOR_BYTES &&
                     result->lanes * operands[0].bytes >= SMALLEST_VECTOR_BYTES / 2;
     if (row && (row->operand == DTYPE_FLOAT16 || row->result == DTYPE_FLOAT16))
@@ -143,11 +144,11 @@ const char *stream_fence(const Machine *machine) {
     return machine->instructions & X86 ? "__asm__ volatile(\"sfence\" ::: \"memory\");" : NULL;
 }
 
-const char *stream_statements(Writer *writer, const char *address, Register value) {
+const char *stream_statements(Writer *writer, const char *address, CValue value) {
     int pieces = value.lanes * value.bytes / SMALLEST_VECTOR_BYTES;
     if (pieces == 0 || !stream_fence(writer->machine))
         return NULL;
-    Register piece = register_form(DTYPE_FLOAT32, 4);
+    CValue piece = register_form(DTYPE_FLOAT32, 4);
     const char *extract =
         writer->machine->instructions == ISA_AVX2 ? "vextractf128" : "vextractf32x4";
     Text text = {.context = writer->context};

@@ -7,8 +7,8 @@
 #include "codegen/cpu/generator.h"
 
 enum {
-    MOST_PATCH_ROWS = 8,
-    MOST_PATCH_VECTORS = 4,
+    MAX_MICROTILE_ROWS = 8,
+    MAX_MICROTILE_VECTORS = 4,
 
     LARGE_OPERAND = 64 << 10,
     /* bytes; it has probably left the nearer caches */
@@ -17,7 +17,7 @@ enum {
 /* ---- The function for one patch ---- */
 
 typedef struct {
-    Generator *generator;
+    CpuGenerator *generator;
     Writer *writer;
     const Op *op;
     DType dtype;
@@ -30,47 +30,47 @@ typedef struct {
     bool starts_from_zero;
     const char
         *depth_bytes; /* without the padding of an edge tile, where that is known to be zero */
-} Product;
+} Gemm;
 
 #define PATCH_HEADING                                                                              \
     "static __attribute__((noinline)) void %s(u64 a, u64 a_stride, u64 b, u64 b_stride, "          \
     "u64 c, u64 c_stride, i64 depth_bytes)"
 
-static Register load_at(const Product *product, int lanes, const char *address) {
-    Register form = register_form(product->dtype, lanes);
+static CValue load_at(const Gemm *product, int lanes, const char *address) {
+    CValue form = register_form(product->dtype, lanes);
     return define(product->writer, form, "%s", memory_at(product->writer, form, address));
 }
 
-static const char *sum_address(const Product *product, int row, int vector) {
+static const char *sum_address(const Gemm *product, int row, int vector) {
     return FORMAT(product->writer, "c + %d * c_stride + %d", row,
                   vector * product->lanes * product->bytes);
 }
 
 typedef struct {
     int rows, vectors;
-    Register sums[MOST_PATCH_ROWS][MOST_PATCH_VECTORS];
-} Patch;
+    CValue sums[MAX_MICROTILE_ROWS][MAX_MICROTILE_VECTORS];
+} Microtile;
 
-static void write_step(const Product *product, const Patch *patch, const char *offset) {
+static void write_step(const Gemm *product, const Microtile *patch, const char *offset) {
     Writer *writer = product->writer;
-    Register right[MOST_PATCH_VECTORS];
+    CValue right[MAX_MICROTILE_VECTORS];
     for (int vector = 0; vector < patch->vectors; vector++)
         right[vector] = load_at(product, product->lanes,
                                 FORMAT(writer, "b + %d", vector * product->lanes * product->bytes));
     for (int row = 0; row < patch->rows; row++) {
-        Register left = load_at(product, 1, FORMAT(writer, "a + %d * a_stride + %s", row, offset));
+        CValue left = load_at(product, 1, FORMAT(writer, "a + %d * a_stride + %s", row, offset));
         left = splat(writer, left, product->lanes);
         for (int vector = 0; vector < patch->vectors; vector++) {
-            Register sum = patch->sums[row][vector];
+            CValue sum = patch->sums[row][vector];
             assign(writer, sum, multiply_add(writer, left, right[vector], sum));
         }
     }
     write_line(writer, "b += b_stride;");
 }
 
-static void write_patch_body(const Product *product, Patch *patch) {
+static void write_patch_body(const Gemm *product, Microtile *patch) {
     Writer *writer = product->writer;
-    Register form = register_form(product->dtype, product->lanes);
+    CValue form = register_form(product->dtype, product->lanes);
     for (int row = 0; row < patch->rows; row++) {
         for (int vector = 0; vector < patch->vectors; vector++)
             patch->sums[row][vector] =
@@ -91,9 +91,9 @@ static void write_patch_body(const Product *product, Patch *patch) {
                        patch->sums[row][vector].text);
 }
 
-static const char *patch_function(const Product *product, int rows, int64_t columns) {
+static const char *patch_function(const Gemm *product, int rows, int64_t columns) {
     Writer *writer = product->writer;
-    Patch patch = {.rows = rows, .vectors = (int)(columns / product->lanes)};
+    Microtile patch = {.rows = rows, .vectors = (int)(columns / product->lanes)};
     const char *name = FORMAT(writer, "%s_%s_%dx%d", product->starts_from_zero ? "product" : "mma",
                               register_type(writer, register_form(product->dtype, product->lanes)),
                               rows, patch.vectors);
@@ -117,7 +117,7 @@ typedef struct {
     const char *address, *stride;
 } Matrix;
 
-static bool find_rows(const Product *product, const Value *value, View *view) {
+static bool find_rows(const Gemm *product, const Value *value, View *view) {
     if (!find_view(product->generator, value, view))
         return false;
     Stride along = view->strides[product->column_axis];
@@ -125,28 +125,28 @@ static bool find_rows(const Product *product, const Value *value, View *view) {
            (!along.name && along.bytes == product->bytes);
 }
 
-static Point *point_at(const Product *product, const Point *batch, const char *row,
-                       const char *column) {
-    Point *point = copy_point(product->generator, batch);
+static LoopPoint *point_at(const Gemm *product, const LoopPoint *batch, const char *row,
+                           const char *column) {
+    LoopPoint *point = copy_point(product->generator, batch);
     point->axes[product->row_axis].text = row;
     point->axes[product->column_axis].text = column;
     return point;
 }
 
-static Matrix matrix_at(const Product *product, const View *view, const Point *point) {
+static Matrix matrix_at(const Gemm *product, const View *view, const LoopPoint *point) {
     return (Matrix){address_at(product->generator, view, point),
                     stride_text(product->generator, view->strides[product->row_axis])};
 }
 
 /* Computes `count` elements of a row of `value`, from `start` on, to `address`. */
-static void pack_row(const Product *product, const Value *value, const Point *start, int64_t count,
+static void pack_row(const Gemm *product, const Value *value, const LoopPoint *start, int64_t count,
                      const char *address) {
-    Generator *generator = product->generator;
+    CpuGenerator *generator = product->generator;
     const View target = dense_view(address, product->dtype, 1, &count);
     int lanes = choose_lanes(generator, widest_in(generator, value), count);
-    Sweep sweep = start_sweep(&(Point){0}, 0, count, lanes);
+    Sweep sweep = start_sweep(&(LoopPoint){0}, 0, count, lanes);
     while (continue_sweep(generator, &sweep)) {
-        Point *point = copy_point(generator, start);
+        LoopPoint *point = copy_point(generator, start);
         Coordinate *column = &point->axes[product->column_axis], offset = sweep.point->axes[0];
         point->lanes = sweep.point->lanes;
         if (offset.text && column->text)
@@ -157,12 +157,12 @@ static void pack_row(const Product *product, const Value *value, const Point *st
     }
 }
 
-static const char *panel_address(const Product *product, const View *panels, const char *column) {
+static const char *panel_address(const Gemm *product, const View *panels, const char *column) {
     return FORMAT(product->writer, "%s + %s * %" PRId64, panels->address, column,
                   panels->strides[0].bytes / product->panel_columns);
 }
 
-static const View *pack_right(const Product *product, const Point *batch) {
+static const View *pack_right(const Gemm *product, const LoopPoint *batch) {
     Writer *writer = product->writer;
     int64_t width = product->panel_columns, rest = product->columns % width;
     /* Panels are written side by side; an odd length keeps them out of one cache set. */
@@ -196,7 +196,7 @@ typedef struct {
     const char *first, *is_tall;
 } Strip;
 
-static Strip locate_strip(const Product *product, const char *number) {
+static Strip locate_strip(const Gemm *product, const char *number) {
     Writer *writer = product->writer;
     const char *tall = integer_text(writer, product->tall_strips);
     Strip strip = {new_name(writer, "row"), FORMAT(writer, "(%s < %s)", number, tall)};
@@ -205,7 +205,7 @@ static Strip locate_strip(const Product *product, const char *number) {
     return strip;
 }
 
-static Matrix prepare_strip(const Product *product, const Point *batch, Strip strip) {
+static Matrix prepare_strip(const Gemm *product, const LoopPoint *batch, Strip strip) {
     Writer *writer = product->writer;
     const Value *left = op_operand(product->op, 0);
     View view;
@@ -235,7 +235,7 @@ static const Value *before_widening(const Value *value) {
 
 /* While a strip is multiplied, each panel fetches its share of the next strip or, if the tile is
  * small, of the same strip of the next tile. */
-static void prefetch_strip(const Product *product, const Point *batch, Strip strip,
+static void prefetch_strip(const Gemm *product, const LoopPoint *batch, Strip strip,
                            const char *column) {
     Writer *writer = product->writer;
     const Value *left = before_widening(op_operand(product->op, 0));
@@ -265,7 +265,7 @@ static void prefetch_strip(const Product *product, const Point *batch, Strip str
 /* ---- Edge tiles ---- */
 
 /* How many positions along an axis of an operand come before its padding, if that is zero. */
-static const char *count_before_zeros(const Product *product, int position, int axis) {
+static const char *count_before_zeros(const Gemm *product, int position, int axis) {
     const Op *load = before_widening(op_operand(product->op, position))->op;
     uint64_t padding;
     if (!load || load->code != OP_LOAD || !value_is_constant(op_operand(load, 1), &padding) ||
@@ -281,7 +281,7 @@ static const char *count_before_zeros(const Product *product, int position, int 
         .text;
 }
 
-static const char *trim_depth(const Product *product) {
+static const char *trim_depth(const Gemm *product) {
     const char *left = count_before_zeros(product, 0, product->column_axis);
     const char *right = count_before_zeros(product, 1, product->row_axis);
     if (!left || !right)
@@ -292,7 +292,7 @@ static const char *trim_depth(const Product *product) {
 
 /* Rows of zeros change nothing, unless the right operand holds an infinity or a NaN. If it does,
  * then the first strip of them has just made a NaN. */
-static void skip_padded_strips(const Product *product, Strip strip, Matrix sums) {
+static void skip_padded_strips(const Gemm *product, Strip strip, Matrix sums) {
     Writer *writer = product->writer;
     const char *rows = count_before_zeros(product, 0, product->row_axis);
     if (!rows || product->starts_from_zero || product->strips <= 2)
@@ -301,7 +301,7 @@ static void skip_padded_strips(const Product *product, Strip strip, Matrix sums)
         open_block(writer, FORMAT(writer, "if (%s >= (i64)%s)", strip.first, rows), 0);
     write_line(writer, "int has_nan = 0;");
     Loop across = open_counted_loop(writer, 0, product->columns * product->bytes, product->bytes);
-    Register sum = load_at(product, 1, FORMAT(writer, "%s + %s", sums.address, across.counter));
+    CValue sum = load_at(product, 1, FORMAT(writer, "%s + %s", sums.address, across.counter));
     write_line(writer, "has_nan |= %s;", compute_binary(writer, OP_NE, sum, sum).text);
     close_loop(writer, across);
     write_line(writer, "if (!has_nan) break;");
@@ -310,7 +310,7 @@ static void skip_padded_strips(const Product *product, Strip strip, Matrix sums)
 
 /* ---- The loops over patches ---- */
 
-static void call_patch(const Product *product, Strip strip, int64_t columns, Matrix a, Matrix b,
+static void call_patch(const Gemm *product, Strip strip, int64_t columns, Matrix a, Matrix b,
                        Matrix c) {
     Writer *writer = product->writer;
     const char *function = patch_function(product, product->patch_rows, columns);
@@ -323,7 +323,7 @@ static void call_patch(const Product *product, Strip strip, int64_t columns, Mat
                     product->lanes;
 }
 
-static void multiply(const Product *product, const Point *batch, const View *sums) {
+static void multiply(const Gemm *product, const LoopPoint *batch, const View *sums) {
     Writer *writer = product->writer;
     View right;
     /* Packing pays only if several strips use the panels. */
@@ -356,7 +356,7 @@ static int64_t divide_up(int64_t numerator, int64_t denominator) {
     return (numerator + denominator - 1) / denominator;
 }
 
-static void choose_patch(Product *product) {
+static void choose_patch(Gemm *product) {
     int registers = product->writer->machine->vector_registers;
     product->lanes = choose_lanes(product->generator, product->bytes, product->columns);
     int64_t vectors = divide_up(product->columns, product->lanes);
@@ -364,15 +364,15 @@ static void choose_patch(Product *product) {
     int patch_vectors = (int)MINIMUM(vectors, registers / 8);
     product->panel_columns = patch_vectors * product->lanes;
     /* Besides the sums, registers hold a row of the panel and two elements of the strip. */
-    int most_rows = MINIMUM((registers - 2) / patch_vectors - 1, MOST_PATCH_ROWS);
+    int most_rows = MINIMUM((registers - 2) / patch_vectors - 1, MAX_MICROTILE_ROWS);
     product->strips = divide_up(product->rows, most_rows);
     product->patch_rows = (int)divide_up(product->rows, product->strips);
     product->tall_strips = product->rows - product->strips * (product->patch_rows - 1);
 }
 
-static Product describe(Generator *generator, const Op *op) {
+static Gemm describe(CpuGenerator *generator, const Op *op) {
     const Type *type = op_result(op)->type;
-    Product product = {generator, generator->writer, op, .dtype = type->dtype};
+    Gemm product = {generator, generator->writer, op, .dtype = type->dtype};
     product.bytes = dtype_bytes(type->dtype);
     product.row_axis = type->rank - 2;
     product.column_axis = type->rank - 1;
@@ -386,8 +386,8 @@ static Product describe(Generator *generator, const Op *op) {
     return product;
 }
 
-void emit_mma(Generator *generator, const Op *op) {
-    Product product = describe(generator, op);
+void emit_mma(CpuGenerator *generator, const Op *op) {
+    Gemm product = describe(generator, op);
     const Value *result = op_result(op);
     const Type *type = result->type;
     make_home(generator, result, find_reads(generator, op)[2]);

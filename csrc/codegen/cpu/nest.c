@@ -8,20 +8,20 @@ enum {
     SMALLEST_INTERLEAVED_TILE = 2048
 };
 
-int widest_in(const Generator *generator, const Value *value) {
+int widest_in(const CpuGenerator *generator, const Value *value) {
     int widest = home_of(generator, value)->view ? 0 : placement_of(generator, value)->widest;
     return MAXIMUM(widest, dtype_bytes(value->type->dtype));
 }
 
-int choose_lanes(const Generator *generator, int widest, int64_t extent) {
+int choose_lanes(const CpuGenerator *generator, int widest, int64_t extent) {
     int lanes = generator->writer->machine->vector_bytes / widest;
     while (lanes > extent)
         lanes /= 2;
     return lanes * widest < SMALLEST_VECTOR_BYTES ? 1 : lanes;
 }
 
-void open_rows(Generator *generator, Rows *rows, const Type *type, unsigned skipped) {
-    rows->point = (Point){.lanes = 1};
+void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped) {
+    rows->point = (LoopPoint){.lanes = 1};
     rows->count = 0;
     for (int axis = 0; axis < type->rank; axis++)
         if (type->extents[axis] > 1 && !(skipped >> axis & 1)) {
@@ -32,22 +32,22 @@ void open_rows(Generator *generator, Rows *rows, const Type *type, unsigned skip
     stop_hoisting(generator->writer); /* what is invariant along a row differs between rows */
 }
 
-void close_rows(Generator *generator, Rows *rows) {
+void close_rows(CpuGenerator *generator, Rows *rows) {
     while (rows->count > 0)
         close_loop(generator->writer, rows->loops[--rows->count]);
 }
 
-Sweep start_sweep(const Point *row, int axis, int64_t extent, int lanes) {
+Sweep start_sweep(const LoopPoint *row, int axis, int64_t extent, int lanes) {
     return (Sweep){.row = row, .axis = axis, .lanes = lanes, .ways = 1, .extent = extent};
 }
 
-bool continue_sweep(Generator *generator, Sweep *sweep) {
+bool continue_sweep(CpuGenerator *generator, Sweep *sweep) {
     if (sweep->point)
         close_loop(generator->writer, sweep->loop);
     int64_t left = sweep->extent - sweep->done;
     if (left == 0)
         return false;
-    Point *point = copy_point(generator, sweep->row);
+    LoopPoint *point = copy_point(generator, sweep->row);
     point->lanes = left >= sweep->lanes ? sweep->lanes : 1;
     int64_t end = sweep->extent - left % point->lanes;
     if (sweep->done > 0)
@@ -65,7 +65,7 @@ bool continue_sweep(Generator *generator, Sweep *sweep) {
 
 /* A long chain of dependent instructions leaves the processor idle, unless the chains of a few
  * vectors are woven together. Small tiles are not worth the time to compile that. */
-static int choose_ways(const Generator *generator, const Value *value, const Sweep *sweep) {
+static int choose_ways(const CpuGenerator *generator, const Value *value, const Sweep *sweep) {
     int work = placement_of(generator, value)->work;
     int ways = work >= LONG_CHAIN && value->type->size >= SMALLEST_INTERLEAVED_TILE ? MOST_WAYS : 1;
     int64_t vectors = (sweep->span ? SPAN_GRANULE : sweep->extent) / sweep->lanes;
@@ -74,12 +74,12 @@ static int choose_ways(const Generator *generator, const Value *value, const Swe
     return ways;
 }
 
-static void fill_trip(Generator *generator, const View *target, const Value *value,
+static void fill_trip(CpuGenerator *generator, const View *target, const Value *value,
                       const Sweep *sweep) {
     Writer *writer = generator->writer;
     Text *body = writer->code.text, texts[MOST_WAYS];
     for (int way = 0; way < sweep->ways; way++) {
-        Point *point = copy_point(generator, sweep->point);
+        LoopPoint *point = copy_point(generator, sweep->point);
         if (way > 0)
             point->axes[sweep->axis].text =
                 FORMAT(generator, "(%s + %d)", sweep->loop.counter, way * point->lanes);
@@ -91,14 +91,14 @@ static void fill_trip(Generator *generator, const View *target, const Value *val
     interleave_lines(writer, sweep->ways, texts);
 }
 
-static Sweep start_nest(Generator *generator, Rows *rows, const Type *shape, int widest) {
+static Sweep start_nest(CpuGenerator *generator, Rows *rows, const Type *shape, int widest) {
     int axis = inner_axis(shape);
     int64_t extent = axis < 0 ? 1 : shape->extents[axis];
     open_rows(generator, rows, shape, axis < 0 ? 0 : 1u << axis);
     return start_sweep(&rows->point, axis, extent, choose_lanes(generator, widest, extent));
 }
 
-static void compute_into(Generator *generator, const View *target, const Value *value) {
+static void compute_into(CpuGenerator *generator, const View *target, const Value *value) {
     Rows rows;
     Sweep sweep = start_nest(generator, &rows, value->type, widest_in(generator, value));
     sweep.span = home_of(generator, value)->span;
@@ -110,7 +110,7 @@ static void compute_into(Generator *generator, const View *target, const Value *
     close_rows(generator, &rows);
 }
 
-static void transpose_view(Generator *generator, const View *target, const View *source,
+static void transpose_view(CpuGenerator *generator, const View *target, const View *source,
                            const Type *shape) {
     Text axes = {.context = generator->context};
     for (int axis = 0; axis < shape->rank; axis++)
@@ -122,7 +122,7 @@ static void transpose_view(Generator *generator, const View *target, const View 
     generator->writer->cost += generator->writer->code.trips * (double)shape->size / 2;
 }
 
-void copy_view(Generator *generator, const View *target, const View *source, const Type *shape) {
+void copy_view(CpuGenerator *generator, const View *target, const View *source, const Type *shape) {
     int axis = inner_axis(shape);
     bool is_across = axis >= 0 && (source->strides[axis].name ||
                                    source->strides[axis].bytes != dtype_bytes(source->dtype));
@@ -137,7 +137,7 @@ void copy_view(Generator *generator, const View *target, const View *source, con
     close_rows(generator, &rows);
 }
 
-void fill_view(Generator *generator, const View *target, const Value *value) {
+void fill_view(CpuGenerator *generator, const View *target, const Value *value) {
     View source;
     if (!find_view(generator, value, &source))
         compute_into(generator, target, value);
@@ -145,11 +145,12 @@ void fill_view(Generator *generator, const View *target, const Value *value) {
         copy_view(generator, target, &source, value->type);
 }
 
-void emit_computed(Generator *generator, const Op *op) {
+void emit_computed(CpuGenerator *generator, const Op *op) {
     const Value *result = op_result(op);
     Home *home = home_of(generator, result);
     if (result->type->size == 1) {
-        home->value = evaluate_afresh(generator, op, copy_point(generator, &(Point){.lanes = 1}));
+        home->value =
+            evaluate_afresh(generator, op, copy_point(generator, &(LoopPoint){.lanes = 1}));
         return;
     }
     bool is_elementwise = op_has(op, TRAIT_ELEMENTWISE);
@@ -160,7 +161,7 @@ void emit_computed(Generator *generator, const Op *op) {
     home->view = target;
 }
 
-void emit_concat(Generator *generator, const Op *op) {
+void emit_concat(CpuGenerator *generator, const Op *op) {
     const Value *result = op_result(op);
     if (result->type->size == 1) {
         home_of(generator, result)->value = scalar_of(generator, op_operand(op, 0));

@@ -21,16 +21,16 @@ typedef struct {
     int full_work;  /* if all its operands were inlined */
     int index_work; /* likewise, but only on ramps and intervals; 0 if it is neither */
     bool needs_memory, is_only_copied, is_counted;
-} Demand;
+} ValueDemand;
 
 typedef struct {
     Context *context;
-    Plan plan;
-    Demand *demands;
+    CpuSchedule plan;
+    ValueDemand *demands;
     OpList ops;
     int site_count;
     int next_write[ALIAS_GROUP_COUNT];
-} Planner;
+} CpuScheduler;
 
 int inner_axis(const Type *type) {
     int axis = type->rank - 1;
@@ -88,7 +88,7 @@ static bool is_index_pattern(Pattern pattern) {
     return pattern == PATTERN_RAMP || pattern == PATTERN_INTERVAL;
 }
 
-static void estimate_work(Planner *planner, const Op *op) {
+static void estimate_work(CpuScheduler *planner, const Op *op) {
     int work = own_work(op), index_work = 1;
     for (int i = 0; i < op->operands.count; i++) {
         work += planner->demands[op_operand(op, i)->id].full_work;
@@ -102,7 +102,7 @@ static void estimate_work(Planner *planner, const Op *op) {
         planner->demands[id].index_work = index_work;
 }
 
-static void number_block(Planner *planner, const Block *block) {
+static void number_block(CpuScheduler *planner, const Block *block) {
     FOR_EACH_OP (op, block) {
         planner->plan.ops[op->id].start = 2 * planner->ops.count;
         LIST_APPEND(planner->context, &planner->ops, op);
@@ -116,7 +116,7 @@ static void number_block(Planner *planner, const Block *block) {
 
 /* ---- Backwards: sites, inlining and last uses ---- */
 
-static bool should_inline(const Op *op, const Demand *demand) {
+static bool should_inline(const Op *op, const ValueDemand *demand) {
     if (op->code == OP_RESHAPE && demand->depth < DEEPEST_INLINING)
         return true; /* it passes any need for memory on to its operand */
     if (demand->needs_memory || (demand->depth >= DEEPEST_INLINING && op->operands.count > 0))
@@ -127,7 +127,7 @@ static bool should_inline(const Op *op, const Demand *demand) {
            demand->site != MANY_SITES;
 }
 
-static int time_of_use(const Planner *planner, const Op *user, const Value *value) {
+static int time_of_use(const CpuScheduler *planner, const Op *user, const Value *value) {
     int time = planner->plan.ops[user->id].start;
     for (const Block *block = user->block; block != value->block; block = block->owner->block)
         if (block->owner->code == OP_FOR || block->owner->code == OP_LOOP)
@@ -136,8 +136,8 @@ static int time_of_use(const Planner *planner, const Op *user, const Value *valu
 }
 
 /* What `op` asks of its operands. `own` is what is asked of its result, if that is inlined. */
-static Demand demand_of(Planner *planner, const Op *op, const Demand *own) {
-    Demand demand = {.site = ++planner->site_count, .depth = own ? own->depth + 1 : 0};
+static ValueDemand demand_of(CpuScheduler *planner, const Op *op, const ValueDemand *own) {
+    ValueDemand demand = {.site = ++planner->site_count, .depth = own ? own->depth + 1 : 0};
     if (own && (own->site == MANY_SITES || !moves_indices(op)))
         demand.site = own->site;
     if (op->code == OP_BROADCAST) {
@@ -155,7 +155,7 @@ static Demand demand_of(Planner *planner, const Op *op, const Demand *own) {
     return demand;
 }
 
-static void add_demand(Demand *total, Demand demand) {
+static void add_demand(ValueDemand *total, ValueDemand demand) {
     total->is_only_copied = demand.is_only_copied && total->site == NO_SITE;
     total->site = total->site == NO_SITE || total->site == demand.site ? demand.site : MANY_SITES;
     total->depth = MAXIMUM(total->depth, demand.depth);
@@ -163,7 +163,7 @@ static void add_demand(Demand *total, Demand demand) {
 }
 
 /* The time at which memory that `op` reads may next change. */
-static int next_change(const Planner *planner, const Op *op) {
+static int next_change(const CpuScheduler *planner, const Op *op) {
     int time = op->attributes.order == ORDER_WEAK ? INT_MAX : 0;
     for (uint64_t groups = op_operand(op, 0)->facts.alias_groups; groups; groups &= groups - 1)
         time = MINIMUM(time, planner->next_write[__builtin_ctzll(groups)]);
@@ -172,7 +172,7 @@ static int next_change(const Planner *planner, const Op *op) {
 
 /* A tile can stay in its array until that changes. If the change is the store that last uses the
  * tile, the store can look after the overlap. */
-static void place_read(Planner *planner, const Op *op, Placement *result) {
+static void place_read(CpuScheduler *planner, const Op *op, ValueSchedule *result) {
     int change = next_change(planner, op);
     const Op *changer =
         change == result->last_use && change > 0 ? planner->ops.items[change / 2] : NULL;
@@ -182,9 +182,9 @@ static void place_read(Planner *planner, const Op *op, Placement *result) {
         result->needs_copy |= change <= result->last_use;
 }
 
-static void place_result(Planner *planner, const Op *op) {
-    Placement *result = &planner->plan.values[op_result(op)->id];
-    const Demand *demand = &planner->demands[op_result(op)->id];
+static void place_result(CpuScheduler *planner, const Op *op) {
+    ValueSchedule *result = &planner->plan.values[op_result(op)->id];
+    const ValueDemand *demand = &planner->demands[op_result(op)->id];
     if (op_result(op)->type->size == 1)
         return;
     result->is_inlined = can_inline(op) && should_inline(op, demand);
@@ -195,22 +195,23 @@ static void place_result(Planner *planner, const Op *op) {
             demand->is_only_copied && demand->depth == 0 && demand->site != MANY_SITES;
 }
 
-static void place_operands(Planner *planner, const Op *op) {
-    Placement result = op->results.count ? planner->plan.values[op_result(op)->id] : (Placement){0};
+static void place_operands(CpuScheduler *planner, const Op *op) {
+    ValueSchedule result =
+        op->results.count ? planner->plan.values[op_result(op)->id] : (ValueSchedule){0};
     int later_use = result.is_inlined || result.is_deferred ? result.last_use : 0;
     bool has_nest_per_operand =
         op_has(op, TRAIT_CONTROL | TRAIT_EXIT) || op->code == OP_MMA || op->code == OP_CONCAT;
-    Demand shared =
+    ValueDemand shared =
         demand_of(planner, op, result.is_inlined ? &planner->demands[op_result(op)->id] : NULL);
     for (int i = 0; i < op->operands.count; i++) {
         const Value *operand = op_operand(op, i);
-        Demand demand = shared;
+        ValueDemand demand = shared;
         if (operand->block != op->block)
             demand.site = MANY_SITES;
         else if (has_nest_per_operand)
             demand.site = ++planner->site_count;
         add_demand(&planner->demands[operand->id], demand);
-        Placement *placement = &planner->plan.values[operand->id];
+        ValueSchedule *placement = &planner->plan.values[operand->id];
         int time = MAXIMUM(time_of_use(planner, op, operand), later_use);
         placement->last_use = MAXIMUM(placement->last_use, time);
         /* A new grouping needs the rows to lie end to end. */
@@ -221,7 +222,7 @@ static void place_operands(Planner *planner, const Op *op) {
 }
 
 /* Ordered accesses count as changing everything, since they let other blocks' writes in. */
-static void track_accesses(Planner *planner, const Op *op) {
+static void track_accesses(CpuScheduler *planner, const Op *op) {
     if (!op_has(op, TRAIT_READS | TRAIT_WRITES))
         return;
     bool is_fence = op->attributes.order > ORDER_RELAXED;
@@ -234,17 +235,17 @@ static void track_accesses(Planner *planner, const Op *op) {
 
 /* ---- Forwards: what reading a value involves ---- */
 
-static void sum_up(Planner *planner, const Op *op) {
-    Plan *plan = &planner->plan;
-    Placement *result = &plan->values[op_result(op)->id];
+static void sum_up(CpuScheduler *planner, const Op *op) {
+    CpuSchedule *plan = &planner->plan;
+    ValueSchedule *result = &plan->values[op_result(op)->id];
     Pattern *pattern = &plan->patterns[op_result(op)->id];
     if (is_index_pattern(*pattern))
         *pattern = result->is_inlined ? derive_pattern(plan->patterns, op) : PATTERN_NONE;
     result->work = own_work(op);
     for (int i = 0; i < op->operands.count; i++) {
         const Value *operand = op_operand(op, i);
-        const Placement *placement = &plan->values[operand->id];
-        Demand *demand = &planner->demands[operand->id];
+        const ValueSchedule *placement = &plan->values[operand->id];
+        ValueDemand *demand = &planner->demands[operand->id];
         if (operand->type->size > 1)
             result->widest = MAXIMUM(result->widest, dtype_bytes(operand->type->dtype));
         if (!placement->is_inlined)
@@ -257,14 +258,14 @@ static void sum_up(Planner *planner, const Op *op) {
     }
 }
 
-Plan plan_function(const Function *function) {
+CpuSchedule plan_function(const Function *function) {
     Context *context = function->context;
-    Planner planner = {
+    CpuScheduler planner = {
         .context = context,
-        .plan.ops = NEW_ARRAY(context, Step, function->op_count),
-        .plan.values = NEW_ARRAY(context, Placement, function->value_count),
+        .plan.ops = NEW_ARRAY(context, OpSchedule, function->op_count),
+        .plan.values = NEW_ARRAY(context, ValueSchedule, function->value_count),
         .plan.patterns = NEW_ARRAY(context, Pattern, function->value_count),
-        .demands = NEW_ARRAY(context, Demand, function->value_count),
+        .demands = NEW_ARRAY(context, ValueDemand, function->value_count),
     };
     for (int group = 0; group < ALIAS_GROUP_COUNT; group++)
         planner.next_write[group] = INT_MAX;

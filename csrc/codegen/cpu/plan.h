@@ -12,7 +12,7 @@ typedef struct {
     int start, end;
     ValueList
         last_readers; /* of a store: loads still in their arrays, which it reads and may change */
-} Step;
+} OpSchedule;
 
 typedef struct {
     bool is_inlined;
@@ -22,17 +22,17 @@ typedef struct {
     int last_use;     /* through inlined values, and to the end of any loop entered on the way */
     int widest;       /* the bytes of the widest element that reading it involves */
     int work;         /* roughly, the instructions that reading a vector of it takes */
-} Placement;
+} ValueSchedule;
 
 typedef struct {
-    Step *ops;
-    Placement *values;
+    OpSchedule *ops;
+    ValueSchedule *values;
     Pattern *patterns; /* only inlined values count as ramps and intervals */
     int end_time;
     uint64_t observed_groups; /* the alias groups that are read; all, if the kernel has a fence */
-} Plan;
+} CpuSchedule;
 
-Plan plan_function(const Function *function);
+CpuSchedule plan_function(const Function *function);
 
 /* The last axis with more than one element, along which vectors lie; -1 for a single element. */
 int inner_axis(const Type *type);

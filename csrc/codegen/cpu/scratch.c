@@ -18,16 +18,16 @@ View dense_view(const char *address, DType dtype, int rank, const int64_t *exten
     return view;
 }
 
-static void push(Buffer **list, Buffer *buffer) {
+static void push(ScratchBuffer **list, ScratchBuffer *buffer) {
     buffer->next = *list;
     *list = buffer;
 }
 
 /* A buffer is listed under the time at which it was last expected to fall free. */
-static void sweep_expired(Scratch *scratch, int now) {
+static void sweep_expired(ScratchAllocator *scratch, int now) {
     for (; scratch->swept_until < now; scratch->swept_until++) {
-        Buffer *next = scratch->expiring[scratch->swept_until];
-        for (Buffer *buffer = next; buffer; buffer = next) {
+        ScratchBuffer *next = scratch->expiring[scratch->swept_until];
+        for (ScratchBuffer *buffer = next; buffer; buffer = next) {
             next = buffer->next;
             int until = MAXIMUM(buffer->needed_until, buffer->reserved_until);
             push(until < now ? &scratch->unused[buffer->size_class] : &scratch->expiring[until],
@@ -36,42 +36,44 @@ static void sweep_expired(Scratch *scratch, int now) {
     }
 }
 
-static Buffer *reserve(Generator *generator, int64_t bytes) {
-    Scratch *scratch = &generator->scratch;
+static ScratchBuffer *reserve(CpuGenerator *generator, int64_t bytes) {
+    ScratchAllocator *scratch = &generator->scratch;
     sweep_expired(scratch, generator->now);
     int size_class = 0;
     while ((int64_t)CACHE_LINE_BYTES << size_class < bytes)
         size_class++;
-    Buffer *buffer = scratch->unused[size_class];
+    ScratchBuffer *buffer = scratch->unused[size_class];
     if (buffer) {
         scratch->unused[size_class] = buffer->next;
     } else {
-        buffer = NEW(generator->context, Buffer);
-        *buffer = (Buffer){.offset = scratch->bytes, .size_class = size_class, .read_at = -1};
+        buffer = NEW(generator->context, ScratchBuffer);
+        *buffer =
+            (ScratchBuffer){.offset = scratch->bytes, .size_class = size_class, .read_at = -1};
         scratch->bytes += ((int64_t)CACHE_LINE_BYTES << size_class) + (bytes > SKEW ? SKEW : 0);
     }
     push(&scratch->expiring[generator->now], buffer);
     return buffer;
 }
 
-static View *occupy(Generator *generator, Buffer *buffer, View layout, int until) {
+static View *occupy(CpuGenerator *generator, ScratchBuffer *buffer, View layout, int until) {
     buffer->needed_until = MAXIMUM(until, generator->now);
     layout.address = FORMAT(generator, "scratch + %" PRId64, buffer->offset);
     layout.buffer = buffer;
     return context_copy(generator->context, &layout, 1, sizeof layout);
 }
 
-View *reserve_view(Generator *generator, DType dtype, int rank, const int64_t *extents, int until) {
+View *reserve_view(CpuGenerator *generator, DType dtype, int rank, const int64_t *extents,
+                   int until) {
     View layout = dense_view(NULL, dtype, rank, extents);
     int64_t bytes = rank ? layout.strides[0].bytes * extents[0] : dtype_bytes(dtype);
     return occupy(generator, reserve(generator, bytes), layout, until);
 }
 
-View *reserve_tile(Generator *generator, const Type *type, int until) {
+View *reserve_tile(CpuGenerator *generator, const Type *type, int until) {
     return reserve_view(generator, type->dtype, type->rank, type->extents, until);
 }
 
-void make_home(Generator *generator, const Value *value, Buffer *recycled) {
+void make_home(CpuGenerator *generator, const Value *value, ScratchBuffer *recycled) {
     const Type *type = value->type;
     Home *home = home_of(generator, value);
     int until = placement_of(generator, value)->last_use;
@@ -90,13 +92,13 @@ void make_home(Generator *generator, const Value *value, Buffer *recycled) {
 /* ---- Which buffers an op reads ---- */
 
 typedef struct {
-    Generator *generator;
+    CpuGenerator *generator;
     int reader, bytes; /* the operand, and the size of the elements that will be written for it */
     int visit;
-    LIST_OF(Buffer *) buffers;
+    LIST_OF(ScratchBuffer *) buffers;
 } ReadSearch;
 
-static void note_read(ReadSearch *search, Buffer *buffer, int reader) {
+static void note_read(ReadSearch *search, ScratchBuffer *buffer, int reader) {
     if (buffer->read_at != search->generator->now) {
         buffer->read_at = search->generator->now;
         buffer->sole_reader = reader;
@@ -123,7 +125,7 @@ static void visit(ReadSearch *search, const Value *value, bool is_aligned) {
         visit(search, op_operand(value->op, i), is_aligned);
 }
 
-Buffer **find_reads(Generator *generator, const Op *op) {
+ScratchBuffer **find_reads(CpuGenerator *generator, const Op *op) {
     ReadSearch search = {.generator = generator};
     bool is_elementwise = op_has(op, TRAIT_ELEMENTWISE);
     for (int i = 0; i < op->operands.count; i++) {
@@ -133,13 +135,13 @@ Buffer **find_reads(Generator *generator, const Op *op) {
         search.visit = generator->scratch.visit_count += 2;
         visit(&search, op_operand(op, i), true);
     }
-    Buffer **recyclable = NEW_ARRAY(generator->context, Buffer *, op->operands.count);
+    ScratchBuffer **recyclable = NEW_ARRAY(generator->context, ScratchBuffer *, op->operands.count);
     for (int i = 0; i < search.buffers.count; i++) {
-        Buffer *buffer = search.buffers.items[i];
+        ScratchBuffer *buffer = search.buffers.items[i];
         if (buffer->sole_reader == SHARED || buffer->needed_until != generator->now)
             continue;
         /* A carried buffer is best, as the result is probably on its way back there. */
-        Buffer **choice = &recyclable[buffer->sole_reader];
+        ScratchBuffer **choice = &recyclable[buffer->sole_reader];
         if (!*choice || buffer->reserved_until > (*choice)->reserved_until)
             *choice = buffer;
     }

@@ -14,7 +14,7 @@ typedef struct {
 } Bound;
 
 typedef struct {
-    const Plan *plan;
+    const CpuSchedule *plan;
     Context *context;
     int *parents; /* a union-find forest over ids; 0 at a root, else the parent's id plus 1 */
     bool *needs_all;
@@ -116,12 +116,12 @@ static void group_op(Grouping *grouping, const Op *op) {
         require_all(grouping, op->regions[0]->arguments.items[i]);
 }
 
-static void extend_span(Generator *generator, const char **span, Bound bound) {
+static void extend_span(CpuGenerator *generator, const char **span, Bound bound) {
     Writer *writer = generator->writer;
     uint64_t bits;
-    Register length = value_is_constant(bound.length, &bits)
-                          ? literal(writer, bound.length->type->dtype, bits)
-                          : scalar_of(generator, bound.length);
+    CValue length = value_is_constant(bound.length, &bits)
+                        ? literal(writer, bound.length->type->dtype, bits)
+                        : scalar_of(generator, bound.length);
     const char *text = convert(writer, length, DTYPE_INT64).text;
     int64_t whole = row_length(bound.tile);
     if (!*span) {
@@ -133,7 +133,7 @@ static void extend_span(Generator *generator, const char **span, Bound bound) {
                *span, *span, text, whole, text, SPAN_GRANULE - 1, whole);
 }
 
-void emit_spans(Generator *generator, const Function *function) {
+void emit_spans(CpuGenerator *generator, const Function *function) {
     Context *context = generator->context;
     Grouping grouping = {&generator->plan, context, NEW_ARRAY(context, int, function->value_count),
                          .needs_all = NEW_ARRAY(context, bool, function->value_count)};

@@ -18,7 +18,7 @@ enum { VECTOR_BYTES = 16, CACHE_LINE = 64 };
 
 typedef uint8_t Bytes __attribute__((vector_size(VECTOR_BYTES)));
 
-typedef enum { FROM_ARRAY, TO_ARRAY, STREAM_TO_ARRAY } Direction;
+typedef enum { FROM_ARRAY, TO_ARRAY, STREAM_TO_ARRAY } RowDirection;
 
 typedef struct {
     int64_t count, to, from; /* the strides are in bytes */
@@ -133,7 +133,7 @@ static void stream_row(char *to, const char *from, int64_t length) {
 
 /* There are at least two axes. */
 static void copy_planes(char *to, const char *from, const CopyAxis *axes, int rank, int bytes,
-                        Direction direction) {
+                        RowDirection direction) {
     if (rank > 2) {
         for (int64_t i = 0; i < axes->count; i++)
             copy_planes(to + i * axes->to, from + i * axes->from, axes + 1, rank - 1, bytes,
@@ -178,7 +178,7 @@ static Range inside(const WindowAxis *axis) {
 }
 
 static void copy_window(uint64_t tile, uint64_t array, int bytes, int rank,
-                        const WindowAxis *window, Direction direction) {
+                        const WindowAxis *window, RowDirection direction) {
     bool is_read = direction == FROM_ARRAY;
     CopyAxis axes[MAX_RANK + 2] = {{1, 0, 0}, {1, 0, 0}};
     int count = 2;

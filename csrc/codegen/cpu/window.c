@@ -12,12 +12,12 @@ enum {
     SMALLEST_STREAMED_ARRAY = 32 << 20
 };
 
-static const char *byte_stride(Generator *generator, const Op *op, int axis) {
+static const char *byte_stride(CpuGenerator *generator, const Op *op, int axis) {
     return FORMAT(generator, "%s * %d", scalar_of(generator, access_axis(op, axis).stride).text,
                   dtype_bytes(access_type(op)->dtype));
 }
 
-static Register is_inside(Generator *generator, const Op *op) {
+static CValue is_inside(CpuGenerator *generator, const Op *op) {
     const Type *type = access_type(op);
     Text test = {.context = generator->context};
     for (int axis = 0; axis < type->rank; axis++) {
@@ -31,7 +31,7 @@ static Register is_inside(Generator *generator, const Op *op) {
     return define(generator->writer, register_form(DTYPE_BOOL, 1), "%s1", text_string(&test));
 }
 
-static const char *first_address(Generator *generator, const Op *op) {
+static const char *first_address(CpuGenerator *generator, const Op *op) {
     const char *address = scalar_of(generator, op_operand(op, 0)).text;
     for (int axis = 0; axis < access_type(op)->rank; axis++)
         if (!value_equals_integer(access_axis(op, axis).start, 0))
@@ -46,10 +46,10 @@ static bool has_contiguous_rows(const Op *op) {
 }
 
 /* Points a view of scratch at the array instead, if the tile is inside it. */
-static void redirect(Generator *generator, const Op *op, View *view, Register inside) {
+static void redirect(CpuGenerator *generator, const Op *op, View *view, CValue inside) {
     Writer *writer = generator->writer;
     const Type *type = access_type(op);
-    Register form = register_form(DTYPE_UINT64, 1);
+    CValue form = register_form(DTYPE_UINT64, 1);
     view->address = define(writer, form, "%s ? %s : %s", inside.text, first_address(generator, op),
                            view->address)
                         .text;
@@ -62,7 +62,7 @@ static void redirect(Generator *generator, const Op *op, View *view, Register in
 }
 
 /* The arguments that the support routines share. */
-static const char *window_arguments(Generator *generator, const Op *op, const View *tile) {
+static const char *window_arguments(CpuGenerator *generator, const Op *op, const View *tile) {
     const Type *type = access_type(op);
     const char *span = op->code == OP_LOAD ? home_of(generator, op_result(op))->span : NULL;
     Text text = {.context = generator->context};
@@ -81,13 +81,13 @@ static const char *window_arguments(Generator *generator, const Op *op, const Vi
     return text_string(&text);
 }
 
-static void call_support(Generator *generator, const Op *op, const View *tile,
-                         const Register *inside, const char *routine) {
+static void call_support(CpuGenerator *generator, const Op *op, const View *tile,
+                         const CValue *inside, const char *routine) {
     Writer *writer = generator->writer;
     const char *guard = inside ? FORMAT(generator, "if (!%s) ", inside->text) : "";
     const char *arguments = window_arguments(generator, op, tile);
     if (op->code == OP_LOAD) {
-        Register padding = scalar_of(generator, op_operand(op, 1));
+        CValue padding = scalar_of(generator, op_operand(op, 1));
         padding = reinterpret(writer, padding, dtype_integer(padding.bytes, false));
         write_line(writer, "%s%s(%s, %s);", guard, routine, arguments, padding.text);
     } else {
@@ -96,14 +96,14 @@ static void call_support(Generator *generator, const Op *op, const View *tile,
     writer->cost += writer->code.trips * (double)access_type(op)->size / (inside ? 8 : 1);
 }
 
-void emit_fence(Generator *generator, const Op *op, MemoryOrder side) {
+void emit_fence(CpuGenerator *generator, const Op *op, MemoryOrder side) {
     if (op->attributes.order == side || op->attributes.order == ORDER_ACQ_REL)
         write_line(generator->writer, "__atomic_thread_fence(%s);",
                    side == ORDER_ACQUIRE ? "__ATOMIC_ACQUIRE" : "__ATOMIC_RELEASE");
 }
 
 /* A load is expected to move as far next time as it did last time. */
-static Forecast *make_forecast(Generator *generator, const Op *op, const View *view) {
+static Forecast *make_forecast(CpuGenerator *generator, const Op *op, const View *view) {
     const Type *type = access_type(op);
     bool moves = false;
     for (int axis = 0; axis < type->rank; axis++)
@@ -123,7 +123,7 @@ static Forecast *make_forecast(Generator *generator, const Op *op, const View *v
     return forecast;
 }
 
-static void load_tile(Generator *generator, const Op *op) {
+static void load_tile(CpuGenerator *generator, const Op *op) {
     const Value *tile = op_result(op);
     Home *home = home_of(generator, tile);
     make_home(generator, tile, NULL);
@@ -131,18 +131,17 @@ static void load_tile(Generator *generator, const Op *op) {
         call_support(generator, op, home->view, NULL, "support->read");
         return;
     }
-    Register inside = is_inside(generator, op);
+    CValue inside = is_inside(generator, op);
     call_support(generator, op, home->view, &inside, "support->read");
     redirect(generator, op, home->view, inside);
     home->forecast = make_forecast(generator, op, home->view);
 }
 
-void emit_load(Generator *generator, const Op *op) {
+void emit_load(CpuGenerator *generator, const Op *op) {
     if (op_result(op)->type->size > 1) {
         load_tile(generator, op);
     } else {
-        Register inside = is_inside(generator, op),
-                 padding = scalar_of(generator, op_operand(op, 1));
+        CValue inside = is_inside(generator, op), padding = scalar_of(generator, op_operand(op, 1));
         home_of(generator, op_result(op))->value =
             read_element(generator, op, inside, first_address(generator, op), padding);
     }
@@ -151,7 +150,7 @@ void emit_load(Generator *generator, const Op *op) {
 
 /* A run-time test for an array too large to stay in the caches, or NULL if it is not to be asked.
  * Writing around them saves reading each line first, unless the kernel reads it anyway. */
-static const char *should_stream(Generator *generator, const Op *op) {
+static const char *should_stream(CpuGenerator *generator, const Op *op) {
     const Type *type = access_type(op);
     int bytes = dtype_bytes(type->dtype);
     if (!stream_fence(generator->writer->machine) || !has_contiguous_rows(op) ||
@@ -168,7 +167,7 @@ static const char *should_stream(Generator *generator, const Op *op) {
         .text;
 }
 
-static void produce(Generator *generator, View *target, const Value *tile) {
+static void produce(CpuGenerator *generator, View *target, const Value *tile) {
     if (!placement_of(generator, tile)->is_deferred) {
         fill_view(generator, target, tile);
         return;
@@ -186,7 +185,7 @@ static bool is_same_window(const Op *load, const Op *store) {
 
 /* A run-time test that the store may go straight to the array while its tile is being computed, or
  * NULL if it never may. Where it overwrites what it reads, each element must replace itself. */
-static const char *is_safe_in_place(Generator *generator, const Op *op) {
+static const char *is_safe_in_place(CpuGenerator *generator, const Op *op) {
     const Type *type = access_type(op);
     const ValueList *readers = &generator->plan.ops[op->id].last_readers;
     if (!has_contiguous_rows(op) || op->attributes.order != ORDER_WEAK)
@@ -210,7 +209,7 @@ static const char *is_safe_in_place(Generator *generator, const Op *op) {
     return test;
 }
 
-static void store_tile(Generator *generator, const Op *op) {
+static void store_tile(CpuGenerator *generator, const Op *op) {
     Writer *writer = generator->writer;
     const Value *tile = op_operand(op, 1);
     const char *streams = should_stream(generator, op), *routine = "support->write";
@@ -225,7 +224,7 @@ static void store_tile(Generator *generator, const Op *op) {
     const View *staged = reserve_tile(generator, tile->type, generator->now);
     *target = *staged;
     const char *is_safe = is_safe_in_place(generator, op);
-    Register direct;
+    CValue direct;
     if (is_safe) {
         direct = define(writer, register_form(DTYPE_BOOL, 1), "%s & %s",
                         is_inside(generator, op).text, is_safe);
@@ -239,13 +238,13 @@ static void store_tile(Generator *generator, const Op *op) {
     call_support(generator, op, staged, is_safe ? &direct : NULL, routine);
 }
 
-void emit_store(Generator *generator, const Op *op) {
+void emit_store(CpuGenerator *generator, const Op *op) {
     const Value *tile = op_operand(op, 1);
     emit_fence(generator, op, ORDER_RELEASE);
     if (tile->type->size > 1) {
         store_tile(generator, op);
     } else {
-        Register inside = is_inside(generator, op);
+        CValue inside = is_inside(generator, op);
         write_element(generator, op, inside, first_address(generator, op),
                       scalar_of(generator, tile));
     }

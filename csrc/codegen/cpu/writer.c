@@ -130,11 +130,11 @@ void interleave_lines(Writer *writer, int count, const Text *texts) {
 
 /* ---- Registers ---- */
 
-Register register_form(DType dtype, int lanes) {
-    return (Register){.dtype = dtype, .bytes = dtype_bytes(dtype), .lanes = lanes};
+CValue register_form(DType dtype, int lanes) {
+    return (CValue){.dtype = dtype, .bytes = dtype_bytes(dtype), .lanes = lanes};
 }
 
-static const char *named_type(Writer *writer, char letter, Register form) {
+static const char *named_type(Writer *writer, char letter, CValue form) {
     const char *element = FORMAT(writer, "%c%d", letter, 8 * form.bytes);
     if (form.lanes == 1)
         return element;
@@ -145,16 +145,16 @@ static const char *named_type(Writer *writer, char letter, Register form) {
     return name;
 }
 
-const char *register_type(Writer *writer, Register form) {
+const char *register_type(Writer *writer, CValue form) {
     bool is_float = form.dtype == DTYPE_FLOAT32 || form.dtype == DTYPE_FLOAT64;
     return named_type(writer, is_float ? 'f' : 'u', form);
 }
 
-const char *signed_register_type(Writer *writer, Register form) {
+const char *signed_register_type(Writer *writer, CValue form) {
     return named_type(writer, 'i', form);
 }
 
-const char *memory_at(Writer *writer, Register form, const char *address) {
+const char *memory_at(Writer *writer, CValue form, const char *address) {
     const char *type = register_type(writer, form);
     const char *name = FORMAT(writer, "any_%s", type);
     if (is_new_declaration(writer, name))
@@ -164,7 +164,7 @@ const char *memory_at(Writer *writer, Register form, const char *address) {
 }
 
 /* Names the register, and begins the line that declares it. */
-static Text *start_definition(Writer *writer, Register *form) {
+static Text *start_definition(Writer *writer, CValue *form) {
     bool is_hoisted = form->is_invariant && writer->hoisted.text;
     Text *text = start_line(writer, is_hoisted ? writer->hoisted : writer->code);
     form->text = new_name(writer, "t");
@@ -172,7 +172,7 @@ static Text *start_definition(Writer *writer, Register *form) {
     return text;
 }
 
-Register define(Writer *writer, Register form, const char *format, ...) {
+CValue define(Writer *writer, CValue form, const char *format, ...) {
     Text *text = start_definition(writer, &form);
     text_append(text, " = ");
     va_list arguments;
@@ -183,8 +183,8 @@ Register define(Writer *writer, Register form, const char *format, ...) {
     return form;
 }
 
-Register define_by_assembly(Writer *writer, Register form, const char *instruction,
-                            const char *constraint, const char *inputs) {
+CValue define_by_assembly(Writer *writer, CValue form, const char *instruction,
+                          const char *constraint, const char *inputs) {
     Text *text = start_definition(writer, &form);
     text_format(text, "; __asm__(\"%s\" : \"=%s\"(%s) : %s);\n", instruction, constraint, form.text,
                 inputs);
@@ -203,8 +203,8 @@ static const char *real_literal(Writer *writer, double value, const char *suffix
                   suffix);
 }
 
-Register literal(Writer *writer, DType dtype, uint64_t bits) {
-    Register result = register_form(dtype, 1);
+CValue literal(Writer *writer, DType dtype, uint64_t bits) {
+    CValue result = register_form(dtype, 1);
     result.is_invariant = true;
     if (dtype != DTYPE_FLOAT32 && dtype != DTYPE_FLOAT64) {
         result.text = FORMAT(writer, "%" PRIu64 "%s", bits, result.bytes == 8 ? "ull" : "u");
@@ -219,12 +219,12 @@ Register literal(Writer *writer, DType dtype, uint64_t bits) {
     return result;
 }
 
-Register define_variable(Writer *writer, Register initial) {
+CValue define_variable(Writer *writer, CValue initial) {
     initial.is_invariant = initial.is_number = false;
     return define(writer, initial, "%s", initial.text);
 }
 
-void assign(Writer *writer, Register variable, Register value) {
+void assign(Writer *writer, CValue variable, CValue value) {
     value = splat(writer, value, variable.lanes);
     if (value.dtype == DTYPE_BOOL)
         value = resize_mask(writer, value, variable.bytes);

@@ -16,7 +16,7 @@ typedef struct {
     int bytes, lanes;
     bool is_invariant; /* the same on every trip of the innermost loop */
     bool is_number;    /* a float that is never NaN */
-} Register;
+} CValue;
 
 /* Somewhere to add statements. */
 typedef struct {
@@ -71,43 +71,43 @@ void interleave_lines(Writer *writer, int count, const Text *texts);
 /* ---- Registers (writer.c) ---- */
 
 /* A register with no text yet. */
-Register register_form(DType dtype, int lanes);
-const char *register_type(Writer *writer, Register form);
-const char *signed_register_type(Writer *writer, Register form);
+CValue register_form(DType dtype, int lanes);
+const char *register_type(Writer *writer, CValue form);
+const char *signed_register_type(Writer *writer, CValue form);
 
 /* An lvalue of the register's type at any address. */
-const char *memory_at(Writer *writer, Register form, const char *address);
+const char *memory_at(Writer *writer, CValue form, const char *address);
 
-Register define(Writer *writer, Register form, const char *format, ...) PRINTF_LIKE(3, 4);
-Register define_by_assembly(Writer *writer, Register form, const char *instruction,
-                            const char *constraint, const char *inputs);
-Register literal(Writer *writer, DType dtype, uint64_t bits);
+CValue define(Writer *writer, CValue form, const char *format, ...) PRINTF_LIKE(3, 4);
+CValue define_by_assembly(Writer *writer, CValue form, const char *instruction,
+                          const char *constraint, const char *inputs);
+CValue literal(Writer *writer, DType dtype, uint64_t bits);
 
 /* A variable that `assign` may change. */
-Register define_variable(Writer *writer, Register initial);
-void assign(Writer *writer, Register variable, Register value);
+CValue define_variable(Writer *writer, CValue initial);
+void assign(Writer *writer, CValue variable, CValue value);
 
 /* ---- Arithmetic (arithmetic.c). Scalars mix with vectors ---- */
 
-Register compute_elementwise(Writer *writer, const Op *op, const Register *operands);
-Register compute_binary(Writer *writer, Opcode code, Register left, Register right);
-Register compute_select(Writer *writer, Register condition, Register if_true, Register if_false);
-Register multiply_add(Writer *writer, Register left, Register right, Register addend);
+CValue compute_elementwise(Writer *writer, const Op *op, const CValue *operands);
+CValue compute_binary(Writer *writer, Opcode code, CValue left, CValue right);
+CValue compute_select(Writer *writer, CValue condition, CValue if_true, CValue if_false);
+CValue multiply_add(Writer *writer, CValue left, CValue right, CValue addend);
 
 /* ---- Changes of type and of lanes (convert.c) ---- */
 
-Register convert(Writer *writer, Register source, DType dtype);
-Register reinterpret(Writer *writer, Register source, DType dtype);
-Register splat(Writer *writer, Register source, int lanes);
-Register resize_mask(Writer *writer, Register mask, int bytes);
-Register first_lane(Writer *writer, Register source);
+CValue convert(Writer *writer, CValue source, DType dtype);
+CValue reinterpret(Writer *writer, CValue source, DType dtype);
+CValue splat(Writer *writer, CValue source, int lanes);
+CValue resize_mask(Writer *writer, CValue mask, int bytes);
+CValue first_lane(Writer *writer, CValue source);
 
 /* Lane i of the result is lane picks[i] of `first` followed by `second`. */
-Register shuffle(Writer *writer, Register first, Register second, const int *picks);
+CValue shuffle(Writer *writer, CValue first, CValue second, const int *picks);
 
 /* Memory holds a bool as a byte. Any but zero is read as true, and true is written as 1. */
-Register from_memory_form(Writer *writer, Register stored, DType dtype);
-Register to_memory_form(Writer *writer, Register value);
+CValue from_memory_form(Writer *writer, CValue stored, DType dtype);
+CValue to_memory_form(Writer *writer, CValue value);
 
 /* ---- What C cannot say, or compilers do not find (instructions.c) ---- */
 
@@ -115,12 +115,12 @@ bool machine_has(const void *machine, const ArithmeticQuery *query);
 
 /* Uses the machine's instruction for `code`, if it has one, and fills in `result->text`. `min`
  * and `max` give the second operand unless the first is strictly beyond it. */
-bool try_instruction(Writer *writer, Opcode code, Register *result, int count,
-                     const Register *operands);
+bool try_instruction(Writer *writer, Opcode code, CValue *result, int count,
+                     const CValue *operands);
 
 /* Stores that bypass the caches. They need 16-byte alignment, and a fence before other threads
  * may look. `stream_statements` gives NULL where the machine has none for the value. */
-const char *stream_statements(Writer *writer, const char *address, Register value);
+const char *stream_statements(Writer *writer, const char *address, CValue value);
 const char *stream_fence(const Machine *machine);
 
 #endif

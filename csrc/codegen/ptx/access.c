@@ -18,7 +18,7 @@ typedef struct {
 } Axis;
 
 typedef struct {
-    Generator *generator;
+    PtxGenerator *generator;
     Code *code;
     const Op *op;
     const Type *type;
@@ -29,7 +29,7 @@ typedef struct {
     Operand is_interior;
     Tile tile;                /* being loaded or stored */
     const SharedTile *target; /* of an asynchronous copy */
-} Access;
+} TileAccess;
 
 static Operand wide(int64_t value) {
     return immediate(WIDTH_64, value);
@@ -48,7 +48,8 @@ static bool is_always_inside(AccessAxis along, int64_t extent) {
 
 /* A start and an extent, in 32 bits if both fit. As an unsigned number, a negative start is past
  * the end. */
-static void read_bounds(Generator *generator, AccessAxis along, Operand *start, Operand *extent) {
+static void read_bounds(PtxGenerator *generator, AccessAxis along, Operand *start,
+                        Operand *extent) {
     Code *code = generator->code;
     Range both = range_union(along.start->facts.range, along.extent->facts.range);
     Width width = range_within(both, (Range){0, UINT32_MAX}) ? WIDTH_32 : WIDTH_64;
@@ -58,7 +59,7 @@ static void read_bounds(Generator *generator, AccessAxis along, Operand *start, 
         *extent = integer_maximum(code, SIGNED, *extent, wide(0));
 }
 
-static void bound_axis(Access *access, int position) {
+static void bound_axis(TileAccess *access, int position) {
     Code *code = access->code;
     Axis *axis = &access->axes[position];
     AccessAxis along = access_axis(access->op, position);
@@ -87,7 +88,7 @@ static void bound_axis(Access *access, int position) {
 }
 
 /* Terms that change in a loop are added last, so that the sum of the rest leaves it. */
-static void find_origin(Access *access) {
+static void find_origin(TileAccess *access) {
     Code *code = access->code;
     access->origin = scalar_operand(access->generator, op_operand(access->op, 0));
     for (int position = 0; position < access->type->rank; position++) {
@@ -107,9 +108,9 @@ static void find_origin(Access *access) {
         }
 }
 
-static Access access_begin(Generator *generator, const Op *op, const ThreadLayout *layout) {
+static TileAccess access_begin(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     Code *code = generator->code;
-    Access access = {
+    TileAccess access = {
         generator, code, op, access_type(op), *layout, .is_inside = ALWAYS, .is_interior = ALWAYS};
     for (int position = 0; position < access.type->rank; position++) {
         access.axes[position].bits = axis_bits(access.type, position);
@@ -124,8 +125,8 @@ static Access access_begin(Generator *generator, const Op *op, const ThreadLayou
 }
 
 /* Each row's address is one addition away from that of an earlier row. */
-static Address element_address(const Access *access, uint32_t index) {
-    Address address = {access->origin, 0};
+static PtxAddress element_address(const TileAccess *access, uint32_t index) {
+    PtxAddress address = {access->origin, 0};
     for (int position = 0; position < access->type->rank; position++) {
         const Axis *axis = &access->axes[position];
         for (uint32_t rest = bits_extract(index, axis->bits); rest; rest ^= highest_bit(rest)) {
@@ -140,7 +141,7 @@ static Address element_address(const Access *access, uint32_t index) {
 }
 
 /* What is the same for all of a thread's elements is folded into the room of one axis. */
-static Operand element_guard(const Access *access, uint32_t index, bool is_checked,
+static Operand element_guard(const TileAccess *access, uint32_t index, bool is_checked,
                              Operand always) {
     Code *code = access->code;
     Operand guard = ALWAYS;
@@ -177,10 +178,10 @@ static uint32_t vector_within(const Op *op, const ThreadLayout *layout, int byte
     return bits;
 }
 
-typedef void (*VectorMove)(Access *access, const VectorShape *shape, uint32_t index,
+typedef void (*VectorMove)(TileAccess *access, const VectorShape *shape, uint32_t index,
                            bool is_checked);
 
-static void move_vectors(Access *access, VectorMove move, uint32_t bits, bool is_checked,
+static void move_vectors(TileAccess *access, VectorMove move, uint32_t bits, bool is_checked,
                          const TileVariable *result) {
     VectorShape shape = vector_shape(bits);
     uint32_t index = 0;
@@ -191,7 +192,7 @@ static void move_vectors(Access *access, VectorMove move, uint32_t bits, bool is
         variable_assign(access->code, result, &access->tile);
 }
 
-static void move_tile(Access *access, VectorMove move) {
+static void move_tile(TileAccess *access, VectorMove move) {
     Code *code = access->code;
     uint32_t interior = vector_within(access->op, &access->layout, access_vector_bytes(access->op));
     uint32_t edge =
@@ -234,7 +235,7 @@ static int run_bytes(const Op *op, const ThreadLayout *layout) {
 }
 
 /* Keeps a layout unless it wastes enough of each sector to pay for a conversion. */
-static ThreadLayout coalesced_layout(const Generator *generator, const Op *op,
+static ThreadLayout coalesced_layout(const PtxGenerator *generator, const Op *op,
                                      ThreadLayout wanted) {
     ThreadLayout best = access_layout(generator, op);
     bool is_small = bit_count(best.registers) == 0;
@@ -243,7 +244,8 @@ static ThreadLayout coalesced_layout(const Generator *generator, const Op *op,
 
 /* ---- Loads ---- */
 
-static void load_vector(Access *access, const VectorShape *shape, uint32_t index, bool is_checked) {
+static void load_vector(TileAccess *access, const VectorShape *shape, uint32_t index,
+                        bool is_checked) {
     Code *code = access->code;
     DType dtype = access->type->dtype;
     bool is_ordered = access->op->attributes.order != ORDER_WEAK;
@@ -262,7 +264,7 @@ static void load_vector(Access *access, const VectorShape *shape, uint32_t index
     vector_unpack(code, &vector, &access->tile, shape, index);
 }
 
-void generate_load(Generator *generator, const Op *op) {
+void generate_load(PtxGenerator *generator, const Op *op) {
     const OpState *state = op_state(generator, op);
     if (state->instruction == INSTRUCTION_TMA_LOAD)
         generate_tma_load(generator, op);
@@ -272,30 +274,31 @@ void generate_load(Generator *generator, const Op *op) {
         op->attributes.storage == STORAGE_SHARED
             ? access_layout(generator, op)
             : coalesced_layout(generator, op, value_state(generator, op_result(op))->layout);
-    Access access = access_begin(generator, op, &layout);
+    TileAccess access = access_begin(generator, op, &layout);
     access.tile = tile_new(generator->code, &layout, access.type->dtype);
     order_before_access(generator, op);
     move_tile(&access, load_vector);
     order_after_access(generator, op, &access.tile);
 }
 
-static void copy_vector(Access *access, const VectorShape *shape, uint32_t index, bool is_checked) {
+static void copy_vector(TileAccess *access, const VectorShape *shape, uint32_t index,
+                        bool is_checked) {
     shared_copy_async(access->code, access->target, &access->layout, shape, index,
                       element_address(access, index),
                       element_guard(access, index, is_checked, ALWAYS));
 }
 
-void copy_loaded(Generator *generator, const Op *load, const SharedTile *target) {
+void copy_loaded(PtxGenerator *generator, const Op *load, const SharedTile *target) {
     ThreadLayout layout =
         copying_layout(generator, load, access_vector_bytes(load) / dtype_bytes(target->dtype));
-    Access access = access_begin(generator, load, &layout);
+    TileAccess access = access_begin(generator, load, &layout);
     access.target = target;
     move_tile(&access, copy_vector);
 }
 
 /* ---- Stores ---- */
 
-static void store_vector(Access *access, const VectorShape *shape, uint32_t index,
+static void store_vector(TileAccess *access, const VectorShape *shape, uint32_t index,
                          bool is_checked) {
     Code *code = access->code;
     Vector vector = vector_pack(code, &access->tile, shape, index);
@@ -305,7 +308,7 @@ static void store_vector(Access *access, const VectorShape *shape, uint32_t inde
 }
 
 /* Barriers do not order TMA's writes with a thread's, or with anything that comes after. */
-static bool is_unordered(const Generator *generator, const Op *store) {
+static bool is_unordered(const PtxGenerator *generator, const Op *store) {
     bool is_later = false;
     FOR_EACH_NESTED_OP (op, generator->function->body) {
         if (op == store)
@@ -318,7 +321,7 @@ static bool is_unordered(const Generator *generator, const Op *store) {
     return !op_is_in_loop(store);
 }
 
-static bool is_stored_by_tma(const Generator *generator, const Op *op, bool is_rearranged) {
+static bool is_stored_by_tma(const PtxGenerator *generator, const Op *op, bool is_rearranged) {
     const Type *type = access_type(op);
     bool lacks_room = !generator->budget.most_stages ||
                       type->size * dtype_bytes(type->dtype) > 4 * generator->budget.scratch_bytes;
@@ -331,7 +334,7 @@ static bool is_stored_by_tma(const Generator *generator, const Op *op, bool is_r
     return choose_instruction(generator, site) == INSTRUCTION_TMA_STORE;
 }
 
-void generate_store(Generator *generator, const Op *op) {
+void generate_store(PtxGenerator *generator, const Op *op) {
     const Value *stored = op_operand(op, 1);
     ThreadLayout natural = value_state(generator, stored)->is_flexible
                                ? access_layout(generator, op)
@@ -343,7 +346,7 @@ void generate_store(Generator *generator, const Op *op) {
         return;
     }
     Tile tile = tile_in(generator, stored, &layout);
-    Access access = access_begin(generator, op, &layout);
+    TileAccess access = access_begin(generator, op, &layout);
     access.tile = tile;
     order_before_access(generator, op);
     move_tile(&access, store_vector);

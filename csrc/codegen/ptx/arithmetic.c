@@ -161,7 +161,7 @@ static bool emit_pair(Code *code, const Op *op, const Tile *in, int position, Op
     return true;
 }
 
-Tile emit_each_element(Generator *generator, const Op *op, const ThreadLayout *layout) {
+Tile emit_each_element(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     Code *code = generator->code;
     Tile in[3] = {0}, result = tile_new(code, layout, held_dtype(op_result(op)->type));
     for (int operand = 0; operand < op->operands.count; operand++)

@@ -108,7 +108,7 @@ bool emit_cast_pair(Code *code, const Op *op, const Operand operands[2], Operand
 }
 
 static Operand widen_bfloat16(Code *code, Operand operand) {
-    const Register *part = operand.is_register ? &code->registers.items[operand.value] : NULL;
+    const PtxRegister *part = operand.is_register ? &code->registers.items[operand.value] : NULL;
     if (!part || !part->whole.is_register)
         return shift(code, integer_resize(code, UNSIGNED, operand, WIDTH_32), 16);
     return part->part ? bitwise_and(code, part->whole, word(0xFFFF0000))

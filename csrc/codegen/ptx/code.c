@@ -20,7 +20,7 @@ Operand immediate(Width width, int64_t value) {
 }
 
 static Operand register_in(Code *code, Width width, const Scope *scope) {
-    LIST_APPEND(code->context, &code->registers, (Register){.width = width, .scope = scope});
+    LIST_APPEND(code->context, &code->registers, (PtxRegister){.width = width, .scope = scope});
     return (Operand){code->registers.count - 1, width, true};
 }
 
@@ -117,7 +117,7 @@ static void put_float(Draft *draft, Operand operand) {
     }
 }
 
-static void put_address(Draft *draft, Address address) {
+static void put_address(Draft *draft, PtxAddress address) {
     put_character(draft, '[');
     put_register(draft, address.base);
     if (address.offset) {
@@ -148,7 +148,7 @@ static void put_format(Draft *draft, const char *format, va_list arguments) {
         case 'r': put_operand(draft, va_arg(arguments, Operand)); break;
         case 'f': put_float(draft, va_arg(arguments, Operand)); break;
         case 'v': put_register(draft, va_arg(arguments, Operand)); break;
-        case 'a': put_address(draft, va_arg(arguments, Address)); break;
+        case 'a': put_address(draft, va_arg(arguments, PtxAddress)); break;
         case 'w': put_use(draft, va_arg(arguments, Operand).value, false, true); break;
         case 'n': put_use(draft, NOT_YET_NUMBERED, false, true); break;
         default: {
@@ -162,22 +162,22 @@ static void put_format(Draft *draft, const char *format, va_list arguments) {
 
 /* ---- Instructions ---- */
 
-static Instruction *append(Code *code, Scope *scope, Role role) {
+static PtxInstruction *append(Code *code, Scope *scope, Role role) {
     if (++code->emitted_count > MAX_INSTRUCTIONS)
         context_fail(code->context, ERROR_UNSUPPORTED, code->location,
                      "this kernel needs more than %d GPU instructions; use smaller tiles, and "
                      "loop over them",
                      MAX_INSTRUCTIONS);
-    Instruction *instruction = NEW(code->context, Instruction);
-    *instruction = (Instruction){.role = role, .scope = scope, .location = code->location};
+    PtxInstruction *instruction = NEW(code->context, PtxInstruction);
+    *instruction = (PtxInstruction){.role = role, .scope = scope, .location = code->location};
     *(scope->last ? &scope->last->next : &scope->first) = instruction;
     scope->last = instruction;
     return instruction;
 }
 
-static Instruction *append_draft(const Draft *draft, Scope *scope, Role role) {
+static PtxInstruction *append_draft(const Draft *draft, Scope *scope, Role role) {
     Context *context = draft->code->context;
-    Instruction *instruction = append(draft->code, scope, role);
+    PtxInstruction *instruction = append(draft->code, scope, role);
     instruction->text = context_copy(context, draft->text, draft->length, 1);
     instruction->uses = context_copy(context, draft->uses, draft->use_count, sizeof *draft->uses);
     instruction->use_count = draft->use_count;
@@ -185,7 +185,7 @@ static Instruction *append_draft(const Draft *draft, Scope *scope, Role role) {
 }
 
 static bool computes_draft(const void *item, const void *key) {
-    const Instruction *instruction = item;
+    const PtxInstruction *instruction = item;
     const Draft *draft = key;
     if (strcmp(instruction->text, draft->text) != 0)
         return false;
@@ -219,7 +219,7 @@ Operand compute(Code *code, Width width, const char *format, ...) {
 
     uint64_t hash = hash_bytes(draft.text, draft.length);
     const Scope *floor = draft_floor(&draft, &hash);
-    Instruction *instruction = table_find(&code->computed, hash, computes_draft, &draft);
+    PtxInstruction *instruction = table_find(&code->computed, hash, computes_draft, &draft);
     if (!instruction || !scope_is_visible(code, instruction->scope)) {
         Scope *scope = scope_hoisted(code, floor);
         for (int use = 0; use < draft.use_count; use++)
@@ -231,8 +231,8 @@ Operand compute(Code *code, Width width, const char *format, ...) {
     return (Operand){instruction->uses[0].number, width, true};
 }
 
-static Instruction *emit_list(Code *code, Role role, Operand guard, const char *prefix,
-                              const char *format, va_list arguments) {
+static PtxInstruction *emit_list(Code *code, Role role, Operand guard, const char *prefix,
+                                 const char *format, va_list arguments) {
     Draft draft;
     draft_begin(&draft, code);
     if (guard.is_register) {
@@ -243,16 +243,16 @@ static Instruction *emit_list(Code *code, Role role, Operand guard, const char *
     put_format(&draft, format, arguments);
     for (int use = 0; guard.is_register && use < draft.use_count; use++)
         draft.uses[use].is_read = true; /* a register keeps its value if the guard fails */
-    Instruction *instruction = append_draft(&draft, code->scope, role);
+    PtxInstruction *instruction = append_draft(&draft, code->scope, role);
     instruction->is_guarded = guard.is_register;
     return instruction;
 }
 
-static Instruction *emit(Code *code, Role role, Operand guard, const char *prefix,
-                         const char *format, ...) {
+static PtxInstruction *emit(Code *code, Role role, Operand guard, const char *prefix,
+                            const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    Instruction *instruction = emit_list(code, role, guard, prefix, format, arguments);
+    PtxInstruction *instruction = emit_list(code, role, guard, prefix, format, arguments);
     va_end(arguments);
     return instruction;
 }
@@ -357,36 +357,36 @@ Scope *scope_hoisted(const Code *code, const Scope *floor) {
 
 /* ---- Memory shared by threads ---- */
 
-Buffer *new_buffer(Code *code, int64_t bytes, int alignment) {
-    Buffer *buffer = NEW(code->context, Buffer);
-    *buffer = (Buffer){.number = code->buffers.count,
-                       .bytes = MINIMUM(bytes, MAX_BUFFER_BYTES),
-                       .alignment = alignment};
+SharedBuffer *new_buffer(Code *code, int64_t bytes, int alignment) {
+    SharedBuffer *buffer = NEW(code->context, SharedBuffer);
+    *buffer = (SharedBuffer){.number = code->buffers.count,
+                             .bytes = MINIMUM(bytes, MAX_BUFFER_BYTES),
+                             .alignment = alignment};
     LIST_APPEND(code->context, &code->buffers, buffer);
     return buffer;
 }
 
-Operand buffer_address(Code *code, const Buffer *buffer) {
+Operand buffer_address(Code *code, const SharedBuffer *buffer) {
     Operand start = compute(code, WIDTH_32, "mov.b32 %n, shared_memory");
     return compute(code, WIDTH_32, "add.s32 %n, %r, #%d", start, buffer->number);
 }
 
-static void emit_mark(Code *code, Mark mark) {
+static void emit_mark(Code *code, AccessMark mark) {
     append(code, code->scope, ROLE_MARK)->mark = context_copy(code->context, &mark, 1, sizeof mark);
 }
 
-void mark_buffer(Code *code, Buffer *buffer, bool writes) {
+void mark_buffer(Code *code, SharedBuffer *buffer, bool writes) {
     Footprint footprint = {.shared_reads = writes ? 0 : UINT64_MAX,
                            .shared_writes = writes ? UINT64_MAX : 0};
-    emit_mark(code, (Mark){.footprint = footprint, .buffer = buffer});
+    emit_mark(code, (AccessMark){.footprint = footprint, .buffer = buffer});
 }
 
 void mark_global(Code *code, uint64_t reads, uint64_t writes) {
-    emit_mark(code, (Mark){.footprint = {.global_reads = reads, .global_writes = writes}});
+    emit_mark(code, (AccessMark){.footprint = {.global_reads = reads, .global_writes = writes}});
 }
 
 void await_footprint(Code *code, Footprint footprint) {
-    emit_mark(code, (Mark){.footprint = footprint, .is_probe = true});
+    emit_mark(code, (AccessMark){.footprint = footprint, .is_probe = true});
 }
 
 void emit_barrier(Code *code) {
@@ -394,7 +394,7 @@ void emit_barrier(Code *code) {
 }
 
 void code_finish(Code *code) {
-    for (Instruction *instruction = code->scope->first; instruction;
+    for (PtxInstruction *instruction = code->scope->first; instruction;
          instruction = instruction->next)
         LIST_APPEND(code->context, &code->listing, instruction);
     remove_dead_instructions(code);

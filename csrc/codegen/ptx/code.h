@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     Operand base;
     int64_t offset;
-} Address;
+} PtxAddress;
 
 typedef enum {
     SCOPE_PLAIN,
@@ -33,14 +33,14 @@ typedef enum {
     SCOPE_COLD, /* seldom run, so nothing is moved out */
 } ScopeKind;
 
-typedef struct Instruction Instruction;
+typedef struct PtxInstruction PtxInstruction;
 
 /* A stretch of code in which each instruction dominates those after it. */
 typedef struct Scope {
     struct Scope *parent;
     ScopeKind kind;
     int depth, loop_depth;
-    Instruction *first, *last;
+    PtxInstruction *first, *last;
 } Scope;
 
 typedef struct {
@@ -49,7 +49,7 @@ typedef struct {
     Operand whole; /* the word that this was unpacked from, if that is a register */
     int part;
     Operand widened_from; /* likewise */
-} Register;
+} PtxRegister;
 
 /* A piece of shared memory. It lives from its first mark to its last. */
 typedef struct {
@@ -58,7 +58,7 @@ typedef struct {
     bool is_read_by_threads; /* and not only by wgmma and TMA */
     int first, last, offset;
     uint64_t regions; /* buffers that overlap share a bit */
-} Buffer;
+} SharedBuffer;
 
 /* Sets of alias groups in global memory, and of regions in shared memory. */
 typedef struct {
@@ -84,21 +84,21 @@ typedef struct {
 
 typedef struct {
     Footprint footprint;
-    Buffer *buffer;
+    SharedBuffer *buffer;
     bool is_probe; /* waits for earlier accesses but makes none itself */
-} Mark;
+} AccessMark;
 
-struct Instruction {
+struct PtxInstruction {
     Role role;
     const char *text; /* `$` stands for the next of `uses`, and `#3` for the offset of buffer 3 */
     RegisterUse *uses;
     int use_count;
     int label;
     bool is_guarded;
-    Mark *mark;
+    AccessMark *mark;
     const Scope *scope;
     const Location *location;
-    Instruction *next;
+    PtxInstruction *next;
 };
 
 typedef struct {
@@ -109,12 +109,12 @@ typedef struct {
     int scratch_bytes; /* the most shared memory that one change of layout should take */
     const Location *location;
     Scope *scope;
-    LIST_OF(Register) registers;
-    LIST_OF(Buffer *) buffers;
+    LIST_OF(PtxRegister) registers;
+    LIST_OF(SharedBuffer *) buffers;
     int label_count, emitted_count;
     Table computed;
-    LIST_OF(Instruction *) listing; /* made by `code_finish` */
-    int shared_bytes;               /* likewise */
+    LIST_OF(PtxInstruction *) listing; /* made by `code_finish` */
+    int shared_bytes;                  /* likewise */
 } Code;
 
 /* ---- Operands ---- */
@@ -176,9 +176,9 @@ Scope *scope_hoisted(const Code *code, const Scope *floor);
 
 /* ---- Memory shared by threads. Marks precede the accesses, where all threads pass ---- */
 
-Buffer *new_buffer(Code *code, int64_t bytes, int alignment);
-Operand buffer_address(Code *code, const Buffer *buffer);
-void mark_buffer(Code *code, Buffer *buffer, bool writes);
+SharedBuffer *new_buffer(Code *code, int64_t bytes, int alignment);
+Operand buffer_address(Code *code, const SharedBuffer *buffer);
+void mark_buffer(Code *code, SharedBuffer *buffer, bool writes);
 void mark_global(Code *code, uint64_t reads, uint64_t writes);
 void await_footprint(Code *code, Footprint footprint);
 void emit_barrier(Code *code);

@@ -10,26 +10,26 @@ enum { MOST_PARTIALS_IN_REGISTERS = 3 }; /* as a power of two */
 
 /* Wherever this file says `Tile *`, it means one tile for each value that is combined. */
 typedef struct {
-    Generator *generator;
+    PtxGenerator *generator;
     Code *code;
     const Op *op;
     int count;
-} Combiner;
+} PtxCombiner;
 
 typedef struct {
     Tile *earlier, *later; /* in either order, if the function commutes */
     Tile *preceding;       /* for the holder of the later half, the earlier one */
 } Halves;
 
-static Tile *new_tiles(const Combiner *combiner) {
+static Tile *new_tiles(const PtxCombiner *combiner) {
     return NEW_ARRAY(combiner->code->context, Tile, combiner->count);
 }
 
-static Operand *element_of(const Combiner *combiner, const Value *value) {
+static Operand *element_of(const PtxCombiner *combiner, const Value *value) {
     return &value_state(combiner->generator, value)->element;
 }
 
-static void run_region(const Combiner *combiner, const Block *region) {
+static void run_region(const PtxCombiner *combiner, const Block *region) {
     for (const Op *op = region->first; op != region->last; op = op->next) {
         Operand operands[3] = {0};
         if (op->code != OP_CONSTANT && !op_has(op, TRAIT_ELEMENTWISE))
@@ -44,7 +44,7 @@ static void run_region(const Combiner *combiner, const Block *region) {
     }
 }
 
-static Tile *combine(const Combiner *combiner, const Tile *earlier, const Tile *later) {
+static Tile *combine(const PtxCombiner *combiner, const Tile *earlier, const Tile *later) {
     const Block *region = combiner->op->regions[0];
     Value *const *arguments = region->arguments.items;
     Tile *results = new_tiles(combiner);
@@ -82,7 +82,7 @@ static Operand shuffle(Code *code, Operand element, uint32_t lanes) {
     return integer_resize(code, UNSIGNED, received, element.width);
 }
 
-static Tile *choose_tiles(const Combiner *combiner, Operand condition, const Tile *if_true,
+static Tile *choose_tiles(const PtxCombiner *combiner, Operand condition, const Tile *if_true,
                           const Tile *if_false, const ThreadLayout *layout) {
     Tile *chosen = new_tiles(combiner);
     for (int which = 0; which < combiner->count; which++) {
@@ -95,11 +95,11 @@ static Tile *choose_tiles(const Combiner *combiner, Operand condition, const Til
     return chosen;
 }
 
-static Operand holds_earlier(const Combiner *combiner, uint32_t lanes) {
+static Operand holds_earlier(const PtxCombiner *combiner, uint32_t lanes) {
     return thread_matches(combiner->code, lanes, combiner->op->attributes.reverse ? lanes : 0);
 }
 
-static Halves split_lanes(const Combiner *combiner, const Tile *tiles, uint32_t bit) {
+static Halves split_lanes(const PtxCombiner *combiner, const Tile *tiles, uint32_t bit) {
     uint32_t lanes = threads_giving(&tiles->layout, bit);
     ThreadLayout layout = tiles->layout;
     layout.threads[bit_position(lanes)] = 0;
@@ -116,7 +116,7 @@ static Halves split_lanes(const Combiner *combiner, const Tile *tiles, uint32_t 
                     choose_tiles(combiner, mine_first, others, tiles, &layout), others};
 }
 
-static Halves split(const Combiner *combiner, const Tile *tiles, uint32_t bit) {
+static Halves split(const PtxCombiner *combiner, const Tile *tiles, uint32_t bit) {
     if (!(tiles->layout.registers & bit))
         return split_lanes(combiner, tiles, bit);
     uint32_t first = combiner->op->attributes.reverse ? bit : 0;
@@ -128,7 +128,7 @@ static Halves split(const Combiner *combiner, const Tile *tiles, uint32_t bit) {
     return (Halves){earlier, later, earlier};
 }
 
-static Tile *join(const Combiner *combiner, const Tile *earlier, const Tile *later,
+static Tile *join(const PtxCombiner *combiner, const Tile *earlier, const Tile *later,
                   const ThreadLayout *layout, uint32_t bit) {
     if (!(layout->registers & bit))
         return choose_tiles(combiner, holds_earlier(combiner, threads_giving(layout, bit)), earlier,
@@ -143,7 +143,7 @@ static Tile *join(const Combiner *combiner, const Tile *earlier, const Tile *lat
     return joined;
 }
 
-static Tile *convert_tiles(const Combiner *combiner, const Tile *tiles,
+static Tile *convert_tiles(const PtxCombiner *combiner, const Tile *tiles,
                            const ThreadLayout *layout) {
     Tile *converted = new_tiles(combiner);
     for (int which = 0; which < combiner->count; which++)
@@ -156,7 +156,7 @@ static bool is_within_warp(const ThreadLayout *layout, uint32_t bit) {
 }
 
 /* Gives every warp the partial results of those that differ from it in `bits`. */
-static Tile *share_between_warps(const Combiner *combiner, const Tile *tiles, uint32_t bits) {
+static Tile *share_between_warps(const PtxCombiner *combiner, const Tile *tiles, uint32_t bits) {
     ThreadLayout layout = tiles->layout;
     uint32_t moved = 0;
     for (int thread = LANE_BITS; thread < MAX_THREAD_BITS; thread++) {
@@ -172,18 +172,18 @@ static Tile *share_between_warps(const Combiner *combiner, const Tile *tiles, ui
 }
 
 /* With freedom of order, registers go first, so that the least is shuffled. */
-static uint32_t next_bit(const Combiner *combiner, const ThreadLayout *layout, uint32_t bits) {
+static uint32_t next_bit(const PtxCombiner *combiner, const ThreadLayout *layout, uint32_t bits) {
     uint32_t cheapest = bits & layout->registers ? layout->registers : layout_lane_bits(layout);
     return lowest_bit(combiner->op->attributes.commutative && bits & cheapest ? bits & cheapest
                                                                               : bits);
 }
 
-static Operand identity(const Combiner *combiner, int which) {
+static Operand identity(const PtxCombiner *combiner, int which) {
     return scalar_operand(combiner->generator, op_operand(combiner->op, combiner->count + which));
 }
 
 /* The operands, with the identity in the padding if `is_padding_read`. */
-static Tile *read_operands(const Combiner *combiner, bool is_padding_read) {
+static Tile *read_operands(const PtxCombiner *combiner, bool is_padding_read) {
     const Op *op = combiner->op;
     ThreadLayout layout = natural_layout(combiner->generator, op_operand(op, 0));
     Tile *tiles = new_tiles(combiner);
@@ -196,8 +196,8 @@ static Tile *read_operands(const Combiner *combiner, bool is_padding_read) {
     return tiles;
 }
 
-void generate_reduce(Generator *generator, const Op *op) {
-    Combiner combiner = {generator, generator->code, op, op->results.count};
+void generate_reduce(PtxGenerator *generator, const Op *op) {
+    PtxCombiner combiner = {generator, generator->code, op, op->results.count};
     const Type *type = op_operand(op, 0)->type;
     Tile *tiles = read_operands(&combiner, true);
     for (uint32_t bits = axis_bits(type, op->attributes.axis); bits;) {
@@ -219,7 +219,7 @@ void generate_reduce(Generator *generator, const Op *op) {
 }
 
 /* For each element, the total of those before it along `bits`. */
-static Tile *totals_before(const Combiner *combiner, const Tile *tiles, uint32_t bits) {
+static Tile *totals_before(const PtxCombiner *combiner, const Tile *tiles, uint32_t bits) {
     uint32_t bit = lowest_bit(bits);
     if (!bit) {
         Tile *identities = new_tiles(combiner);
@@ -238,8 +238,8 @@ static Tile *totals_before(const Combiner *combiner, const Tile *tiles, uint32_t
     return join(combiner, before, combine(combiner, before, halves.preceding), &tiles->layout, bit);
 }
 
-void generate_scan(Generator *generator, const Op *op) {
-    Combiner combiner = {generator, generator->code, op, op->results.count};
+void generate_scan(PtxGenerator *generator, const Op *op) {
+    PtxCombiner combiner = {generator, generator->code, op, op->results.count};
     Tile *tiles = read_operands(&combiner, op->attributes.reverse);
     uint32_t bits = axis_bits(op_operand(op, 0)->type, op->attributes.axis);
     tiles = combine(&combiner, totals_before(&combiner, tiles, bits), tiles);

@@ -3,7 +3,7 @@
 #include "codegen/ptx/generator.h"
 
 /* The producer warp carries only the scalars that it needs. */
-static bool is_carried(const Generator *generator, const Value *value) {
+static bool is_carried(const PtxGenerator *generator, const Value *value) {
     return !generator->is_producer || value_state(generator, value)->is_for_producer;
 }
 
@@ -13,7 +13,7 @@ static ValueList carried_values(const Op *loop) {
     return (ValueList){arguments->items + first, .count = arguments->count - first};
 }
 
-static void declare(Generator *generator, ValueList values) {
+static void declare(PtxGenerator *generator, ValueList values) {
     for (int position = 0; position < values.count; position++) {
         const Value *value = values.items[position];
         ValueState *state = value_state(generator, value);
@@ -23,7 +23,7 @@ static void declare(Generator *generator, ValueList values) {
     }
 }
 
-static void assign(Generator *generator, ValueList values, Value *const *sources) {
+static void assign(PtxGenerator *generator, ValueList values, Value *const *sources) {
     for (int position = 0; position < values.count; position++) {
         const TileVariable *variable = &value_state(generator, values.items[position])->variable;
         if (!is_carried(generator, values.items[position]) ||
@@ -34,7 +34,7 @@ static void assign(Generator *generator, ValueList values, Value *const *sources
     }
 }
 
-static void read_variables(Generator *generator, ValueList values) {
+static void read_variables(PtxGenerator *generator, ValueList values) {
     for (int position = 0; position < values.count; position++) {
         const Value *value = values.items[position];
         if (is_carried(generator, value) && !value_state(generator, value)->is_in_flight)
@@ -43,7 +43,7 @@ static void read_variables(Generator *generator, ValueList values) {
     }
 }
 
-static OpState *open_op(Generator *generator, const Op *op) {
+static OpState *open_op(PtxGenerator *generator, const Op *op) {
     OpState *state = op_state(generator, op);
     state->exit_label = new_label(generator->code);
     state->next_label = new_label(generator->code);
@@ -51,20 +51,20 @@ static OpState *open_op(Generator *generator, const Op *op) {
     return state;
 }
 
-static void close_op(Generator *generator, const Op *op) {
+static void close_op(PtxGenerator *generator, const Op *op) {
     emit_label(generator->code, op_state(generator, op)->exit_label);
     if (op_state(generator, op)->leaves_wgmma_in_flight)
         drain_wgmma(generator, op);
     read_variables(generator, op->results);
 }
 
-static void generate_region(Generator *generator, const Block *region) {
+static void generate_region(PtxGenerator *generator, const Block *region) {
     scope_open(generator->code, SCOPE_PLAIN);
     generate_block(generator, region);
     scope_close(generator->code);
 }
 
-void generate_branch(Generator *generator, const Op *op) {
+void generate_branch(PtxGenerator *generator, const Op *op) {
     Code *code = generator->code;
     int otherwise = open_op(generator, op)->next_label;
     emit_branch_unless(code, scalar_operand(generator, op_operand(op, 0)), otherwise);
@@ -74,13 +74,13 @@ void generate_branch(Generator *generator, const Op *op) {
     close_op(generator, op);
 }
 
-void generate_scope(Generator *generator, const Op *op) {
+void generate_scope(PtxGenerator *generator, const Op *op) {
     open_op(generator, op);
     generate_region(generator, op->regions[0]);
     close_op(generator, op);
 }
 
-void generate_exit(Generator *generator, const Op *op) {
+void generate_exit(PtxGenerator *generator, const Op *op) {
     if (!op->target) {
         emit_return(generator->code, ALWAYS);
         return;
@@ -93,12 +93,12 @@ void generate_exit(Generator *generator, const Op *op) {
 }
 
 /* Writes to shared memory get their barrier before the loop, and not in each trip. */
-static void open_loop_scope(Generator *generator) {
+static void open_loop_scope(PtxGenerator *generator) {
     scope_open(generator->code, SCOPE_LOOP);
     await_footprint(generator->code, (Footprint){.shared_reads = UINT64_MAX});
 }
 
-void generate_loop(Generator *generator, const Op *op) {
+void generate_loop(PtxGenerator *generator, const Op *op) {
     const OpState *state = open_op(generator, op);
     declare(generator, carried_values(op));
     assign(generator, carried_values(op), op->operands.items + loop_first_initial(op));
@@ -111,7 +111,7 @@ void generate_loop(Generator *generator, const Op *op) {
 }
 
 /* The distance left to go, unsigned, cannot overflow as the counter can. */
-Counter counter_begin(Generator *generator, const Op *loop) {
+LoopCounter counter_begin(PtxGenerator *generator, const Op *loop) {
     Code *code = generator->code;
     Signedness signedness = dtype_signedness(op_operand(loop, 0)->type->dtype);
     Operand start = scalar_operand(generator, op_operand(loop, 0));
@@ -121,17 +121,17 @@ Counter counter_begin(Generator *generator, const Op *loop) {
     Operand low = choose(code, is_rising, start, stop), high = choose(code, is_rising, stop, start);
     Operand distance = integer_subtract(code, integer_maximum(code, signedness, high, low), low);
     distance = choose(code, integer_compare(code, UNSIGNED, step, IS_EQUAL, zero), zero, distance);
-    return (Counter){emit_copy(code, start), emit_copy(code, distance), step,
-                     choose(code, is_rising, step, integer_subtract(code, zero, step))};
+    return (LoopCounter){emit_copy(code, start), emit_copy(code, distance), step,
+                         choose(code, is_rising, step, integer_subtract(code, zero, step))};
 }
 
-Operand counter_is_running(Code *code, const Counter *counter) {
+Operand counter_is_running(Code *code, const LoopCounter *counter) {
     Operand remaining = emit_copy(code, counter->remaining);
     return integer_compare(code, UNSIGNED, remaining, IS_UNEQUAL, like(remaining, 0));
 }
 
 /* Only while it is running. */
-void counter_advance(Code *code, const Counter *counter) {
+void counter_advance(Code *code, const LoopCounter *counter) {
     Operand remaining = emit_copy(code, counter->remaining);
     if (!operand_is(counter->magnitude, 1))
         remaining = integer_maximum(code, UNSIGNED, remaining, counter->magnitude);
@@ -140,15 +140,15 @@ void counter_advance(Code *code, const Counter *counter) {
               integer_add(code, emit_copy(code, counter->counter), counter->step));
 }
 
-void generate_counted_loop(Generator *generator, const Op *op) {
+void generate_counted_loop(PtxGenerator *generator, const Op *op) {
     Code *code = generator->code;
     const OpState *state = open_op(generator, op);
     ValueList carried = carried_values(op);
     if (generator->uses_hopper && !generator->is_producer)
         plan_overlap(generator, op);
     bool is_pipelined = state->ring && !generator->is_producer;
-    Counter ahead = is_pipelined ? pipeline_fill(generator, op) : (Counter){0};
-    Counter counter = counter_begin(generator, op);
+    LoopCounter ahead = is_pipelined ? pipeline_fill(generator, op) : (LoopCounter){0};
+    LoopCounter counter = counter_begin(generator, op);
     declare(generator, carried);
     for (int position = 0; position < carried.count; position++)
         value_state(generator, op->results.items[position])->variable =

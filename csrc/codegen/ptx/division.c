@@ -13,7 +13,7 @@
 enum { FEWEST_SHARING = 8 };
 
 /* With many warps resident, as there are without matmuls, others hide the wait. */
-bool division_shares_divisors(const Generator *generator, const Op *op, const Tile *divisors) {
+bool division_shares_divisors(const PtxGenerator *generator, const Op *op, const Tile *divisors) {
     if (op->code != OP_DIV || divisors->dtype != DTYPE_FLOAT32 ||
         attributes_present(&op->attributes) || !generator->accumulators ||
         value_state(generator, op_result(op))->lazy_depth)

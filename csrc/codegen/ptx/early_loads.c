@@ -26,7 +26,7 @@ static bool can_pass(const Op *load, const Op *op) {
 }
 
 /* The scalar arithmetic that the address needs goes along. */
-static bool move_after(Generator *generator, Op *load, const Op *anchor) {
+static bool move_after(PtxGenerator *generator, Op *load, const Op *anchor) {
     Move move = {{load}, 1};
     int distance = 0;
     for (Op *op = load->previous; op != anchor; op = op->previous) {
@@ -45,7 +45,7 @@ static bool move_after(Generator *generator, Op *load, const Op *anchor) {
     return true;
 }
 
-static void group_loads(Generator *generator, const Block *block) {
+static void group_loads(PtxGenerator *generator, const Block *block) {
     const Op *anchor = NULL;
     int64_t room = 0;
     for (Op *op = block->first, *following; op; op = following) {
@@ -62,7 +62,7 @@ static void group_loads(Generator *generator, const Block *block) {
     }
 }
 
-void plan_early_loads(Generator *generator) {
+void plan_early_loads(PtxGenerator *generator) {
     if (!generator->accumulators)
         group_loads(generator, generator->function->body);
 }

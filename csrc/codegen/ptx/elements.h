@@ -13,7 +13,7 @@ const char *rounding_suffix(Rounding rounding);
 Operand compare_floats(Code *code, const char *comparison, DType dtype, Operand left,
                        Operand right);
 
-Tile emit_each_element(Generator *generator, const Op *op, const ThreadLayout *layout);
+Tile emit_each_element(PtxGenerator *generator, const Op *op, const ThreadLayout *layout);
 
 bool has_cast(int capability, const ArithmeticQuery *query);
 Operand emit_cast(Code *code, const Op *op, Operand operand);
@@ -21,7 +21,7 @@ Operand emit_cast(Code *code, const Op *op, Operand operand);
 /* Casts two elements with one instruction, if there is one. */
 bool emit_cast_pair(Code *code, const Op *op, const Operand operands[2], Operand results[2]);
 
-bool division_shares_divisors(const Generator *generator, const Op *op, const Tile *divisors);
+bool division_shares_divisors(const PtxGenerator *generator, const Op *op, const Tile *divisors);
 Tile emit_shared_division(Code *code, const Tile *dividends, const Tile *divisors);
 
 #endif

@@ -9,7 +9,7 @@ uint32_t last_axis_bits(const Type *type, int distance) {
 
 /* Warps split the longer side, so that each loads least. But a product that is reduced along its
  * rows, or feeds another, keeps each row in one warp. */
-static void assign_warps(const Generator *generator, ThreadLayout *layout, int thread,
+static void assign_warps(const PtxGenerator *generator, ThreadLayout *layout, int thread,
                          uint32_t batches, uint32_t rows, uint32_t columns, int row_advantage) {
     bool keeps_rows = generator->chains_matmuls || generator->reduces_rows;
     for (; thread < generator->code->thread_bits; thread++) {
@@ -21,7 +21,7 @@ static void assign_warps(const Generator *generator, ThreadLayout *layout, int t
     }
 }
 
-static ThreadLayout tensor_core_layout(const Generator *generator, const Type *type,
+static ThreadLayout tensor_core_layout(const PtxGenerator *generator, const Type *type,
                                        bool is_wgmma) {
     uint32_t batches = last_axis_bits(type, 3), rows = last_axis_bits(type, 2);
     uint32_t columns = last_axis_bits(type, 1);
@@ -72,7 +72,7 @@ static uint32_t fma_thread_bits(const Op *matmul, Side side, int count) {
 }
 
 /* Each thread gets a patch as near square as can be. */
-static ThreadLayout fma_layout(const Generator *generator, const Op *matmul) {
+static ThreadLayout fma_layout(const PtxGenerator *generator, const Op *matmul) {
     const Type *type = op_result(matmul)->type;
     int spare = generator->code->thread_bits, row_threads = 0, column_threads = 0;
     uint32_t batches = lowest_bits(last_axis_bits(type, 3), spare);
@@ -89,21 +89,21 @@ static ThreadLayout fma_layout(const Generator *generator, const Op *matmul) {
                               type_bits(type));
 }
 
-ThreadLayout matmul_layout(const Generator *generator, const Op *matmul) {
+ThreadLayout matmul_layout(const PtxGenerator *generator, const Op *matmul) {
     InstructionKind instruction = op_state(generator, matmul)->instruction;
     return instruction == INSTRUCTION_FMA ? fma_layout(generator, matmul)
                                           : tensor_core_layout(generator, op_result(matmul)->type,
                                                                instruction == INSTRUCTION_WGMMA);
 }
 
-bool factor_needs_transposing(const Generator *generator, const Op *matmul, int side) {
+bool factor_needs_transposing(const PtxGenerator *generator, const Op *matmul, int side) {
     return op_state(generator, matmul)->instruction != INSTRUCTION_FMA &&
            dtype_bytes(op_operand(matmul, side)->type->dtype) != 2 &&
            runs_across_depth(matmul, side);
 }
 
 /* Each thread reads runs across the depth and writes words along it, where the lanes lie. */
-ThreadLayout transposing_layout(const Generator *generator, const Op *matmul, int side) {
+ThreadLayout transposing_layout(const PtxGenerator *generator, const Op *matmul, int side) {
     const Type *type = op_operand(matmul, side)->type;
     int bytes = dtype_bytes(type->dtype), thread_bits = generator->code->thread_bits;
     uint32_t depth = last_axis_bits(type, 1 + side), outer = last_axis_bits(type, 2 - side);

@@ -12,7 +12,7 @@ enum { SMALL_BUFFER_BYTES = 1024, UNSEEN = -1 };
 /* What was filled before a loop and is used in it must last through every trip. */
 static void extend_through_loop(Code *code, int head, int end) {
     for (int number = 0; number < code->buffers.count; number++) {
-        Buffer *buffer = code->buffers.items[number];
+        SharedBuffer *buffer = code->buffers.items[number];
         if (buffer->first < head && head <= buffer->last)
             buffer->last = MAXIMUM(buffer->last, end);
     }
@@ -20,14 +20,14 @@ static void extend_through_loop(Code *code, int head, int end) {
 
 static void find_lifetimes(Code *code) {
     for (int number = 0; number < code->buffers.count; number++) {
-        Buffer *buffer = code->buffers.items[number];
+        SharedBuffer *buffer = code->buffers.items[number];
         buffer->first = buffer->lives_from_start ? 0 : code->listing.count;
         buffer->last = buffer->lives_to_end ? code->listing.count : UNSEEN;
     }
     int *heads = NEW_ARRAY(code->context, int, code->label_count);
     for (int position = 0; position < code->listing.count; position++) {
-        const Instruction *instruction = code->listing.items[position];
-        Buffer *buffer = instruction->mark ? instruction->mark->buffer : NULL;
+        const PtxInstruction *instruction = code->listing.items[position];
+        SharedBuffer *buffer = instruction->mark ? instruction->mark->buffer : NULL;
         if (buffer) {
             buffer->first = MINIMUM(buffer->first, position);
             buffer->last = MAXIMUM(buffer->last, position);
@@ -41,7 +41,8 @@ static void find_lifetimes(Code *code) {
 
 /* Earliest first; among those, the most aligned, so that little is lost to padding. */
 static int compare_buffers(const void *left_item, const void *right_item) {
-    const Buffer *left = *(Buffer *const *)left_item, *right = *(Buffer *const *)right_item;
+    const SharedBuffer *left = *(SharedBuffer *const *)left_item,
+                       *right = *(SharedBuffer *const *)right_item;
     if (left->first != right->first)
         return left->first - right->first;
     if (left->alignment != right->alignment)
@@ -49,10 +50,10 @@ static int compare_buffers(const void *left_item, const void *right_item) {
     return left->number - right->number;
 }
 
-static int first_fit(const Buffer *buffer, Buffer *const *living, int count) {
+static int first_fit(const SharedBuffer *buffer, SharedBuffer *const *living, int count) {
     int64_t offset = 0;
     for (int position = 0; position < count; position++) {
-        const Buffer *other = living[position];
+        const SharedBuffer *other = living[position];
         int64_t end = (int64_t)other->offset + other->bytes;
         if (offset < end && other->offset < offset + buffer->bytes) {
             offset = (end + buffer->alignment - 1) & -(int64_t)buffer->alignment;
@@ -73,7 +74,7 @@ static void name_regions(Code *code) {
             LIST_APPEND(code->context, &starts, offset);
     }
     for (int number = 0; number < code->buffers.count; number++) {
-        Buffer *buffer = code->buffers.items[number];
+        SharedBuffer *buffer = code->buffers.items[number];
         for (int region = 0; region < starts.count; region++)
             if (buffer->offset <= starts.items[region] &&
                 starts.items[region] < buffer->offset + buffer->bytes)
@@ -86,11 +87,11 @@ void allocate_buffers(Code *code) {
     if (count == 0)
         return;
     find_lifetimes(code);
-    Buffer **order = context_copy(code->context, code->buffers.items, count, sizeof *order);
-    Buffer **living = NEW_ARRAY(code->context, Buffer *, count);
+    SharedBuffer **order = context_copy(code->context, code->buffers.items, count, sizeof *order);
+    SharedBuffer **living = NEW_ARRAY(code->context, SharedBuffer *, count);
     qsort(order, count, sizeof *order, compare_buffers);
     for (int position = 0; position < count && order[position]->last != UNSEEN; position++) {
-        Buffer *buffer = order[position];
+        SharedBuffer *buffer = order[position];
         /* Reusing a buffer at once costs a barrier, which a small one is not worth. */
         if (buffer->bytes <= SMALL_BUFFER_BYTES && position + 1 < count)
             buffer->last = MAXIMUM(buffer->last, order[position + 1]->first);
@@ -119,8 +120,8 @@ static Footprint joined(Footprint left, Footprint right) {
         left.shared_reads | right.shared_reads, left.shared_writes | right.shared_writes};
 }
 
-static Footprint cross_mark(Instruction *instruction, Footprint pending) {
-    const Mark *mark = instruction->mark;
+static Footprint cross_mark(PtxInstruction *instruction, Footprint pending) {
+    const AccessMark *mark = instruction->mark;
     Footprint footprint = mark ? mark->footprint : (Footprint){0};
     if (mark && mark->buffer) {
         footprint.shared_reads &= mark->buffer->regions;
@@ -138,7 +139,7 @@ static bool sweep_forwards(Code *code, Footprint *at_label) {
     bool changed = false;
     Footprint pending = {0};
     for (int position = 0; position < code->listing.count; position++) {
-        Instruction *instruction = code->listing.items[position];
+        PtxInstruction *instruction = code->listing.items[position];
         Role role = instruction->role;
         if (role == ROLE_MARK || role == ROLE_BARRIER)
             pending = cross_mark(instruction, pending);

@@ -4,11 +4,11 @@
 
 typedef struct {
     Operand guard;
-    Address address;
+    PtxAddress address;
     VectorShape shape;
     Vector values;
     Operand desired;
-} Request;
+} GatherRequest;
 
 static Operand add_bfloat16(Code *code, Operand left, Operand right) {
     Operand addends[] = {left, right};
@@ -23,7 +23,8 @@ static Operand add_bfloat16(Code *code, Operand left, Operand right) {
 }
 
 /* Before sm_90: guesses the old value until a compare-and-swap confirms it. */
-static void emulate_bfloat16_add(Generator *generator, const Op *op, Request request, Operand old) {
+static void emulate_bfloat16_add(PtxGenerator *generator, const Op *op, GatherRequest request,
+                                 Operand old) {
     Code *code = generator->code;
     int retry = new_label(code), done = new_label(code);
     emit_branch_unless(code, request.guard, done);
@@ -57,7 +58,7 @@ static const char *atomic_type(AtomicUpdate update, DType dtype) {
     return is_wide ? "b64" : "b32";
 }
 
-static void emit_atomic(Generator *generator, const Op *op, Request request, Operand old) {
+static void emit_atomic(PtxGenerator *generator, const Op *op, GatherRequest request, Operand old) {
     static const char *const NAMES[] = {"exch", "add", "min", "max", "and", "or", "xor", "cas"};
     AtomicUpdate update = op->attributes.update;
     DType dtype = op_result(op)->type->dtype;
@@ -77,7 +78,7 @@ static void emit_atomic(Generator *generator, const Op *op, Request request, Ope
 }
 
 /* Returns what was in memory, or the request's values where the guard fails. */
-static Vector serve(Generator *generator, const Op *op, Request request) {
+static Vector serve(PtxGenerator *generator, const Op *op, GatherRequest request) {
     Code *code = generator->code;
     DType dtype = op_operand(op, 3)->type->dtype;
     Vector old = vector_new(code, dtype, &request.shape);
@@ -102,7 +103,7 @@ typedef struct {
     uint32_t run; /* the index bits of one vector */
 } Targets;
 
-static Targets find_targets(Generator *generator, const Op *op, const ThreadLayout *layout) {
+static Targets find_targets(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     Targets targets = {generator->code, op_operand(op, 3)->type,
                        .pointer = scalar_operand(generator, op_operand(op, 0))};
     targets.offsets = tile_in(generator, op_operand(op, 1), layout);
@@ -111,19 +112,19 @@ static Targets find_targets(Generator *generator, const Op *op, const ThreadLayo
     return targets;
 }
 
-static Request request_for(const Targets *targets, uint32_t index, Operand guard) {
+static GatherRequest request_for(const Targets *targets, uint32_t index, Operand guard) {
     Code *code = targets->code;
     guard =
         bitwise_and(code, guard, is_within_tile(code, &targets->mask.layout, targets->type, index));
-    Request request = {bitwise_and(code, guard, *tile_at(&targets->mask, index)),
-                       .shape = vector_shape(targets->run)};
+    GatherRequest request = {bitwise_and(code, guard, *tile_at(&targets->mask, index)),
+                             .shape = vector_shape(targets->run)};
     request.address.base = integer_multiply_add(
         code, *tile_at(&targets->offsets, index),
         like(targets->pointer, dtype_bytes(targets->type->dtype)), targets->pointer);
     return request;
 }
 
-void generate_indexed(Generator *generator, const Op *op) {
+void generate_indexed(PtxGenerator *generator, const Op *op) {
     if (op_state(generator, op)->ring)
         return;
     Code *code = generator->code;
@@ -137,7 +138,7 @@ void generate_indexed(Generator *generator, const Op *op) {
     uint32_t index = 0;
     order_before_access(generator, op);
     do {
-        Request request =
+        GatherRequest request =
             request_for(&targets, index, all_copies_act ? ALWAYS : is_first_copy(code, &layout));
         request.values = vector_pack(code, &values, &request.shape, index);
         request.desired = *tile_at(&desired, index);
@@ -148,12 +149,12 @@ void generate_indexed(Generator *generator, const Op *op) {
         order_after_access(generator, op, &result);
 }
 
-void copy_gathered(Generator *generator, const Op *gather, const SharedTile *target) {
+void copy_gathered(PtxGenerator *generator, const Op *gather, const SharedTile *target) {
     ThreadLayout layout = copying_layout(generator, gather, indexed_run(generator, gather));
     Targets targets = find_targets(generator, gather, &layout);
     uint32_t index = 0;
     do {
-        Request request = request_for(&targets, index, ALWAYS);
+        GatherRequest request = request_for(&targets, index, ALWAYS);
         shared_copy_async(generator->code, target, &layout, &request.shape, index, request.address,
                           request.guard);
     } while ((index = next_subset(index, layout.registers & ~targets.run)));

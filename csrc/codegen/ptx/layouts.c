@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* Adjacent lanes get adjacent runs of up to `run` elements along `axis`. */
-static ThreadLayout blocked_layout(const Generator *generator, const Type *type, int axis,
+static ThreadLayout blocked_layout(const PtxGenerator *generator, const Type *type, int axis,
                                    int run) {
     ThreadLayout layout = {0};
     int thread_bits = generator->code->thread_bits;
@@ -24,7 +24,7 @@ static ThreadLayout blocked_layout(const Generator *generator, const Type *type,
     return layout;
 }
 
-ThreadLayout access_layout(const Generator *generator, const Op *access) {
+ThreadLayout access_layout(const PtxGenerator *generator, const Op *access) {
     const Type *type = access_type(access);
     return blocked_layout(generator, type, access_contiguous_axis(access),
                           access_vector_bytes(access) / dtype_bytes(type->dtype));
@@ -52,13 +52,14 @@ typedef struct {
 } Anchor;
 
 typedef struct {
-    Generator *generator;
+    PtxGenerator *generator;
     Link **links; /* by value */
     LIST_OF(Anchor) anchors;
     LIST_OF(const Value *) reached;
-} Planner;
+} LayoutPlanner;
 
-static void link_one_way(Planner *planner, const Value *from, const Value *to, const Op *view) {
+static void link_one_way(LayoutPlanner *planner, const Value *from, const Value *to,
+                         const Op *view) {
     if (from->type->size == 1 || to->type->size == 1)
         return;
     Link link = {to, view, planner->links[from->id]};
@@ -66,20 +67,20 @@ static void link_one_way(Planner *planner, const Value *from, const Value *to, c
 }
 
 /* A flexible value takes its consumer's layout, and has no say in it. */
-static void link_both_ways(Planner *planner, const Value *consumer, const Value *source,
+static void link_both_ways(LayoutPlanner *planner, const Value *consumer, const Value *source,
                            const Op *view) {
     link_one_way(planner, consumer, source, view);
     if (!value_state(planner->generator, source)->is_flexible)
         link_one_way(planner, source, consumer, view);
 }
 
-static void add_anchor(Planner *planner, const Value *value, const Op *op, AnchorKind kind) {
+static void add_anchor(LayoutPlanner *planner, const Value *value, const Op *op, AnchorKind kind) {
     Anchor anchor = {value, op, kind, planner->anchors.count};
     if (value->type->size > 1)
         LIST_APPEND(planner->generator->context, &planner->anchors, anchor);
 }
 
-static void link_sources(Planner *planner, const ValueList *values, int first) {
+static void link_sources(LayoutPlanner *planner, const ValueList *values, int first) {
     for (int position = first; position < values->count; position++) {
         ValueList sources = {0};
         value_collect_sources(planner->generator->context, values->items[position], &sources);
@@ -89,13 +90,13 @@ static void link_sources(Planner *planner, const ValueList *values, int first) {
     }
 }
 
-static void link_operands(Planner *planner, const Value *consumer, const Op *op, int first) {
+static void link_operands(LayoutPlanner *planner, const Value *consumer, const Op *op, int first) {
     for (int position = first; position < op->operands.count; position++)
         if (op_operand(op, position) != consumer)
             link_both_ways(planner, consumer, op_operand(op, position), NULL);
 }
 
-static void link_combine(Planner *planner, const Op *op) {
+static void link_combine(LayoutPlanner *planner, const Op *op) {
     link_operands(planner, op_operand(op, 0), op, 1);
     for (int position = 0; position < op->results.count; position++) {
         link_one_way(planner, op_operand(op, 0), op->results.items[position], NULL);
@@ -104,7 +105,7 @@ static void link_combine(Planner *planner, const Op *op) {
     }
 }
 
-static void link_op(Planner *planner, const Op *op) {
+static void link_op(LayoutPlanner *planner, const Op *op) {
     const Value *result = op->results.count ? op_result(op) : NULL;
     if (op_has(op, TRAIT_CONTROL)) {
         link_sources(planner, &op->results, 0);
@@ -150,14 +151,14 @@ static int compare_anchors(const void *left_item, const void *right_item) {
     return left->order - right->order;
 }
 
-static void assign(Planner *planner, const Value *value, ThreadLayout layout) {
+static void assign(LayoutPlanner *planner, const Value *value, ThreadLayout layout) {
     ValueState *state = value_state(planner->generator, value);
     state->has_layout = true;
     state->layout = layout;
     LIST_APPEND(planner->generator->context, &planner->reached, value);
 }
 
-static void follow(Planner *planner, const Value *from, const Link *link) {
+static void follow(LayoutPlanner *planner, const Value *from, const Link *link) {
     const ThreadLayout *layout = &value_state(planner->generator, from)->layout;
     bool would_waste_threads = type_bit_count(link->to->type) > type_bit_count(from->type) &&
                                threads_copying(planner->generator->code, layout);
@@ -169,7 +170,7 @@ static void follow(Planner *planner, const Value *from, const Link *link) {
     assign(planner, link->to, layout_through(layout, &map, type_bits(link->to->type)));
 }
 
-static void spread(Planner *planner) {
+static void spread(LayoutPlanner *planner) {
     for (int position = 0; position < planner->reached.count; position++) {
         const Value *value = planner->reached.items[position];
         for (const Link *link = planner->links[value->id]; link; link = link->next)
@@ -178,7 +179,7 @@ static void spread(Planner *planner) {
     planner->reached.count = 0;
 }
 
-static ThreadLayout anchor_layout(const Generator *generator, const Anchor *anchor) {
+static ThreadLayout anchor_layout(const PtxGenerator *generator, const Anchor *anchor) {
     const Type *type = anchor->value->type;
     switch (anchor->kind) {
     case ANCHOR_MATMUL: return matmul_layout(generator, anchor->op);
@@ -192,10 +193,10 @@ static ThreadLayout anchor_layout(const Generator *generator, const Anchor *anch
     }
 }
 
-void plan_layouts(Generator *generator) {
+void plan_layouts(PtxGenerator *generator) {
     const Function *function = generator->function;
-    Planner planner = {generator,
-                       .links = NEW_ARRAY(generator->context, Link *, function->value_count)};
+    LayoutPlanner planner = {generator,
+                             .links = NEW_ARRAY(generator->context, Link *, function->value_count)};
     FOR_EACH_NESTED_OP (op, function->body)
         link_op(&planner, op);
     if (planner.anchors.count)

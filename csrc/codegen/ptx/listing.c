@@ -13,7 +13,7 @@ typedef struct {
     int name_counts[WIDTH_COUNT];
     LIST_OF(const char *) files;
     const Location *location;
-} Printer;
+} PtxPrinter;
 
 /* Most of a listing is register numbers, and printf would be most of the time to generate it. */
 static void print_number(Text *text, int number) {
@@ -24,7 +24,7 @@ static void print_number(Text *text, int number) {
     text_append_bytes(text, start, digits + sizeof digits - start);
 }
 
-static void print_register(Printer *printer, int number) {
+static void print_register(PtxPrinter *printer, int number) {
     Width width = printer->code->registers.items[number].width;
     if (!printer->names[number])
         printer->names[number] = ++printer->name_counts[width];
@@ -32,7 +32,7 @@ static void print_register(Printer *printer, int number) {
     print_number(&printer->text, printer->names[number]);
 }
 
-static void print_location(Printer *printer, const Location *location) {
+static void print_location(PtxPrinter *printer, const Location *location) {
     if (!location || !location->file || location == printer->location)
         return;
     printer->location = location;
@@ -45,7 +45,8 @@ static void print_location(Printer *printer, const Location *location) {
                 location->column + 1);
 }
 
-static void print_instruction(Printer *printer, const Instruction *instruction, const char *text) {
+static void print_instruction(PtxPrinter *printer, const PtxInstruction *instruction,
+                              const char *text) {
     print_location(printer, instruction->location);
     text_append_bytes(&printer->text, "\t", 1);
     for (const RegisterUse *use = instruction->uses; *text;) {
@@ -68,7 +69,7 @@ static void print_instruction(Printer *printer, const Instruction *instruction, 
 static bool jumps_to_next(const Code *code, int position) {
     int label = code->listing.items[position]->label;
     while (++position < code->listing.count) {
-        const Instruction *next = code->listing.items[position];
+        const PtxInstruction *next = code->listing.items[position];
         if (next->role == ROLE_LABEL && next->label == label)
             return true;
         if (next->role != ROLE_LABEL && next->role != ROLE_REMOVED && next->role != ROLE_MARK)
@@ -80,7 +81,7 @@ static bool jumps_to_next(const Code *code, int position) {
 static bool *find_targets(const Code *code) {
     bool *is_target = NEW_ARRAY(code->context, bool, code->label_count);
     for (int position = code->listing.count - 1; position >= 0; position--) {
-        Instruction *instruction = code->listing.items[position];
+        PtxInstruction *instruction = code->listing.items[position];
         if (instruction->role != ROLE_BRANCH)
             continue;
         if (jumps_to_next(code, position))
@@ -92,11 +93,11 @@ static bool *find_targets(const Code *code) {
 }
 
 void code_print(const Code *code, const char *barrier, Text *body, Text *files) {
-    Printer printer = {code, .text = {.context = code->context},
-                       .names = NEW_ARRAY(code->context, int, code->registers.count)};
+    PtxPrinter printer = {code, .text = {.context = code->context},
+                          .names = NEW_ARRAY(code->context, int, code->registers.count)};
     const bool *is_target = find_targets(code);
     for (int position = 0; position < code->listing.count; position++) {
-        const Instruction *instruction = code->listing.items[position];
+        const PtxInstruction *instruction = code->listing.items[position];
         if (instruction->role == ROLE_BARRIER)
             print_instruction(&printer, instruction, barrier);
         else if (instruction->role == ROLE_LABEL && is_target[instruction->label])

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-static bool is_wanted(const Instruction *instruction, const bool *is_read) {
+static bool is_wanted(const PtxInstruction *instruction, const bool *is_read) {
     if (instruction->role != ROLE_VALUE && instruction->role != ROLE_MOVE)
         return true;
     for (int use = 0; use < instruction->use_count; use++)
@@ -16,13 +16,13 @@ static bool is_wanted(const Instruction *instruction, const bool *is_read) {
 }
 
 void remove_dead_instructions(Code *code) {
-    Instruction **listing = code->listing.items;
+    PtxInstruction **listing = code->listing.items;
     bool *is_read = NEW_ARRAY(code->context, bool, code->registers.count);
     bool *is_kept = NEW_ARRAY(code->context, bool, code->listing.count);
     for (bool changed = true; changed;) {
         changed = false;
         for (int position = code->listing.count - 1; position >= 0; position--) {
-            const Instruction *instruction = listing[position];
+            const PtxInstruction *instruction = listing[position];
             if (is_kept[position] || !is_wanted(instruction, is_read))
                 continue;
             is_kept[position] = changed = true;
@@ -38,17 +38,17 @@ void remove_dead_instructions(Code *code) {
 }
 
 /* Instruction i reads at time 2i and writes at time 2i + 1. */
-typedef struct Span {
+typedef struct LiveRange {
     int start, end;
-    struct Span *next;
-} Span;
+    struct LiveRange *next;
+} LiveRange;
 
 /* A register that some move names. */
 typedef struct Candidate {
     int number;
     int live_until;
-    int writes;  /* instructions that write it, or any that is merged into it */
-    Span *spans; /* in order of time */
+    int writes;       /* instructions that write it, or any that is merged into it */
+    LiveRange *spans; /* in order of time */
     struct Candidate *merged_into;
 } Candidate;
 
@@ -59,11 +59,11 @@ typedef struct {
     int words;         /* in a set of candidates */
     uint64_t *live, *live_at_label;
     bool records_spans;
-} Liveness;
+} RegisterLiveness;
 
 enum { MAX_LIVENESS_WORDS = 1 << 18 };
 
-static void set_live(Liveness *liveness, int member, bool is_live, int time) {
+static void set_live(RegisterLiveness *liveness, int member, bool is_live, int time) {
     uint64_t *word = &liveness->live[member / 64], bit = 1ull << member % 64;
     if (is_live == ((*word & bit) != 0))
         return;
@@ -72,13 +72,14 @@ static void set_live(Liveness *liveness, int member, bool is_live, int time) {
     if (is_live) {
         candidate->live_until = time;
     } else if (liveness->records_spans) {
-        Span span = {time, candidate->live_until, candidate->spans};
+        LiveRange span = {time, candidate->live_until, candidate->spans};
         candidate->spans = context_copy(liveness->code->context, &span, 1, sizeof span);
     }
 }
 
 /* Steps back over a jump, to a label with the set `target` or, if that is NULL, out. */
-static void cross_jump(Liveness *liveness, const uint64_t *target, bool is_guarded, int time) {
+static void cross_jump(RegisterLiveness *liveness, const uint64_t *target, bool is_guarded,
+                       int time) {
     for (int word = 0; word < liveness->words; word++) {
         uint64_t wanted = (target ? target[word] : 0) | (is_guarded ? liveness->live[word] : 0);
         for (uint64_t changes = wanted ^ liveness->live[word]; changes; changes &= changes - 1) {
@@ -89,7 +90,7 @@ static void cross_jump(Liveness *liveness, const uint64_t *target, bool is_guard
     }
 }
 
-static void cross_uses(Liveness *liveness, const Instruction *instruction, int time) {
+static void cross_uses(RegisterLiveness *liveness, const PtxInstruction *instruction, int time) {
     const RegisterUse *end = instruction->uses + instruction->use_count;
     for (const RegisterUse *use = instruction->uses; use < end; use++) {
         int member = liveness->candidate_of[use->number] - 1;
@@ -105,11 +106,11 @@ static void cross_uses(Liveness *liveness, const Instruction *instruction, int t
 }
 
 /* Returns whether anything more was found to be live at a label. */
-static bool sweep_backwards(Liveness *liveness) {
+static bool sweep_backwards(RegisterLiveness *liveness) {
     bool changed = false;
     size_t set_bytes = liveness->words * sizeof(uint64_t);
     for (int position = liveness->code->listing.count - 1; position >= 0; position--) {
-        const Instruction *instruction = liveness->code->listing.items[position];
+        const PtxInstruction *instruction = liveness->code->listing.items[position];
         uint64_t *at_label = liveness->live_at_label + instruction->label * liveness->words;
         if (instruction->role == ROLE_BRANCH || instruction->role == ROLE_RETURN)
             cross_jump(liveness, instruction->role == ROLE_BRANCH ? at_label : NULL,
@@ -124,14 +125,14 @@ static bool sweep_backwards(Liveness *liveness) {
     return changed;
 }
 
-static Candidate *representative(const Liveness *liveness, int number) {
+static Candidate *representative(const RegisterLiveness *liveness, int number) {
     Candidate *candidate = &liveness->candidates.items[liveness->candidate_of[number] - 1];
     while (candidate->merged_into)
         candidate = candidate->merged_into;
     return candidate;
 }
 
-static bool spans_overlap(const Span *left, const Span *right) {
+static bool spans_overlap(const LiveRange *left, const LiveRange *right) {
     while (left && right) {
         if (left->end < right->start)
             left = left->next;
@@ -143,10 +144,10 @@ static bool spans_overlap(const Span *left, const Span *right) {
     return false;
 }
 
-static Span *spans_merged(Span *left, Span *right) {
-    Span *first = NULL, **tail = &first;
+static LiveRange *spans_merged(LiveRange *left, LiveRange *right) {
+    LiveRange *first = NULL, **tail = &first;
     while (left && right) {
-        Span **earlier = left->start < right->start ? &left : &right;
+        LiveRange **earlier = left->start < right->start ? &left : &right;
         *tail = *earlier;
         tail = &(*earlier)->next;
         *earlier = *tail;
@@ -155,7 +156,7 @@ static Span *spans_merged(Span *left, Span *right) {
     return first;
 }
 
-static bool starts_within(const Span *starting, const Span *around) {
+static bool starts_within(const LiveRange *starting, const LiveRange *around) {
     for (; starting && around; starting = starting->next) {
         while (around && around->end < starting->start)
             around = around->next;
@@ -166,7 +167,7 @@ static bool starts_within(const Span *starting, const Span *around) {
 }
 
 /* A mere copy can share a register with a source that outlives it, unless that is written anew. */
-static void try_to_remove(Liveness *liveness, Instruction *move, bool allows_sharing) {
+static void try_to_remove(RegisterLiveness *liveness, PtxInstruction *move, bool allows_sharing) {
     Candidate *target = representative(liveness, move->uses[0].number);
     Candidate *source = representative(liveness, move->uses[1].number);
     if (target != source) {
@@ -182,11 +183,11 @@ static void try_to_remove(Liveness *liveness, Instruction *move, bool allows_sha
 }
 
 /* Returns the depth in loops of the deepest move. */
-static int find_candidates(Liveness *liveness) {
+static int find_candidates(RegisterLiveness *liveness) {
     Code *code = liveness->code;
     int deepest = 0;
     for (int position = 0; position < code->listing.count; position++) {
-        const Instruction *move = code->listing.items[position];
+        const PtxInstruction *move = code->listing.items[position];
         for (int use = 0; move->role == ROLE_MOVE && use < move->use_count; use++) {
             int number = move->uses[use].number;
             deepest = MAXIMUM(deepest, move->scope->loop_depth);
@@ -199,9 +200,9 @@ static int find_candidates(Liveness *liveness) {
     return deepest;
 }
 
-static void rename_registers(const Liveness *liveness) {
+static void rename_registers(const RegisterLiveness *liveness) {
     for (int position = 0; position < liveness->code->listing.count; position++) {
-        Instruction *instruction = liveness->code->listing.items[position];
+        PtxInstruction *instruction = liveness->code->listing.items[position];
         for (int use = 0; use < instruction->use_count; use++) {
             int *number = &instruction->uses[use].number;
             if (liveness->candidate_of[*number])
@@ -211,8 +212,8 @@ static void rename_registers(const Liveness *liveness) {
 }
 
 void coalesce_moves(Code *code) {
-    Liveness liveness = {code,
-                         .candidate_of = NEW_ARRAY(code->context, int, code->registers.count)};
+    RegisterLiveness liveness = {code, .candidate_of =
+                                           NEW_ARRAY(code->context, int, code->registers.count)};
     int deepest = find_candidates(&liveness);
     liveness.words = (liveness.candidates.count + 63) / 64;
     int64_t table_words = (int64_t)liveness.words * (code->label_count + 1);
@@ -227,7 +228,7 @@ void coalesce_moves(Code *code) {
 
     for (int depth = deepest; depth >= 0; depth--)
         for (int position = 0; position < code->listing.count; position++) {
-            Instruction *move = code->listing.items[position];
+            PtxInstruction *move = code->listing.items[position];
             if (move->role == ROLE_MOVE && move->scope->loop_depth == depth)
                 try_to_remove(&liveness, move, false);
         }

@@ -126,7 +126,7 @@ static Factor describe_factor(const Matmul *matmul, Side side) {
     return factor;
 }
 
-Matmul describe_matmul(Generator *generator, const Op *op) {
+Matmul describe_matmul(PtxGenerator *generator, const Op *op) {
     const Type *type = op_result(op)->type, *left = op_operand(op, 0)->type;
     bool is_fma = op_state(generator, op)->instruction == INSTRUCTION_FMA;
     Matmul matmul = {generator,
@@ -142,7 +142,7 @@ Matmul describe_matmul(Generator *generator, const Op *op) {
     return matmul;
 }
 
-void generate_matmul(Generator *generator, const Op *op) {
+void generate_matmul(PtxGenerator *generator, const Op *op) {
     InstructionKind instruction = op_state(generator, op)->instruction;
     Matmul matmul = describe_matmul(generator, op);
     if (instruction == INSTRUCTION_WGMMA) {

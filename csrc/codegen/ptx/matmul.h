@@ -17,7 +17,7 @@ typedef struct {
 } Factor;
 
 typedef struct {
-    Generator *generator;
+    PtxGenerator *generator;
     Code *code;
     const Op *op;
     uint32_t rows, columns; /* bits of the result */
@@ -37,7 +37,7 @@ static inline uint32_t factor_index(const Factor *factor, uint32_t index, int64_
 }
 
 uint32_t last_axis_bits(const Type *type, int distance); /* 1 is the last; 0 if there is none */
-Matmul describe_matmul(Generator *generator, const Op *op);
+Matmul describe_matmul(PtxGenerator *generator, const Op *op);
 
 /* The layout in which each thread has what its own elements of the result need. */
 ThreadLayout factor_layout(const Matmul *matmul, Side side);

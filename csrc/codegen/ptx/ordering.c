@@ -11,19 +11,19 @@ bool op_acquires(const Op *op) {
 static const char *const SCOPES[] = {"gpu", "cta", "gpu", "gpu", "sys"};
 
 /* Hardware spends a fence on each ordered instruction, so a thread with many shares one. */
-static bool shares_fences(const Generator *generator, const Op *op) {
+static bool shares_fences(const PtxGenerator *generator, const Op *op) {
     const Type *type = op->results.count ? op_result(op)->type
                                          : op_operand(op, op->code == OP_STORE ? 1 : 3)->type;
     return op->attributes.order > ORDER_RELAXED &&
            type_bit_count(type) > generator->code->thread_bits;
 }
 
-static void emit_shared_fence(const Generator *generator, const Op *op) {
+static void emit_shared_fence(const PtxGenerator *generator, const Op *op) {
     if (shares_fences(generator, op))
         emit_effect(generator->code, ALWAYS, "fence.acq_rel.%s", SCOPES[op->attributes.scope]);
 }
 
-const char *access_qualifiers(Generator *generator, const Op *op) {
+const char *access_qualifiers(PtxGenerator *generator, const Op *op) {
     static const char *const ORDERS[] = {"relaxed", "relaxed", "acquire", "release", "acq_rel"};
     if (op->attributes.order == ORDER_WEAK && op->code != OP_ATOMIC)
         return op_state(generator, op)->is_read_only ? ".global.nc" : ".global";
@@ -32,7 +32,7 @@ const char *access_qualifiers(Generator *generator, const Op *op) {
                           SCOPES[op->attributes.scope]);
 }
 
-void order_before_access(Generator *generator, const Op *op) {
+void order_before_access(PtxGenerator *generator, const Op *op) {
     uint64_t groups = op_operand(op, 0)->facts.alias_groups;
     if (op->attributes.order == ORDER_RELEASE || op->attributes.order == ORDER_ACQ_REL) {
         await_footprint(generator->code, (Footprint){.global_writes = UINT64_MAX});
@@ -43,7 +43,7 @@ void order_before_access(Generator *generator, const Op *op) {
                     op_has(op, TRAIT_WRITES) ? groups : 0);
 }
 
-void order_after_access(Generator *generator, const Op *op, const Tile *result) {
+void order_after_access(PtxGenerator *generator, const Op *op, const Tile *result) {
     Code *code = generator->code;
     bool is_ordered = op->code == OP_ATOMIC || op->attributes.order != ORDER_WEAK;
     if (op_acquires(op))
@@ -62,15 +62,15 @@ void order_after_access(Generator *generator, const Op *op, const Tile *result) 
 }
 
 /* An ordered load stays even if nothing reads its result. */
-void emit_global_load(Generator *generator, const Op *op, Operand guard, const VectorShape *shape,
-                      const Vector *vector, Address address) {
+void emit_global_load(PtxGenerator *generator, const Op *op, Operand guard,
+                      const VectorShape *shape, const Vector *vector, PtxAddress address) {
     (op->attributes.order == ORDER_WEAK ? emit_value : emit_effect)(
         generator->code, guard, "ld%s.%s %W, %a", access_qualifiers(generator, op),
         vector_type(op_result(op)->type->dtype, shape), vector->count, vector->words, address);
 }
 
-void emit_global_store(Generator *generator, const Op *op, Operand guard, const VectorShape *shape,
-                       const Vector *vector, Address address) {
+void emit_global_store(PtxGenerator *generator, const Op *op, Operand guard,
+                       const VectorShape *shape, const Vector *vector, PtxAddress address) {
     emit_effect(generator->code, guard, "st%s.%s %a, %R", access_qualifiers(generator, op),
                 vector_type(op_operand(op, 0)->type->dtype, shape), address, vector->count,
                 vector->words);

@@ -37,7 +37,7 @@ static void fetch_factors(Matmul *matmul) {
 }
 
 /* The carried value that a product's result becomes, if that is its only use; else NULL. */
-static const Value *handed_on_as(const Generator *generator, const Op *product) {
+static const Value *handed_on_as(const PtxGenerator *generator, const Op *product) {
     const Op *loop = product->block->owner, *next = product->block->last;
     if (!loop || !loop_runs_every_trip(loop) ||
         value_state(generator, op_result(product))->use_count != 1)
@@ -52,7 +52,7 @@ static const Value *handed_on_as(const Generator *generator, const Op *product) 
 }
 
 /* The load that a factor is a view of, if its ring can spare the stage for another trip. */
-static const Op *holdable_load(const Generator *generator, const Op *product, Side side) {
+static const Op *holdable_load(const PtxGenerator *generator, const Op *product, Side side) {
     const Op *source = op_operand(product, side)->op;
     while (source && op_is_view(source))
         source = op_operand(source, 0)->op;
@@ -64,12 +64,12 @@ static const Op *holdable_load(const Generator *generator, const Op *product, Si
     return !ring->is_tma || ring->last_use == product ? source : NULL;
 }
 
-static Ring *ring_of(const Generator *generator, const Op *load) {
+static Ring *ring_of(const PtxGenerator *generator, const Op *load) {
     return op_state(generator, load)->ring;
 }
 
 /* Whether wgmma reads a factor straight from the ring of `load`. */
-static bool reads_ring(Generator *generator, const Op *product, Side side, const Op *load) {
+static bool reads_ring(PtxGenerator *generator, const Op *product, Side side, const Op *load) {
     if (!load)
         return false;
     scope_open(generator->code, SCOPE_PLAIN);
@@ -81,7 +81,7 @@ static bool reads_ring(Generator *generator, const Op *product, Side side, const
 
 /* ---- Planning a loop ---- */
 
-static bool plan_left_running(Generator *generator, const Op *product, const Value *carried) {
+static bool plan_left_running(PtxGenerator *generator, const Op *product, const Value *carried) {
     const Op *loads[] = {holdable_load(generator, product, LEFT),
                          holdable_load(generator, product, RIGHT)};
     if (op_operand(product, 2) != carried || value_state(generator, carried)->use_count != 1 ||
@@ -114,7 +114,7 @@ static const Op *first_to_need(const Op *product, const Value *carried) {
     return op;
 }
 
-static bool plan_postponed(Generator *generator, const Op *leader, const Op *product,
+static bool plan_postponed(PtxGenerator *generator, const Op *leader, const Op *product,
                            const Value *carried) {
     Postponed plan = {leader, product, first_to_need(product, carried),
                       .load = holdable_load(generator, product, RIGHT), .carried = carried};
@@ -140,7 +140,7 @@ static bool plan_postponed(Generator *generator, const Op *leader, const Op *pro
     return true;
 }
 
-void plan_overlap(Generator *generator, const Op *loop) {
+void plan_overlap(PtxGenerator *generator, const Op *loop) {
     OpList products = {0};
     FOR_EACH_NESTED_OP (op, loop->regions[0]) {
         if (op->code != OP_MMA)
@@ -167,12 +167,12 @@ void plan_overlap(Generator *generator, const Op *loop) {
 
 /* ---- Postponed products ---- */
 
-static const Postponed *postponed_around(const Generator *generator, const Op *op) {
+static const Postponed *postponed_around(const PtxGenerator *generator, const Op *op) {
     return op->block->owner ? op_state(generator, op->block->owner)->postponed : NULL;
 }
 
 /* Returns the label to go on from if no trip has left one. The caller closes a scope. */
-static int begin_postponed(Generator *generator, const Postponed *postponed, Matmul *matmul) {
+static int begin_postponed(PtxGenerator *generator, const Postponed *postponed, Matmul *matmul) {
     Code *code = generator->code;
     Operand stage = emit_copy(code, ring_of(generator, postponed->load)->held);
     int none = new_label(code);
@@ -186,7 +186,7 @@ static int begin_postponed(Generator *generator, const Postponed *postponed, Mat
     return none;
 }
 
-static void issue_postponed(Generator *generator, const Postponed *postponed) {
+static void issue_postponed(PtxGenerator *generator, const Postponed *postponed) {
     Matmul matmul;
     int none = begin_postponed(generator, postponed, &matmul);
     issue_wgmma(&matmul, &value_state(generator, postponed->carried)->variable, false);
@@ -213,7 +213,7 @@ static void issue_with_postponed(const Matmul *leader, const TileVariable *sums,
     emit_label(code, done);
 }
 
-void await_postponed(Generator *generator, const Op *op) {
+void await_postponed(PtxGenerator *generator, const Op *op) {
     const Postponed *postponed = postponed_around(generator, op);
     if (!postponed || postponed->awaited_before != op)
         return;
@@ -235,7 +235,7 @@ static void postpone(Matmul *matmul, const Postponed *postponed) {
 
 /* ---- The products themselves ---- */
 
-static void release_finished(Generator *generator, const Op *product) {
+static void release_finished(PtxGenerator *generator, const Op *product) {
     for (int position = 0; position < generator->rings.count; position++) {
         const Ring *ring = generator->rings.items[position];
         if (ring->held.is_register && ring->last_use == product)
@@ -263,7 +263,7 @@ static void multiply_and_wait(Matmul *matmul, const Postponed *postponed) {
 }
 
 void generate_wgmma(Matmul *matmul) {
-    Generator *generator = matmul->generator;
+    PtxGenerator *generator = matmul->generator;
     const Op *op = matmul->op;
     const Postponed *postponed = postponed_around(generator, op);
     if (postponed && postponed->product == op) {
@@ -280,7 +280,7 @@ void generate_wgmma(Matmul *matmul) {
     release_finished(generator, op);
 }
 
-void drain_wgmma(Generator *generator, const Op *loop) {
+void drain_wgmma(PtxGenerator *generator, const Op *loop) {
     if (op_state(generator, loop)->postponed)
         issue_postponed(generator, op_state(generator, loop)->postponed);
     await_wgmma(generator->code, 0);

@@ -7,7 +7,8 @@
  * a trip later, and then the counter runs one trip less ahead. */
 #include "codegen/ptx/generator.h"
 
-static void copy_ahead(Generator *generator, const Op *loop, const Counter *ahead, Operand stage) {
+static void copy_ahead(PtxGenerator *generator, const Op *loop, const LoopCounter *ahead,
+                       Operand stage) {
     Code *code = generator->code;
     const Ring *ring = op_state(generator, loop)->ring;
     int skipped = new_label(code);
@@ -28,15 +29,15 @@ static void copy_ahead(Generator *generator, const Op *loop, const Counter *ahea
     emit_effect(code, ALWAYS, "cp.async.commit_group");
 }
 
-static void order_loads(Generator *generator, const Ring *ring) {
+static void order_loads(PtxGenerator *generator, const Ring *ring) {
     for (int position = 0; position < ring->loads.count; position++)
         order_before_access(generator, ring->loads.items[position]);
 }
 
-Counter pipeline_fill(Generator *generator, const Op *loop) {
+LoopCounter pipeline_fill(PtxGenerator *generator, const Op *loop) {
     Code *code = generator->code;
     Ring *ring = op_state(generator, loop)->ring;
-    Counter ahead = counter_begin(generator, loop);
+    LoopCounter ahead = counter_begin(generator, loop);
     int head = new_label(code);
     order_loads(generator, ring);
     mark_buffer(code, ring->buffer, true);
@@ -60,7 +61,7 @@ static Operand following_stage(Code *code, const Ring *ring, Operand stage) {
 }
 
 /* Between trips, `ring->stage` is the stage that is free. */
-void pipeline_step(Generator *generator, const Op *loop, const Counter *ahead) {
+void pipeline_step(PtxGenerator *generator, const Op *loop, const LoopCounter *ahead) {
     Code *code = generator->code;
     const Ring *ring = op_state(generator, loop)->ring;
     emit_effect(code, ALWAYS, "cp.async.wait_group %d", ring->stages - 2 - ring->lag);

@@ -17,7 +17,7 @@ enum { ACCUMULATORS_THAT_NEED_MORE = 96 * 256, MOST_THREAD_BITS_WITH_PRODUCER = 
 /* ---- What the producer runs ---- */
 
 typedef struct {
-    Generator *generator;
+    PtxGenerator *generator;
     OpList ops;
     ValueList values;
 } Skeleton;
@@ -80,7 +80,7 @@ static void need_early_returns(Skeleton *skeleton, const Op *last_load) {
             need_op(skeleton, op);
 }
 
-bool plan_producer(Generator *generator, const OpList *loads) {
+bool plan_producer(PtxGenerator *generator, const OpList *loads) {
     if (generator->code->thread_bits > MOST_THREAD_BITS_WITH_PRODUCER)
         return false;
     Skeleton skeleton = {.generator = generator};
@@ -103,10 +103,10 @@ bool plan_producer(Generator *generator, const OpList *loads) {
 
 /* ---- Barriers ---- */
 
-static Address barrier_at(Code *code, const Ring *ring, BarrierKind kind, Operand stage) {
-    return (Address){integer_multiply_add(code, stage, word(BARRIER_BYTES),
-                                          buffer_address(code, ring->barriers)),
-                     (int64_t)kind * ring->stages * BARRIER_BYTES};
+static PtxAddress barrier_at(Code *code, const Ring *ring, BarrierKind kind, Operand stage) {
+    return (PtxAddress){integer_multiply_add(code, stage, word(BARRIER_BYTES),
+                                             buffer_address(code, ring->barriers)),
+                        (int64_t)kind * ring->stages * BARRIER_BYTES};
 }
 
 static Operand current_stage(Code *code, const Ring *ring) {
@@ -114,7 +114,7 @@ static Operand current_stage(Code *code, const Ring *ring) {
 }
 
 static void await_barrier(Code *code, const Ring *ring, BarrierKind kind, Operand stage) {
-    Address barrier = barrier_at(code, ring, kind, stage);
+    PtxAddress barrier = barrier_at(code, ring, kind, stage);
     Operand phase = emit_copy(code, ring->phase), has_passed = new_register(code, WIDTH_PREDICATE);
     int retry = new_label(code);
     emit_label(code, retry);
@@ -160,7 +160,7 @@ static void set_up_barriers(Code *code, Ring *ring) {
 /* ---- The two sides ---- */
 
 /* A fresh barrier counts as having passed phase 1, so the producer finds every stage empty. */
-static void begin_side(Generator *generator, bool is_producer) {
+static void begin_side(PtxGenerator *generator, bool is_producer) {
     generator->is_producer = is_producer;
     for (int position = 0; position < generator->rings.count; position++) {
         Ring *ring = generator->rings.items[position];
@@ -169,7 +169,7 @@ static void begin_side(Generator *generator, bool is_producer) {
     }
 }
 
-void generate_producer(Generator *generator) {
+void generate_producer(PtxGenerator *generator) {
     Code *code = generator->code;
     for (int position = 0; position < generator->rings.count; position++)
         if (generator->rings.items[position]->is_tma)
@@ -195,7 +195,7 @@ void generate_producer(Generator *generator) {
     begin_side(generator, false);
 }
 
-static void produce(Generator *generator, const Ring *ring, Operand stage) {
+static void produce(PtxGenerator *generator, const Ring *ring, Operand stage) {
     Code *code = generator->code;
     int bytes = 0;
     for (int position = 0; position < ring->loads.count; position++)
@@ -205,7 +205,7 @@ static void produce(Generator *generator, const Ring *ring, Operand stage) {
                 barrier_at(code, ring, FULL, stage), bytes);
 }
 
-void generate_tma_load(Generator *generator, const Op *load) {
+void generate_tma_load(PtxGenerator *generator, const Op *load) {
     Code *code = generator->code;
     const Ring *ring = op_state(generator, load)->ring;
     Operand stage = current_stage(code, ring);
@@ -225,7 +225,7 @@ void generate_tma_load(Generator *generator, const Op *load) {
         advance(code, ring);
 }
 
-void release_stages(Generator *generator, const Op *finished) {
+void release_stages(PtxGenerator *generator, const Op *finished) {
     Code *code = generator->code;
     for (int position = 0; position < generator->rings.count; position++) {
         const Ring *ring = generator->rings.items[position];

@@ -21,7 +21,7 @@ static int parameter_bits(const Value *parameter) {
     return dtype_bytes(held_dtype(parameter->type)) == 8 ? 64 : 32;
 }
 
-static void load_parameter(Generator *generator, const Value *parameter) {
+static void load_parameter(PtxGenerator *generator, const Value *parameter) {
     Code *code = generator->code;
     PtxProgram *program = &generator->program;
     DType dtype = held_dtype(parameter->type);
@@ -36,16 +36,16 @@ static void load_parameter(Generator *generator, const Value *parameter) {
                                     : integer_resize(code, UNSIGNED, value, dtype_width(dtype)));
 }
 
-static Generator *generator_new(Function *function, const GpuTarget *target, Budget budget) {
+static PtxGenerator *generator_new(Function *function, const GpuTarget *target, Budget budget) {
     Context *context = function->context;
-    Generator *generator = NEW(context, Generator);
-    *generator = (Generator){context,
-                             function,
-                             target,
-                             budget,
-                             NEW(context, Code),
-                             NEW_ARRAY(context, ValueState, function->value_count),
-                             .ops = NEW_ARRAY(context, OpState, function->op_count)};
+    PtxGenerator *generator = NEW(context, PtxGenerator);
+    *generator = (PtxGenerator){context,
+                                function,
+                                target,
+                                budget,
+                                NEW(context, Code),
+                                NEW_ARRAY(context, ValueState, function->value_count),
+                                .ops = NEW_ARRAY(context, OpState, function->op_count)};
     generator->program.record.sites = NEW_ARRAY(context, Site, function->op_count);
     *generator->code = (Code){context, target->capability, .scratch_bytes = budget.scratch_bytes,
                               .location = function->location};
@@ -55,8 +55,8 @@ static Generator *generator_new(Function *function, const GpuTarget *target, Bud
     return generator;
 }
 
-static Generator *generate(Function *function, const GpuTarget *target, Budget budget) {
-    Generator *generator = generator_new(function, target, budget);
+static PtxGenerator *generate(Function *function, const GpuTarget *target, Budget budget) {
+    PtxGenerator *generator = generator_new(function, target, budget);
     plan_threads(generator);
     plan_early_loads(generator);
     plan_laziness(generator);
@@ -80,11 +80,11 @@ static Generator *generate(Function *function, const GpuTarget *target, Budget b
 }
 
 /* Gives up stages, then rings, then scratch space. */
-static Generator *generate_to_fit(Function *function, const GpuTarget *target) {
+static PtxGenerator *generate_to_fit(Function *function, const GpuTarget *target) {
     int hinted = function->hints.num_stages;
     Budget budget = {hinted > 0 ? hinted : USUAL_STAGES, USUAL_SCRATCH_BYTES};
     for (;;) {
-        Generator *generator = generate(function, target, budget);
+        PtxGenerator *generator = generate(function, target, budget);
         if (generator->code->shared_bytes <= target->shared_bytes_per_block)
             return generator;
         if (budget.most_stages > 0)
@@ -111,7 +111,7 @@ static const char *entry_name(const Function *function) {
     return name;
 }
 
-static void print_parameters(const Generator *generator, Text *text) {
+static void print_parameters(const PtxGenerator *generator, Text *text) {
     const PtxProgram *program = &generator->program;
     int bytes = 0;
     for (int number = 0; number < program->parameters.count; number++) {
@@ -136,7 +136,7 @@ static void print_parameters(const Generator *generator, Text *text) {
 }
 
 /* An occupancy hint caps each thread's registers, but never below what its accumulators need. */
-static void print_launch_bounds(const Generator *generator, Text *text) {
+static void print_launch_bounds(const PtxGenerator *generator, Text *text) {
     int threads = generator->program.threads, blocks = generator->function->hints.occupancy;
     int64_t least_registers = 64 + (generator->accumulators >> generator->code->thread_bits);
     int warpgroups = (threads + (1 << WARPGROUP_BITS) - 1) >> WARPGROUP_BITS;
@@ -149,7 +149,7 @@ static void print_launch_bounds(const Generator *generator, Text *text) {
         text_format(text, ".minnctapersm %d\n", blocks);
 }
 
-static const char *print_module(const Generator *generator) {
+static const char *print_module(const PtxGenerator *generator) {
     Code *code = generator->code;
     Text entry = {.context = code->context}, files = entry, module = entry;
     text_format(&entry, ".visible .entry %s(", generator->program.entry);
@@ -186,7 +186,7 @@ PtxProgram ptx_generate(const Function *function, const GpuTarget *target,
                      "'cpu' back end",
                      target->name, target->capability / 10, target->capability % 10);
     Function *lowered = lower(widen_matmuls(function, target), ptx_arithmetic(target), observer);
-    Generator *generator = generate_to_fit(lowered, target);
+    PtxGenerator *generator = generate_to_fit(lowered, target);
     PtxProgram *program = &generator->program;
     program->entry = entry_name(function);
     program->threads = (1 << generator->code->thread_bits) + generator->producer_threads;

@@ -45,7 +45,7 @@ static bool is_read(const Op *op) {
     return op->code == OP_LOAD || op->code == OP_GATHER;
 }
 
-static void find_read_only(Generator *generator) {
+static void find_read_only(PtxGenerator *generator) {
     uint64_t changing = changing_groups(generator->function->body, false);
     int position = 0;
     FOR_EACH_NESTED_OP (op, generator->function->body) {
@@ -60,7 +60,7 @@ static void find_read_only(Generator *generator) {
 }
 
 /* Elementwise ops count only in the matmul's own block: what comes before is done just once. */
-static void find_matmul_feeds(Generator *generator, const Block *block) {
+static void find_matmul_feeds(PtxGenerator *generator, const Block *block) {
     FOR_EACH_OP_REVERSED (op, block) {
         for (int region = 0; region < op->region_count; region++)
             find_matmul_feeds(generator, op->regions[region]);
@@ -80,7 +80,7 @@ static void find_matmul_feeds(Generator *generator, const Block *block) {
     }
 }
 
-bool op_is_replayable(const Generator *generator, const Op *op) {
+bool op_is_replayable(const PtxGenerator *generator, const Op *op) {
     if (op->results.count != 1 || op_result(op)->type->size != 1 || op->region_count)
         return false;
     for (int position = 0; position < op->operands.count; position++)
@@ -92,7 +92,7 @@ bool op_is_replayable(const Generator *generator, const Op *op) {
 }
 
 /* Unlike the producer, the threads that copy can work out whole tiles of offsets early. */
-static bool can_run_early(const Generator *generator, const Op *op) {
+static bool can_run_early(const PtxGenerator *generator, const Op *op) {
     if (is_read(op))
         return op_state(generator, op)->is_read_only &&
                !value_state(generator, op_result(op))->feeds_matmul;
@@ -102,7 +102,7 @@ static bool can_run_early(const Generator *generator, const Op *op) {
 
 /* Marks the ops of a loop's body that a load depends on. Fails if they need more than the counter.
  */
-static bool trace_address(const Generator *generator, const Op *load, bool *is_needed) {
+static bool trace_address(const PtxGenerator *generator, const Op *load, bool *is_needed) {
     const Block *body = load->block;
     for (const Op *op = load; op; op = op->previous) {
         if (op != load && !is_needed[op->id])
@@ -120,7 +120,7 @@ static bool trace_address(const Generator *generator, const Op *load, bool *is_n
     return true;
 }
 
-static bool loop_can_prefetch(const Generator *generator, const Op *load) {
+static bool loop_can_prefetch(const PtxGenerator *generator, const Op *load) {
     const Op *loop = load->block->owner;
     if (!loop || !loop_runs_every_trip(loop) || generator->budget.most_stages < 2)
         return false;
@@ -131,7 +131,7 @@ static bool loop_can_prefetch(const Generator *generator, const Op *load) {
 
 /* The last op of a load's block that reads its tile, itself or through a lazy value. NULL if the
  * block can be left before that op is done. */
-static const Op *find_last_use(const Generator *generator, const Op *load) {
+static const Op *find_last_use(const PtxGenerator *generator, const Op *load) {
     bool *reads_tile = NEW_ARRAY(generator->context, bool, generator->function->value_count);
     reads_tile[op_result(load)->id] = true;
     const Op *last = load, *outermost = load;
@@ -151,7 +151,8 @@ static const Op *find_last_use(const Generator *generator, const Op *load) {
     return last;
 }
 
-static InstructionKind choose_load(const Generator *generator, const Op *load, bool has_producer) {
+static InstructionKind choose_load(const PtxGenerator *generator, const Op *load,
+                                   bool has_producer) {
     const ValueState *tile = value_state(generator, op_result(load));
     Site site = {generator->target,
                  load,
@@ -167,7 +168,7 @@ static InstructionKind choose_load(const Generator *generator, const Op *load, b
 }
 
 /* Returns the loads that go by TMA. */
-static OpList choose_loads(Generator *generator, bool has_producer) {
+static OpList choose_loads(PtxGenerator *generator, bool has_producer) {
     OpList by_tma = {0};
     FOR_EACH_NESTED_OP (op, generator->function->body) {
         if (!is_read(op))
@@ -184,7 +185,7 @@ static int staged_bytes(const Op *load) {
 }
 
 /* TMA loads share a ring, and so its barriers, if one op consumes them and no matmul parts them. */
-static Ring *find_ring(Generator *generator, const Op *load) {
+static Ring *find_ring(PtxGenerator *generator, const Op *load) {
     bool is_tma = op_state(generator, load)->instruction == INSTRUCTION_TMA_LOAD;
     Ring fresh = {.last_use = is_tma ? find_last_use(generator, load) : NULL, .is_tma = is_tma};
     for (const Op *op = load->previous; op; op = op->previous) {
@@ -201,7 +202,7 @@ static Ring *find_ring(Generator *generator, const Op *load) {
     return ring;
 }
 
-static void join_ring(Generator *generator, Op *load) {
+static void join_ring(PtxGenerator *generator, Op *load) {
     Ring *ring = find_ring(generator, load);
     op_state(generator, load)->ring = ring;
     op_state(generator, load)->ring_offset = ring->stage_bytes;
@@ -210,7 +211,7 @@ static void join_ring(Generator *generator, Op *load) {
     LIST_APPEND(generator->context, &ring->loads, load);
 }
 
-static void list_addressing(Generator *generator, Ring *ring) {
+static void list_addressing(PtxGenerator *generator, Ring *ring) {
     bool *is_needed = NEW_ARRAY(generator->context, bool, generator->function->op_count);
     for (int position = 0; position < ring->loads.count; position++)
         trace_address(generator, ring->loads.items[position], is_needed);
@@ -220,7 +221,7 @@ static void list_addressing(Generator *generator, Ring *ring) {
 }
 
 /* As many as leave room for the blocks that the registers allow on one multiprocessor. */
-static int choose_stages(const Generator *generator) {
+static int choose_stages(const PtxGenerator *generator) {
     const Hints *hints = &generator->function->hints;
     if (hints->num_stages > 0)
         return hints->num_stages;
@@ -240,7 +241,7 @@ static int choose_stages(const Generator *generator) {
     return MAXIMUM(2, room / MAXIMUM(stage_bytes, 1));
 }
 
-void plan_rings(Generator *generator) {
+void plan_rings(PtxGenerator *generator) {
     find_read_only(generator);
     find_matmul_feeds(generator, generator->function->body);
     OpList by_tma = choose_loads(generator, true);
@@ -269,7 +270,7 @@ uint32_t contiguous_bits(const Op *load) {
 }
 
 /* Threads follow shared memory, so that they write whole rows of banks. */
-ThreadLayout copying_layout(const Generator *generator, const Op *load, int run) {
+ThreadLayout copying_layout(const PtxGenerator *generator, const Op *load, int run) {
     const Type *type = op_result(load)->type;
     uint32_t along = contiguous_bits(load);
     uint32_t in_panel = lowest_bits(along, ceiling_log2(BANK_ROW_BYTES / dtype_bytes(type->dtype)));
@@ -279,7 +280,7 @@ ThreadLayout copying_layout(const Generator *generator, const Op *load, int run)
                               type_bits(type));
 }
 
-SharedTile ring_tile(Generator *generator, const Op *load, Operand stage) {
+SharedTile ring_tile(PtxGenerator *generator, const Op *load, Operand stage) {
     Code *code = generator->code;
     const OpState *state = op_state(generator, load);
     const Type *type = op_result(load)->type;

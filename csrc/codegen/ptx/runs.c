@@ -11,19 +11,20 @@ static int64_t last_extent(const Value *value) {
     return value->type->rank ? value->type->extents[value->type->rank - 1] : 1;
 }
 
-static Runs runs_of(const Generator *generator, const Value *value) {
-    Runs runs = value_state(generator, value)->runs;
-    return (Runs){MAXIMUM(runs.constant, 1), MAXIMUM(runs.counting, 1)};
+static AxisRuns runs_of(const PtxGenerator *generator, const Value *value) {
+    AxisRuns runs = value_state(generator, value)->runs;
+    return (AxisRuns){MAXIMUM(runs.constant, 1), MAXIMUM(runs.counting, 1)};
 }
 
 /* The runs in which `counter` counts up, and `base` is one multiple of their length. */
-static int counting_against(const Generator *generator, const Value *counter, const Value *base) {
+static int counting_against(const PtxGenerator *generator, const Value *counter,
+                            const Value *base) {
     int64_t steady = MINIMUM(runs_of(generator, base).constant, MAXIMUM(base->facts.divisor, 1));
     return MINIMUM(runs_of(generator, counter).counting, steady);
 }
 
-static Runs elementwise_runs(const Generator *generator, const Op *op) {
-    Runs runs = {LONGEST_RUN, 1};
+static AxisRuns elementwise_runs(const PtxGenerator *generator, const Op *op) {
+    AxisRuns runs = {LONGEST_RUN, 1};
     for (int position = 0; position < op->operands.count; position++)
         runs.constant =
             MINIMUM(runs.constant, runs_of(generator, op_operand(op, position)).constant);
@@ -42,31 +43,31 @@ static Runs elementwise_runs(const Generator *generator, const Op *op) {
     return runs;
 }
 
-static Runs find_runs(const Generator *generator, const Op *op) {
+static AxisRuns find_runs(const PtxGenerator *generator, const Op *op) {
     if (op->code == OP_CONSTANT ||
         (op->code == OP_BROADCAST && last_extent(op_operand(op, 0)) == 1))
-        return (Runs){LONGEST_RUN, 1};
+        return (AxisRuns){LONGEST_RUN, 1};
     if (op->code == OP_IOTA)
-        return (Runs){1, LONGEST_RUN};
+        return (AxisRuns){1, LONGEST_RUN};
     if (op_has(op, TRAIT_ELEMENTWISE))
         return elementwise_runs(generator, op);
     if (op->code == OP_BROADCAST || op->code == OP_RESHAPE)
         return runs_of(generator, op_operand(op, 0));
-    return (Runs){1, 1};
+    return (AxisRuns){1, 1};
 }
 
-void plan_runs(Generator *generator) {
+void plan_runs(PtxGenerator *generator) {
     FOR_EACH_NESTED_OP (op, generator->function->body) {
         if (op->results.count != 1)
             continue;
-        Runs runs = find_runs(generator, op);
+        AxisRuns runs = find_runs(generator, op);
         int64_t extent = last_extent(op_result(op)), longest = extent & -extent;
         value_state(generator, op_result(op))->runs =
-            (Runs){MINIMUM(runs.constant, longest), MINIMUM(runs.counting, longest)};
+            (AxisRuns){MINIMUM(runs.constant, longest), MINIMUM(runs.counting, longest)};
     }
 }
 
-int indexed_run(const Generator *generator, const Op *op) {
+int indexed_run(const PtxGenerator *generator, const Op *op) {
     if (op->code == OP_ATOMIC || op->attributes.order != ORDER_WEAK)
         return 1;
     const Value *pointer = op_operand(op, 0);

@@ -10,29 +10,29 @@ typedef struct {
     Tile tile;
     int64_t pitches[MAX_RANK];
     Operand origin;
-} Placement;
+} RowMajorView;
 
 typedef struct {
     Code *code;
-    Buffer *buffer;
+    SharedBuffer *buffer;
     int start, length; /* in elements */
     bool is_whole;
-} Window;
+} StagingWindow;
 
-static Placement place_within(const Type *type, Tile tile, const Type *array) {
-    Placement placement = {type, tile, .origin = word(0)};
+static RowMajorView place_within(const Type *type, Tile tile, const Type *array) {
+    RowMajorView placement = {type, tile, .origin = word(0)};
     int64_t pitch = 1;
     for (int axis = array->rank - 1; axis >= 0; pitch *= array->extents[axis--])
         placement.pitches[axis] = pitch;
     return placement;
 }
 
-static Placement place_value(Generator *generator, const Value *value, const Type *array) {
+static RowMajorView place_value(PtxGenerator *generator, const Value *value, const Type *array) {
     ThreadLayout layout = natural_layout(generator, value);
     return place_within(value->type, tile_in(generator, value, &layout), array);
 }
 
-static Placement place_result(Generator *generator, const Op *op, const Type *array) {
+static RowMajorView place_result(PtxGenerator *generator, const Op *op, const Type *array) {
     const Value *result = op_result(op);
     const ThreadLayout *layout = &value_state(generator, result)->layout;
     return place_within(result->type, tile_new(generator->code, layout, result->type->dtype),
@@ -40,8 +40,8 @@ static Placement place_result(Generator *generator, const Op *op, const Type *ar
 }
 
 /* Returns whether the element is real and in the window. */
-static Operand locate(const Window *window, const Placement *placement, uint32_t index,
-                      Address *address) {
+static Operand locate(const StagingWindow *window, const RowMajorView *placement, uint32_t index,
+                      PtxAddress *address) {
     Code *code = window->code;
     const ThreadLayout *layout = &placement->tile.layout;
     Operand position = placement->origin;
@@ -52,7 +52,7 @@ static Operand locate(const Window *window, const Placement *placement, uint32_t
                                         word(placement->pitches[axis]), position);
         constant += bits_extract(index, bits) * placement->pitches[axis];
     }
-    *address = (Address){
+    *address = (PtxAddress){
         integer_multiply_add(code, position, word(bytes), buffer_address(code, window->buffer)),
         (int32_t)(constant * bytes)};
     Operand is_real = is_within_tile(code, layout, placement->type, index);
@@ -65,10 +65,10 @@ static Operand locate(const Window *window, const Placement *placement, uint32_t
 
 static const VectorShape ONE_ELEMENT = {0};
 
-static void write_window(const Window *window, const Placement *source) {
+static void write_window(const StagingWindow *window, const RowMajorView *source) {
     Code *code = window->code;
     for (int position = 0; position < tile_count(&source->tile); position++) {
-        Address address;
+        PtxAddress address;
         uint32_t index = tile_index(&source->tile, position);
         Operand guard = locate(window, source, index, &address);
         Vector element = vector_pack(code, &source->tile, &ONE_ELEMENT, index);
@@ -78,10 +78,10 @@ static void write_window(const Window *window, const Placement *source) {
     }
 }
 
-static void read_window(const Window *window, const Placement *result, Vector *elements) {
+static void read_window(const StagingWindow *window, const RowMajorView *result, Vector *elements) {
     Code *code = window->code;
     for (int position = 0; position < tile_count(&result->tile); position++) {
-        Address address;
+        PtxAddress address;
         Operand guard = locate(window, result, tile_index(&result->tile, position), &address);
         Operand *element = elements[position].words;
         if (window->start == 0) {
@@ -93,12 +93,12 @@ static void read_window(const Window *window, const Placement *result, Vector *e
     }
 }
 
-static Tile pass_through_array(Code *code, int64_t size, int count, const Placement *sources,
-                               Placement result) {
+static Tile pass_through_array(Code *code, int64_t size, int count, const RowMajorView *sources,
+                               RowMajorView result) {
     int bytes = dtype_bytes(result.tile.dtype);
     int length = MINIMUM(size, code->scratch_bytes / bytes);
-    Window window = {code, new_buffer(code, length * bytes, VECTOR_BYTES), 0, length,
-                     length == size};
+    StagingWindow window = {code, new_buffer(code, length * bytes, VECTOR_BYTES), 0, length,
+                            length == size};
     Vector *elements = NEW_ARRAY(code->context, Vector, tile_count(&result.tile));
     for (; window.start < size; window.start += length) {
         mark_buffer(code, window.buffer, true);
@@ -115,9 +115,9 @@ static Tile pass_through_array(Code *code, int64_t size, int count, const Placem
     return result.tile;
 }
 
-void generate_reshape(Generator *generator, const Op *op) {
+void generate_reshape(PtxGenerator *generator, const Op *op) {
     const Value *operand = op_operand(op, 0), *result = op_result(op);
-    Placement source = place_value(generator, operand, operand->type);
+    RowMajorView source = place_value(generator, operand, operand->type);
     bind_tile(generator, result,
               pass_through_array(generator->code, result->type->size, 1, &source,
                                  place_result(generator, op, result->type)));
@@ -169,16 +169,16 @@ static Tile slice_in_place(Code *code, const Op *op, const Tile *source,
     return tile;
 }
 
-void generate_extract(Generator *generator, const Op *op) {
+void generate_extract(PtxGenerator *generator, const Op *op) {
     Code *code = generator->code;
     const Type *from = op_operand(op, 0)->type;
-    Placement source = place_value(generator, op_operand(op, 0), from);
+    RowMajorView source = place_value(generator, op_operand(op, 0), from);
     ThreadLayout layout;
     if (find_slice_layout(op, &source.tile.layout, &layout)) {
         bind_tile(generator, op_result(op), slice_in_place(code, op, &source.tile, &layout));
         return;
     }
-    Placement result = place_result(generator, op, from);
+    RowMajorView result = place_result(generator, op, from);
     for (int axis = 0; axis < from->rank; axis++) {
         result.origin =
             integer_multiply_add(code, scalar_operand(generator, op_operand(op, 1 + axis)),
@@ -200,7 +200,7 @@ static bool concatenates_in_place(const Op *op, const ThreadLayout *layout) {
 }
 
 /* Fills `tile` from `start` to its end; later parts overwrite the excess. */
-static void insert_part(Generator *generator, const Op *op, Tile *tile, const Value *part,
+static void insert_part(PtxGenerator *generator, const Op *op, Tile *tile, const Value *part,
                         uint32_t start) {
     uint32_t bits = axis_bits(op_result(op)->type, op->attributes.axis);
     LinearMap map = projection(op_result(op)->type, part->type);
@@ -215,11 +215,11 @@ static void insert_part(Generator *generator, const Op *op, Tile *tile, const Va
     }
 }
 
-void generate_concat(Generator *generator, const Op *op) {
+void generate_concat(PtxGenerator *generator, const Op *op) {
     const Type *type = op_result(op)->type;
     int axis = op->attributes.axis, count = op->operands.count;
-    Placement result = place_result(generator, op, type);
-    Placement *sources = NEW_ARRAY(generator->context, Placement, count);
+    RowMajorView result = place_result(generator, op, type);
+    RowMajorView *sources = NEW_ARRAY(generator->context, RowMajorView, count);
     bool is_in_place = concatenates_in_place(op, &result.tile.layout);
     int64_t start = 0;
     for (int position = 0; position < count; position++) {

@@ -6,7 +6,7 @@ typedef struct {
     VectorShape shape;
     ThreadLayout addressing; /* the element whose address each thread supplies */
     bool is_matrix, is_transposed;
-} Transfer;
+} SharedTransfer;
 
 /* Where the elements of one layout are, for the thread that is running. */
 typedef struct {
@@ -33,9 +33,9 @@ static uint32_t bit_stepping(const SharedTile *tile, uint32_t candidates, uint32
     return found & candidates;
 }
 
-static Transfer vector_transfer(const SharedTile *tile, const ThreadLayout *layout,
-                                uint32_t limit) {
-    Transfer transfer = {.addressing = *layout};
+static SharedTransfer vector_transfer(const SharedTile *tile, const ThreadLayout *layout,
+                                      uint32_t limit) {
+    SharedTransfer transfer = {.addressing = *layout};
     for (uint32_t bytes = dtype_bytes(tile->dtype); bytes < limit; bytes *= 2) {
         uint32_t bit = bit_stepping(tile, layout->registers, bytes);
         if (!bit)
@@ -53,7 +53,8 @@ static bool lanes_step(const SharedTile *tile, const uint32_t *lanes, uint32_t f
 }
 
 /* Adds the next register bit to a transfer, and returns it. */
-static uint32_t widen(Transfer *transfer, const ThreadLayout *layout, const VectorShape *order) {
+static uint32_t widen(SharedTransfer *transfer, const ThreadLayout *layout,
+                      const VectorShape *order) {
     uint32_t unused = layout->registers & ~vector_bits(&transfer->shape), bit = lowest_bit(unused);
     for (int position = order->count - 1; position >= 0; position--)
         if (order->bits[position] & unused)
@@ -64,11 +65,11 @@ static uint32_t widen(Transfer *transfer, const ThreadLayout *layout, const Vect
 }
 
 /* A matrix is eight rows of 16 bytes. Four lanes share a row; or, transposed, a column. */
-static Transfer matrix_transfer(const SharedTile *tile, const ThreadLayout *layout,
-                                const VectorShape *order) {
+static SharedTransfer matrix_transfer(const SharedTile *tile, const ThreadLayout *layout,
+                                      const VectorShape *order) {
     int bytes = dtype_bytes(tile->dtype);
     const uint32_t *lanes = layout->threads;
-    Transfer transfer = vector_transfer(tile, layout, BANK_BYTES);
+    SharedTransfer transfer = vector_transfer(tile, layout, BANK_BYTES);
     uint32_t *rows = transfer.addressing.threads;
     if (bytes << transfer.shape.count == BANK_BYTES && lanes_step(tile, lanes, BANK_BYTES)) {
         for (int row = 0; row < 3; row++)
@@ -87,12 +88,12 @@ static Transfer matrix_transfer(const SharedTile *tile, const ThreadLayout *layo
     return transfer;
 }
 
-static Transfer plan_transfer(const SharedTile *tile, const ThreadLayout *layout,
-                              const VectorShape *order, bool allows_matrices) {
-    Transfer vectors = vector_transfer(tile, layout, VECTOR_BYTES);
+static SharedTransfer plan_transfer(const SharedTile *tile, const ThreadLayout *layout,
+                                    const VectorShape *order, bool allows_matrices) {
+    SharedTransfer vectors = vector_transfer(tile, layout, VECTOR_BYTES);
     if (!allows_matrices)
         return vectors;
-    Transfer matrices = matrix_transfer(tile, layout, order);
+    SharedTransfer matrices = matrix_transfer(tile, layout, order);
     return matrices.is_matrix && matrices.shape.count > vectors.shape.count ? matrices : vectors;
 }
 
@@ -108,15 +109,15 @@ static SharedCursor shared_cursor(Code *code, const SharedTile *tile, const Thre
 }
 
 /* Where the thread's offset has no bits, exclusive or is addition, which the address does free. */
-static Address shared_address(Code *code, const SharedCursor *cursor, uint32_t index) {
+static PtxAddress shared_address(Code *code, const SharedCursor *cursor, uint32_t index) {
     uint32_t offset = offset_of(cursor->tile, index);
     Operand swizzled = bitwise_xor(code, cursor->thread_offset, word(offset & cursor->varying));
-    return (Address){integer_add(code, cursor->tile->base, swizzled), offset & ~cursor->varying};
+    return (PtxAddress){integer_add(code, cursor->tile->base, swizzled), offset & ~cursor->varying};
 }
 
 Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layout,
                  const SharedPart *part) {
-    Transfer transfer = plan_transfer(source, layout, &part->order, true);
+    SharedTransfer transfer = plan_transfer(source, layout, &part->order, true);
     SharedCursor cursor = shared_cursor(code, source, &transfer.addressing);
     cursor.thread_offset = bitwise_xor(code, cursor.thread_offset, part->variable_offset);
     cursor.varying |= part->varying;
@@ -125,7 +126,7 @@ Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layou
     Tile tile = tile_new(code, layout, source->dtype);
     uint32_t steps = layout->registers & ~vector_bits(&transfer.shape), index = 0;
     do {
-        Address address = shared_address(code, &cursor, index | part->index);
+        PtxAddress address = shared_address(code, &cursor, index | part->index);
         Vector vector = vector_new(code, tile.dtype, &transfer.shape);
         if (transfer.is_matrix)
             emit_value(code, ALWAYS, "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 %W, %a",
@@ -143,13 +144,13 @@ Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layou
 /* Only threads that pass `guard`, and hold the first copy, write. */
 static void shared_write(Code *code, const SharedTile *target, const Tile *tile, Operand guard) {
     guard = bitwise_and(code, guard, is_first_copy(code, &tile->layout));
-    Transfer transfer = plan_transfer(target, &tile->layout, &(VectorShape){0},
-                                      code->capability >= 90 && !guard.is_register);
+    SharedTransfer transfer = plan_transfer(target, &tile->layout, &(VectorShape){0},
+                                            code->capability >= 90 && !guard.is_register);
     SharedCursor cursor = shared_cursor(code, target, &transfer.addressing);
     mark_buffer(code, target->buffer, true);
     uint32_t steps = tile->layout.registers & ~vector_bits(&transfer.shape), index = 0;
     do {
-        Address address = shared_address(code, &cursor, index);
+        PtxAddress address = shared_address(code, &cursor, index);
         Vector vector = vector_pack(code, tile, &transfer.shape, index);
         if (transfer.is_matrix)
             emit_effect(code, guard, "stmatrix.sync.aligned.m8n8.x%d%s.shared.b16 %a, %R",
@@ -163,7 +164,8 @@ static void shared_write(Code *code, const SharedTile *target, const Tile *tile,
 }
 
 void shared_copy_async(Code *code, const SharedTile *target, const ThreadLayout *layout,
-                       const VectorShape *shape, uint32_t index, Address source, Operand exists) {
+                       const VectorShape *shape, uint32_t index, PtxAddress source,
+                       Operand exists) {
     int bytes = dtype_bytes(target->dtype) << shape->count;
     SharedCursor cursor = shared_cursor(code, target, layout);
     emit_effect(code, is_first_copy(code, layout), "cp.async.%s.shared.global %a, %a, %d, %r",
@@ -172,7 +174,8 @@ void shared_copy_async(Code *code, const SharedTile *target, const ThreadLayout 
 }
 
 static SharedTile shared_new(Code *code, DType dtype, uint32_t bits, int alignment) {
-    Buffer *buffer = new_buffer(code, (int64_t)dtype_bytes(dtype) << bit_count(bits), alignment);
+    SharedBuffer *buffer =
+        new_buffer(code, (int64_t)dtype_bytes(dtype) << bit_count(bits), alignment);
     return (SharedTile){buffer, buffer_address(code, buffer), .dtype = dtype};
 }
 

@@ -8,7 +8,7 @@
 enum { PANEL_ALIGNMENT = 1024 };
 
 typedef struct {
-    Buffer *buffer;
+    SharedBuffer *buffer;
     Operand base;
     LinearMap offsets; /* from an index to bytes after `base` */
     DType dtype;
@@ -30,7 +30,7 @@ Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layou
 
 /* Starts copying the vector at `index` from global memory; or zeros, unless it `exists`. */
 void shared_copy_async(Code *code, const SharedTile *target, const ThreadLayout *layout,
-                       const VectorShape *shape, uint32_t index, Address source, Operand exists);
+                       const VectorShape *shape, uint32_t index, PtxAddress source, Operand exists);
 
 /* A new buffer that holds `tile` as swizzled panels. */
 SharedTile shared_panels(Code *code, const Tile *tile, uint32_t contiguous);

@@ -12,7 +12,7 @@ typedef struct {
     int64_t span;
 } Interval;
 
-static bool find_interval(Generator *generator, const Value *value, int depth, Interval *found) {
+static bool find_interval(PtxGenerator *generator, const Value *value, int depth, Interval *found) {
     const Op *op = value->op;
     uint64_t bits = 0;
     Interval other;
@@ -37,7 +37,7 @@ static bool find_interval(Generator *generator, const Value *value, int depth, I
     return true;
 }
 
-static Operand always_ordered(Generator *generator, const Value *left, Comparison comparison,
+static Operand always_ordered(PtxGenerator *generator, const Value *left, Comparison comparison,
                               const Value *right) {
     Code *code = generator->code;
     Interval sides[2];
@@ -56,7 +56,7 @@ static Operand always_ordered(Generator *generator, const Value *left, Compariso
 }
 
 /* A condition, the same for all threads, under which every element of `mask` is `wanted`. */
-static Operand is_everywhere(Generator *generator, const Value *mask, bool wanted, int depth) {
+static Operand is_everywhere(PtxGenerator *generator, const Value *mask, bool wanted, int depth) {
     const Op *op = mask->op;
     if (!op || depth == DEEPEST_MASK)
         return NEVER;
@@ -95,7 +95,7 @@ static Operand all_ones(Code *code, const Tile *factors) {
 }
 
 /* Returns when the op's result is just its operand `*kept`. */
-static Operand find_shortcut(Generator *generator, const Op *op, const ThreadLayout *layout,
+static Operand find_shortcut(PtxGenerator *generator, const Op *op, const ThreadLayout *layout,
                              int *kept) {
     if (op->code == OP_SELECT) {
         *kept = value_state(generator, op_operand(op, 1))->is_flexible ? 2 : 1;
@@ -111,7 +111,7 @@ static Operand find_shortcut(Generator *generator, const Op *op, const ThreadLay
 }
 
 /* Where warps may part ways, both operands are in registers first, so no barrier lies between. */
-Tile emit_elementwise(Generator *generator, const Op *op, const ThreadLayout *layout) {
+Tile emit_elementwise(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     Code *code = generator->code;
     bool is_worth_it = 1 << bit_count(layout->registers) >= FEWEST_WORTH_SKIPPING &&
                        op_is_in_loop(op) && !value_state(generator, op_result(op))->lazy_depth;

@@ -22,7 +22,7 @@ static int map_axis(const Op *access, int position) {
     return position == 0 ? contiguous : axis - (axis <= contiguous);
 }
 
-static const TensorMapPlan *plan_map(Generator *generator, const Op *access) {
+static const TensorMapPlan *plan_map(PtxGenerator *generator, const Op *access) {
     const Type *type = access_type(access);
     TensorMapPlan *plan = NEW(generator->context, TensorMapPlan);
     plan->pointer_slot = value_as_parameter(op_operand(access, 0))->position;
@@ -53,7 +53,7 @@ static bool plans_equal(const TensorMapPlan *left, const TensorMapPlan *right) {
     return is_equal;
 }
 
-static Operand map_address(Generator *generator, const TensorMapPlan *plan) {
+static Operand map_address(PtxGenerator *generator, const TensorMapPlan *plan) {
     PtxProgram *program = &generator->program;
     int number = 0;
     while (number < program->parameters.count &&
@@ -66,7 +66,7 @@ static Operand map_address(Generator *generator, const TensorMapPlan *plan) {
 }
 
 /* Coordinates have 32 bits, so a start that is far outside becomes one just before the array. */
-static Boxes find_boxes(Generator *generator, const Op *access) {
+static Boxes find_boxes(PtxGenerator *generator, const Op *access) {
     Code *code = generator->code;
     const Type *type = access_type(access);
     const TensorMapPlan *plan = plan_map(generator, access);
@@ -92,21 +92,21 @@ static void next_panel(Code *code, Boxes *boxes) {
     boxes->coordinates[0] = integer_add(code, boxes->coordinates[0], word(boxes->panel_width));
 }
 
-void emit_tma_load(Generator *generator, const Op *load, const SharedTile *target,
-                   Address barrier) {
+void emit_tma_load(PtxGenerator *generator, const Op *load, const SharedTile *target,
+                   PtxAddress barrier) {
     Boxes boxes = find_boxes(generator, load);
     for (int panel = 0; panel < boxes.panel_count; panel++) {
         emit_effect(generator->code, ALWAYS,
                     "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes "
                     "%a, [%r, %R], %a",
-                    boxes.rank, (Address){target->base, panel * boxes.panel_bytes}, boxes.map,
+                    boxes.rank, (PtxAddress){target->base, panel * boxes.panel_bytes}, boxes.map,
                     boxes.rank, boxes.coordinates, barrier);
         next_panel(generator->code, &boxes);
     }
 }
 
 /* A store may not start before its array; the instruction table allows none that straddles that. */
-void emit_tma_store(Generator *generator, const Op *store, const Tile *tile) {
+void emit_tma_store(PtxGenerator *generator, const Op *store, const Tile *tile) {
     Code *code = generator->code;
     const Type *type = access_type(store);
     SharedTile source = stage_tile(generator, tile, axis_bits(type, access_contiguous_axis(store)));
@@ -122,7 +122,7 @@ void emit_tma_store(Generator *generator, const Op *store, const Tile *tile) {
         emit_effect(code, issues,
                     "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%r, %R], %a",
                     boxes.rank, boxes.map, boxes.rank, boxes.coordinates,
-                    (Address){source.base, panel * boxes.panel_bytes});
+                    (PtxAddress){source.base, panel * boxes.panel_bytes});
         next_panel(code, &boxes);
     }
     emit_effect(code, ALWAYS, "cp.async.bulk.commit_group");

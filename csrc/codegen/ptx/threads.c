@@ -17,13 +17,13 @@ int hinted_warps(const Function *function) {
     return warps > 0 ? (int)highest_bit(MINIMUM(warps, 1 << (MAX_THREAD_BITS - LANE_BITS))) : 0;
 }
 
-static InstructionKind choose_matmul(const Generator *generator, const Op *op, int warps) {
+static InstructionKind choose_matmul(const PtxGenerator *generator, const Op *op, int warps) {
     return choose_instruction(generator, (Site){generator->target, op, warps,
                                                 .left = op_operand(op, 0)->type->dtype,
                                                 .right = op_operand(op, 1)->type->dtype});
 }
 
-static int largest_tile_bits(const Generator *generator) {
+static int largest_tile_bits(const PtxGenerator *generator) {
     int largest = 0;
     FOR_EACH_NESTED_OP (op, generator->function->body) {
         for (int position = 0; position < op->results.count; position++) {
@@ -42,7 +42,7 @@ static int largest_tile_bits(const Generator *generator) {
 }
 
 /* The products in a loop's body are all live at once; elsewhere, one follows another. */
-static void survey(Generator *generator, const Block *block, bool *follows_matmul) {
+static void survey(PtxGenerator *generator, const Block *block, bool *follows_matmul) {
     int64_t accumulators = 0;
     FOR_EACH_OP (op, block) {
         bool follows = op->code == OP_MMA;
@@ -64,7 +64,7 @@ static void survey(Generator *generator, const Block *block, bool *follows_matmu
     }
 }
 
-static int matmul_thread_bits(const Generator *generator, const Op *op) {
+static int matmul_thread_bits(const PtxGenerator *generator, const Op *op) {
     const Type *type = op_result(op)->type;
     int size = type_bit_count(type),
         crowded = ceiling_log2(generator->accumulators) - MOST_ACCUMULATORS;
@@ -77,7 +77,7 @@ static int matmul_thread_bits(const Generator *generator, const Op *op) {
     }
 }
 
-static int choose_thread_bits(const Generator *generator, int largest) {
+static int choose_thread_bits(const PtxGenerator *generator, int largest) {
     if (hinted_warps(generator->function))
         return LANE_BITS + ceiling_log2(hinted_warps(generator->function));
     int bits = MINIMUM(USUAL_THREADS,
@@ -92,14 +92,14 @@ static int choose_thread_bits(const Generator *generator, int largest) {
 }
 
 /* Each quarter of a multiprocessor has its own registers, and a share of the warps. */
-int register_limit(const Generator *generator) {
+int register_limit(const PtxGenerator *generator) {
     int threads = (1 << generator->code->thread_bits) + generator->producer_threads;
     int warpgroups = (threads + (1 << WARPGROUP_BITS) - 1) >> WARPGROUP_BITS;
     int share = REGISTERS_PER_MULTIPROCESSOR / (warpgroups << WARPGROUP_BITS) & -8;
     return generator->consumer_registers ? generator->consumer_registers : MINIMUM(share, 255);
 }
 
-void plan_threads(Generator *generator) {
+void plan_threads(PtxGenerator *generator) {
     const Function *function = generator->function;
     int largest = largest_tile_bits(generator);
     survey(generator, function->body, NEW_ARRAY(generator->context, bool, function->value_count));
@@ -118,7 +118,7 @@ void plan_threads(Generator *generator) {
 
 /* Whether some matmul's operands each depend on a different one of the grid's first two axes. A
  * kernel whose blocks talk to each other keeps the order that the hardware gives them. */
-static bool shares_operands_along_both_axes(const Generator *generator) {
+static bool shares_operands_along_both_axes(const PtxGenerator *generator) {
     uint8_t *axes = NEW_ARRAY(generator->context, uint8_t, generator->function->value_count);
     bool shares = false;
     FOR_EACH_NESTED_OP (op, generator->function->body) {
@@ -143,7 +143,7 @@ static Operand special_register(Code *code, const char *name) {
 
 /* Blocks start in order along x, so those that run together would share one operand and stream all
  * of the other through L2. Walking bands of a few rows, a column at a time, makes them a patch. */
-void generate_block_indices(Generator *generator) {
+void generate_block_indices(PtxGenerator *generator) {
     Code *code = generator->code;
     Operand *index = generator->block_index;
     index[0] = special_register(code, "%ctaid.x");

@@ -217,7 +217,7 @@ static bool are_parts_of(const Code *code, const Operand *parts, int count, Oper
     for (int position = 0; position < count; position++) {
         if (!parts[position].is_register)
             return false;
-        const Register *part = &code->registers.items[parts[position].value];
+        const PtxRegister *part = &code->registers.items[parts[position].value];
         if (position == 0)
             *whole = part->whole;
         if (!whole->is_register || !operands_equal(part->whole, *whole) || part->part != position)
@@ -243,7 +243,7 @@ void unpack_halves(Code *code, Operand packed, Operand halves[2]) {
 
 /* Where a byte can be taken from: the word that it was unpacked from, or its own register. */
 static Operand byte_source(const Code *code, Operand byte, int *part) {
-    const Register *known = byte.is_register ? &code->registers.items[byte.value] : NULL;
+    const PtxRegister *known = byte.is_register ? &code->registers.items[byte.value] : NULL;
     *part = known && known->whole.is_register ? known->part : 0;
     return known && known->whole.is_register ? known->whole : byte;
 }

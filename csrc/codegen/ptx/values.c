@@ -7,10 +7,10 @@
 
 enum { MAX_LAZY_DEPTH = 24 };
 
-struct Binding {
+struct TileBinding {
     Tile tile;
     const Scope *scope;
-    Binding *older;
+    TileBinding *older;
 };
 
 struct Staging {
@@ -19,7 +19,7 @@ struct Staging {
     Staging *older;
 };
 
-static void plan_op_laziness(Generator *generator, const Op *op) {
+static void plan_op_laziness(PtxGenerator *generator, const Op *op) {
     bool is_view = op_is_view(op), is_flexible = true;
     if (!is_view && op->code != OP_CONSTANT && op->code != OP_IOTA &&
         !op_has(op, TRAIT_ELEMENTWISE))
@@ -36,33 +36,33 @@ static void plan_op_laziness(Generator *generator, const Op *op) {
     value_state(generator, op_result(op))->is_flexible = is_flexible;
 }
 
-void plan_laziness(Generator *generator) {
+void plan_laziness(PtxGenerator *generator) {
     FOR_EACH_NESTED_OP (op, generator->function->body)
         plan_op_laziness(generator, op);
 }
 
-void bind_tile(Generator *generator, const Value *value, Tile tile) {
+void bind_tile(PtxGenerator *generator, const Value *value, Tile tile) {
     ValueState *state = value_state(generator, value);
-    Binding binding = {tile, generator->code->scope, state->bindings};
+    TileBinding binding = {tile, generator->code->scope, state->bindings};
     state->bindings = context_copy(generator->context, &binding, 1, sizeof binding);
 }
 
-void bind_scalar(Generator *generator, const Value *value, Operand element) {
+void bind_scalar(PtxGenerator *generator, const Value *value, Operand element) {
     bind_tile(generator, value,
               tile_filled(generator->code, &(ThreadLayout){0}, held_dtype(value->type), element));
 }
 
-void bind_staged(Generator *generator, const Value *value, SharedTile tile) {
+void bind_staged(PtxGenerator *generator, const Value *value, SharedTile tile) {
     ValueState *state = value_state(generator, value);
     Staging staging = {tile, generator->code->scope, state->stagings};
     state->stagings = context_copy(generator->context, &staging, 1, sizeof staging);
 }
 
 /* The newest binding that has the layout; failing that, the cheapest to convert. */
-static const Binding *find_binding(const Generator *generator, const Value *value,
-                                   const ThreadLayout *layout) {
-    const Binding *best = NULL;
-    for (const Binding *binding = value_state(generator, value)->bindings; binding;
+static const TileBinding *find_binding(const PtxGenerator *generator, const Value *value,
+                                       const ThreadLayout *layout) {
+    const TileBinding *best = NULL;
+    for (const TileBinding *binding = value_state(generator, value)->bindings; binding;
          binding = binding->older) {
         if (!scope_is_visible(generator->code, binding->scope))
             continue;
@@ -74,7 +74,7 @@ static const Binding *find_binding(const Generator *generator, const Value *valu
     return best;
 }
 
-static const Staging *find_staging(const Generator *generator, const Value *value) {
+static const Staging *find_staging(const PtxGenerator *generator, const Value *value) {
     const Staging *staging = value_state(generator, value)->stagings;
     while (staging && !scope_is_visible(generator->code, staging->scope))
         staging = staging->older;
@@ -89,7 +89,7 @@ static Tile emit_iota(Code *code, const Type *type, const ThreadLayout *layout) 
     return tile;
 }
 
-static Tile emit_view(Generator *generator, const Op *op, const ThreadLayout *layout) {
+static Tile emit_view(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     const Value *operand = op_operand(op, 0);
     LinearMap map = view_map(op);
     ThreadLayout wanted = layout_through(layout, &map, type_bits(operand->type));
@@ -97,7 +97,7 @@ static Tile emit_view(Generator *generator, const Op *op, const ThreadLayout *la
     return tile_through(generator->code, &source, layout, &map);
 }
 
-static Tile emit_pure(Generator *generator, const Op *op, const ThreadLayout *layout) {
+static Tile emit_pure(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     const Type *type = op_result(op)->type;
     if (op->code == OP_CONSTANT)
         return tile_filled(generator->code, layout, type->dtype,
@@ -108,9 +108,9 @@ static Tile emit_pure(Generator *generator, const Op *op, const ThreadLayout *la
                           : emit_elementwise(generator, op, layout);
 }
 
-Tile tile_in(Generator *generator, const Value *value, const ThreadLayout *layout) {
+Tile tile_in(PtxGenerator *generator, const Value *value, const ThreadLayout *layout) {
     Code *code = generator->code;
-    const Binding *binding = find_binding(generator, value, layout);
+    const TileBinding *binding = find_binding(generator, value, layout);
     if (binding && layout_equal(&binding->tile.layout, layout))
         return binding->tile;
     Scope *current = code->scope;
@@ -133,28 +133,28 @@ Tile tile_in(Generator *generator, const Value *value, const ThreadLayout *layou
     return tile;
 }
 
-Operand scalar_operand(Generator *generator, const Value *value) {
+Operand scalar_operand(PtxGenerator *generator, const Value *value) {
     return tile_in(generator, value, &(ThreadLayout){0}).elements[0];
 }
 
 /* A view that only moves elements about. */
-static bool is_rearrangement(const Generator *generator, const Value *value) {
+static bool is_rearrangement(const PtxGenerator *generator, const Value *value) {
     return value_state(generator, value)->lazy_depth && op_is_view(value->op) &&
            value->op->code != OP_BROADCAST;
 }
 
-ThreadLayout natural_layout(const Generator *generator, const Value *value) {
+ThreadLayout natural_layout(const PtxGenerator *generator, const Value *value) {
     const ValueState *state = value_state(generator, value);
     if (is_rearrangement(generator, value) && !state->is_flexible) {
         ThreadLayout source = natural_layout(generator, op_operand(value->op, 0));
         LinearMap map = view_map(value->op), forwards = linear_transpose(&map);
         return layout_through(&source, &forwards, type_bits(value->type));
     }
-    const Binding *oldest = state->lazy_depth ? NULL : find_binding(generator, value, NULL);
+    const TileBinding *oldest = state->lazy_depth ? NULL : find_binding(generator, value, NULL);
     return oldest ? oldest->tile.layout : state->layout;
 }
 
-bool find_staged(const Generator *generator, const Value *value, SharedTile *found) {
+bool find_staged(const PtxGenerator *generator, const Value *value, SharedTile *found) {
     const Staging *staging = find_staging(generator, value);
     if (staging) {
         *found = staging->tile;
@@ -169,25 +169,25 @@ bool find_staged(const Generator *generator, const Value *value, SharedTile *fou
 }
 
 /* The scope from which a value can be had, or the current one if that is not known. */
-static const Scope *source_scope(const Generator *generator, const Value *value) {
+static const Scope *source_scope(const PtxGenerator *generator, const Value *value) {
     while (is_rearrangement(generator, value))
         value = op_operand(value->op, 0);
     if (value_from(value, OP_CONSTANT))
         return NULL;
     if (value_state(generator, value)->lazy_depth)
         return generator->code->scope;
-    const Binding *binding = find_binding(generator, value, NULL);
+    const TileBinding *binding = find_binding(generator, value, NULL);
     return binding ? binding->scope : find_staging(generator, value)->scope;
 }
 
-SharedTile stage_tile(Generator *generator, const Tile *tile, uint32_t contiguous) {
+SharedTile stage_tile(PtxGenerator *generator, const Tile *tile, uint32_t contiguous) {
     SharedTile staged = shared_panels(generator->code, tile, contiguous);
     if (generator->uses_hopper)
         fence_for_async_proxy(generator->code);
     return staged;
 }
 
-SharedTile stage_value(Generator *generator, const Value *value, uint32_t contiguous) {
+SharedTile stage_value(PtxGenerator *generator, const Value *value, uint32_t contiguous) {
     Code *code = generator->code;
     Scope *current = code->scope;
     code->scope = scope_hoisted(code, source_scope(generator, value));
@@ -199,13 +199,13 @@ SharedTile stage_value(Generator *generator, const Value *value, uint32_t contig
     return staged;
 }
 
-static void generate_pure(Generator *generator, const Op *op) {
+static void generate_pure(PtxGenerator *generator, const Op *op) {
     const ValueState *state = value_state(generator, op_result(op));
     if (!state->lazy_depth)
         bind_tile(generator, op_result(op), emit_pure(generator, op, &state->layout));
 }
 
-static void generate_scalar(Generator *generator, const Op *op) {
+static void generate_scalar(PtxGenerator *generator, const Op *op) {
     Code *code = generator->code;
     Operand result;
     if (op->code == OP_BLOCK_INDEX) {
@@ -224,7 +224,7 @@ static void generate_scalar(Generator *generator, const Op *op) {
 }
 
 /* Ops that are not here are pure: see `emit_pure`. */
-static void (*const GENERATORS[OPCODE_COUNT])(Generator *, const Op *) = {
+static void (*const GENERATORS[OPCODE_COUNT])(PtxGenerator *, const Op *) = {
     [OP_BLOCK_INDEX] = generate_scalar, [OP_BLOCK_COUNT] = generate_scalar,
     [OP_OFFSET] = generate_scalar,      [OP_TO_POINTER] = generate_scalar,
     [OP_RESHAPE] = generate_reshape,    [OP_EXTRACT] = generate_extract,
@@ -238,7 +238,7 @@ static void (*const GENERATORS[OPCODE_COUNT])(Generator *, const Op *) = {
     [OP_NEXT] = generate_exit,
 };
 
-void generate_op(Generator *generator, const Op *op) {
+void generate_op(PtxGenerator *generator, const Op *op) {
     if (op->location)
         generator->code->location = op->location;
     if (op->code == OP_PRINT || op->code == OP_ASSERT)
@@ -250,7 +250,7 @@ void generate_op(Generator *generator, const Op *op) {
         generate_pure(generator, op);
 }
 
-void generate_block(Generator *generator, const Block *block) {
+void generate_block(PtxGenerator *generator, const Block *block) {
     FOR_EACH_OP (op, block) {
         if (!generator->is_producer) {
             await_postponed(generator, op);

@@ -61,9 +61,9 @@ typedef struct {
     uint32_t index;
     int64_t start;
     Vector fragment; /* of the left factor, if that is in registers */
-} Patch;
+} WgmmaTile;
 
-typedef LIST_OF(Patch) PatchList;
+typedef LIST_OF(WgmmaTile) PatchList;
 
 /* Every fragment is in its registers before the fence that the first instruction follows. */
 static PatchList list_patches(const Matmul *matmul) {
@@ -72,7 +72,7 @@ static PatchList list_patches(const Matmul *matmul) {
                     ~(patch_columns(matmul) | lowest_bits(matmul->rows, PATCH_ROW_BITS));
     PatchList patches = {0};
     VectorShape shape = fragment_shape(matmul, LEFT);
-    for (Patch patch = {0}; patch.start < matmul->depth; patch.start += matmul->step) {
+    for (WgmmaTile patch = {0}; patch.start < matmul->depth; patch.start += matmul->step) {
         do {
             if (!left->is_staged)
                 patch.fragment = vector_pack(matmul->code, &left->tile, &shape,
@@ -105,7 +105,7 @@ static const char *trailing_operands(const Matmul *matmul) {
     return text_string(&text);
 }
 
-static void emit_patch(const Matmul *matmul, const Patch *patch, const Tile *sums,
+static void emit_patch(const Matmul *matmul, const WgmmaTile *patch, const Tile *sums,
                        bool overwrites) {
     const Factor *left = &matmul->factors[LEFT], *right = &matmul->factors[RIGHT];
     Operand registers[1 << (MAX_COLUMN_BITS - 1)], accumulates = overwrites ? NEVER : ALWAYS;
@@ -141,7 +141,7 @@ void issue_wgmma(const Matmul *matmul, const TileVariable *sums, bool overwrites
     PatchList patches = list_patches(matmul);
     mark_factors(matmul);
     emit_effect(code, ALWAYS, "wgmma.fence.sync.aligned");
-    for (const Patch *patch = patches.items; patch < patches.items + patches.count; patch++)
+    for (const WgmmaTile *patch = patches.items; patch < patches.items + patches.count; patch++)
         emit_patch(matmul, patch, &(Tile){sums->layout, sums->dtype, sums->registers},
                    overwrites && patch->start == 0);
     emit_effect(code, ALWAYS, "wgmma.commit_group.sync.aligned");

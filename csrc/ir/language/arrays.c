@@ -31,7 +31,7 @@ static Value *zero_of(Builder *builder, DType dtype) {
     return build_constant(builder, type_scalar(builder->function, dtype), 0);
 }
 
-static Value *list_row(Builder *builder, Value *length, Operand position) {
+static Value *list_row(Builder *builder, Value *length, SourceOperand position) {
     Value *row = operand_as_position(builder, position, "the index into a list of arrays");
     length = build_cast(builder, length, DTYPE_INT64);
     Value *from_end = build_binary(builder, OP_ADD, row, length);
@@ -40,7 +40,7 @@ static Value *list_row(Builder *builder, Value *length, Operand position) {
     return with_integer(builder, OP_MAX, row, 0);
 }
 
-Value *language_list_cell(Builder *builder, Value *table, Value *length, Operand position,
+Value *language_list_cell(Builder *builder, Value *table, Value *length, SourceOperand position,
                           int64_t column, int64_t column_count, Promise promise) {
     Value *first = with_integer(builder, OP_MUL, list_row(builder, length, position), column_count);
     Value *offset = with_integer(builder, OP_ADD, first, column);
@@ -65,8 +65,8 @@ Value *language_size(Builder *builder, Value *size, DType dtype, bool is_large) 
 
 /* ---- Slices ---- */
 
-ValueList language_slice(Builder *builder, const Array *array, int64_t axis, Operand start,
-                         Operand stop) {
+ValueList language_slice(Builder *builder, const ArrayValue *array, int64_t axis,
+                         SourceOperand start, SourceOperand stop) {
     int sliced = checked_axis(builder, axis, array->rank);
     Value *first = operand_as_position(builder, start, "the start of a slice");
     Value *end = operand_as_position(builder, stop, "the stop of a slice");
@@ -97,7 +97,7 @@ static void check_entries(Builder *builder, const char *role, int count, int ran
                    count, count == 1 ? "entry" : "entries", rank);
 }
 
-TileSpace language_tile_space(Builder *builder, const Array *array, Tiling tiling) {
+TileSpace language_tile_space(Builder *builder, const ArrayValue *array, Tiling tiling) {
     int rank = array->rank;
     if (tiling.shape.count > 0)
         check_entries(builder, "the tile's shape", tiling.shape.count, rank);
@@ -122,7 +122,7 @@ TileSpace language_tile_space(Builder *builder, const Array *array, Tiling tilin
 }
 
 /* An int64 position is held to where its start cannot wrap back into the array. */
-static Value *start_of_tile(Builder *builder, Operand index, int64_t step) {
+static Value *start_of_tile(Builder *builder, SourceOperand index, int64_t step) {
     Value *position = operand_as_position(builder, index, "the index of a tile");
     int64_t far = MAXIMUM(((int64_t)1 << 62) / step, 1);
     if (!operand_is_index(index))
@@ -131,13 +131,14 @@ static Value *start_of_tile(Builder *builder, Operand index, int64_t step) {
     return with_integer(builder, OP_MUL, position, step);
 }
 
-void tile_space_starts(Builder *builder, const TileSpace *space, Operands index, Value **starts) {
+void tile_space_starts(Builder *builder, const TileSpace *space, SourceOperands index,
+                       Value **starts) {
     check_entries(builder, "the index", index.count, space->array.rank);
     for (int axis = 0; axis < index.count; axis++)
         starts[axis] = start_of_tile(builder, index.items[axis], space->steps[axis]);
 }
 
-Value *language_num_tiles(Builder *builder, const Array *array, Tiling tiling, int64_t axis,
+Value *language_num_tiles(Builder *builder, const ArrayValue *array, Tiling tiling, int64_t axis,
                           DType dtype, bool is_large) {
     TileSpace space = language_tile_space(builder, array, tiling);
     int counted = checked_axis(builder, axis, array->rank);
@@ -174,8 +175,8 @@ Value *padding_value(Builder *builder, DType dtype, PaddingMode padding) {
     if (isinf(REALS[padding]) && dtype_format(dtype)->specials != SPECIALS_IEEE)
         TYPE_ERROR(builder, "%s has no infinity to pad with; cast the tile, then use tw.where",
                    dtype_name(dtype));
-    return convert_explicitly(builder, (Operand){.literal = LITERAL_REAL, .real = REALS[padding]},
-                              dtype);
+    return convert_explicitly(
+        builder, (SourceOperand){.literal = LITERAL_REAL, .real = REALS[padding]}, dtype);
 }
 
 Attributes access_attributes(Builder *builder, Opcode code, AccessOptions options) {
@@ -194,8 +195,8 @@ Attributes access_attributes(Builder *builder, Opcode code, AccessOptions option
 }
 
 /* `data` is the padding of a load, or the tile of a store. */
-static Value *access_tile(Builder *builder, Opcode code, const TileSpace *space, Operands index,
-                          Value *data, AccessOptions options) {
+static Value *access_tile(Builder *builder, Opcode code, const TileSpace *space,
+                          SourceOperands index, Value *data, AccessOptions options) {
     Value *starts[MAX_RANK];
     tile_space_starts(builder, space, index, starts);
     Value *operands[ACCESS_FIRST_AXIS + MAX_RANK * ACCESS_OPERANDS_PER_AXIS] = {
@@ -210,7 +211,7 @@ static Value *access_tile(Builder *builder, Opcode code, const TileSpace *space,
                     access_attributes(builder, code, options), count, operands);
 }
 
-Value *language_load(Builder *builder, const Array *array, Tiling tiling, Operands index,
+Value *language_load(Builder *builder, const ArrayValue *array, Tiling tiling, SourceOperands index,
                      PaddingMode padding, AccessOptions options) {
     TileSpace space = language_tile_space(builder, array, tiling);
     Value *outside = padding_value(builder, space.tile->dtype, padding);
@@ -218,8 +219,8 @@ Value *language_load(Builder *builder, const Array *array, Tiling tiling, Operan
     return build_reshape(builder, tile, tiling.shape.count, tiling.shape.items);
 }
 
-void language_store(Builder *builder, const Array *array, Tiling tiling, Operands index,
-                    Operand tile, AccessOptions options) {
+void language_store(Builder *builder, const ArrayValue *array, Tiling tiling, SourceOperands index,
+                    SourceOperand tile, AccessOptions options) {
     Value *value = convert_implicitly(builder, tile, array->pointer->type->dtype);
     if (!tiling.shape.items)
         tiling.shape = (Integers){value->type->rank, value->type->extents};

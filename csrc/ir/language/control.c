@@ -63,7 +63,7 @@ Value *language_extent(Builder *builder, const Dim *extent, DType dtype) {
     return build_cast(builder, language_dim(builder, extent), dtype);
 }
 
-Value *language_truth(Builder *builder, Operand operand) {
+Value *language_truth(Builder *builder, SourceOperand operand) {
     Value *truth = convert_explicitly(builder, operand, DTYPE_BOOL);
     if (truth->type->size != 1)
         TYPE_ERROR(builder,
@@ -74,8 +74,9 @@ Value *language_truth(Builder *builder, Operand operand) {
 }
 
 /* The counter is int32, unless a bound is wider. */
-ValueList language_range(Builder *builder, Operand start, Operand stop, Operand step) {
-    Operand bounds[] = {start, stop, step};
+ValueList language_range(Builder *builder, SourceOperand start, SourceOperand stop,
+                         SourceOperand step) {
+    SourceOperand bounds[] = {start, stop, step};
     DType counter = DTYPE_INT32;
     for (int position = 0; position < COUNT_OF(bounds); position++) {
         operand_as_position(builder, bounds[position], "an argument of range");

@@ -9,7 +9,7 @@ typedef enum {
     NO_BOOL = 8,     /* not even beside an integer */
     COMPARES = 16,
     SWAPS = 32,
-} Rule;
+} PromotionFlags;
 
 typedef struct {
     const char *name;
@@ -153,14 +153,15 @@ static DType working_dtype(Builder *builder, const Elementwise *operation, DType
     return (operation->rules & WIDENS_BOOL) && dtype == DTYPE_BOOL ? DTYPE_INT32 : dtype;
 }
 
-static void check_operand(Builder *builder, const Elementwise *operation, Operand operand) {
+static void check_operand(Builder *builder, const Elementwise *operation, SourceOperand operand) {
     if ((operation->rules & MAKES_FLOAT) && operand_is_index(operand))
         refuse_index(builder, operand);
     if (operation->rules & NO_BOOL)
         check_kind(builder, operation, KIND_INTEGER, operand_dtype(builder, operand));
 }
 
-static void check_same_dtype(Builder *builder, const char *name, Operand left, Operand right) {
+static void check_same_dtype(Builder *builder, const char *name, SourceOperand left,
+                             SourceOperand right) {
     if (!left.value || !right.value || operand_is_index(left) || operand_is_index(right))
         return;
     DType first = left.value->type->dtype, second = right.value->type->dtype;
@@ -170,7 +171,7 @@ static void check_same_dtype(Builder *builder, const char *name, Operand left, O
 }
 
 /* An index compares with anything, in a dtype that is wide enough for both. */
-static void widen_to_compare(Builder *builder, Operand *index, Operand *other) {
+static void widen_to_compare(Builder *builder, SourceOperand *index, SourceOperand *other) {
     DType dtype = operand_dtype(builder, *other);
     Value *value = other->value;
     if (dtype == DTYPE_UINT64)
@@ -184,7 +185,8 @@ static void widen_to_compare(Builder *builder, Operand *index, Operand *other) {
 
 /* ---- The operations ---- */
 
-Value *language_unary(Builder *builder, const char *name, Operand operand, FloatOptions options) {
+Value *language_unary(Builder *builder, const char *name, SourceOperand operand,
+                      FloatOptions options) {
     const Elementwise *operation = find_operation(builder, name);
     check_operand(builder, operation, operand);
     DType dtype = working_dtype(builder, operation, operand_dtype(builder, operand));
@@ -199,7 +201,7 @@ Value *language_unary(Builder *builder, const char *name, Operand operand, Float
     return build_op(builder, operation->code, NULL, attributes, VALUES(value));
 }
 
-Value *language_binary(Builder *builder, const char *name, Operand left, Operand right,
+Value *language_binary(Builder *builder, const char *name, SourceOperand left, SourceOperand right,
                        FloatOptions options) {
     const Elementwise *operation = find_operation(builder, name);
     check_operand(builder, operation, left);
@@ -223,7 +225,8 @@ Value *language_binary(Builder *builder, const char *name, Operand left, Operand
     return build_op(builder, operation->code, NULL, attributes, VALUES(first, second));
 }
 
-Value *language_where(Builder *builder, Operand condition, Operand if_true, Operand if_false) {
+Value *language_where(Builder *builder, SourceOperand condition, SourceOperand if_true,
+                      SourceOperand if_false) {
     DType dtype = promote(builder, if_true, if_false);
     Value *mask = convert_explicitly(builder, condition, DTYPE_BOOL);
     if (dtype == DTYPE_INDEX && mask->type->rank > 0)
@@ -237,7 +240,8 @@ Value *language_where(Builder *builder, Operand condition, Operand if_true, Oper
     return build_select(builder, mask, first, build_broadcast(builder, second, shaped));
 }
 
-Value *language_astype(Builder *builder, Operand operand, DType dtype, RoundingMode rounding) {
+Value *language_astype(Builder *builder, SourceOperand operand, DType dtype,
+                       RoundingMode rounding) {
     if (dtype == DTYPE_INDEX && operand.value && operand.value->type->rank > 0)
         TYPE_ERROR(builder, "only a scalar can be an index value; use tw.int64 for a tile");
     if (rounding == MODE_DEFAULT)
@@ -256,7 +260,7 @@ Value *language_astype(Builder *builder, Operand operand, DType dtype, RoundingM
                     (Attributes){.rounding = ROUNDINGS[rounding]}, VALUES(value));
 }
 
-Value *language_assume(Builder *builder, Operand operand, int64_t divisor) {
+Value *language_assume(Builder *builder, SourceOperand operand, int64_t divisor) {
     Value *value = operand_alone(builder, operand);
     if (value->type->rank > 0 || !dtype_is(value->type->dtype, KIND_INTEGER))
         TYPE_ERROR(builder, "assume_divisible_by takes an integer scalar, but it has %s",

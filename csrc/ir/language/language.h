@@ -25,12 +25,14 @@ typedef struct {
 
 /* ---- Elementwise (elementwise.c). `name` is the public function's ---- */
 
-Value *language_unary(Builder *builder, const char *name, Operand operand, FloatOptions options);
-Value *language_binary(Builder *builder, const char *name, Operand left, Operand right,
+Value *language_unary(Builder *builder, const char *name, SourceOperand operand,
+                      FloatOptions options);
+Value *language_binary(Builder *builder, const char *name, SourceOperand left, SourceOperand right,
                        FloatOptions options);
-Value *language_where(Builder *builder, Operand condition, Operand if_true, Operand if_false);
-Value *language_astype(Builder *builder, Operand operand, DType dtype, RoundingMode rounding);
-Value *language_assume(Builder *builder, Operand operand, int64_t divisor);
+Value *language_where(Builder *builder, SourceOperand condition, SourceOperand if_true,
+                      SourceOperand if_false);
+Value *language_astype(Builder *builder, SourceOperand operand, DType dtype, RoundingMode rounding);
+Value *language_assume(Builder *builder, SourceOperand operand, int64_t divisor);
 
 /* The attributes that the options give to `code` on `dtype`, if it can take them. */
 Attributes float_attributes(Builder *builder, const char *name, Opcode code, DType dtype,
@@ -38,52 +40,57 @@ Attributes float_attributes(Builder *builder, const char *name, Opcode code, DTy
 
 /* ---- Making and reshaping tiles (shapes.c) ---- */
 
-Value *language_scalar(Builder *builder, Operand operand, DType dtype);
+Value *language_scalar(Builder *builder, SourceOperand operand, DType dtype);
 
 /* Python's `int` or `float` of a run-time scalar. Neither narrows what is already of its kind. */
-Value *language_number(Builder *builder, Operand operand, bool is_float);
+Value *language_number(Builder *builder, SourceOperand operand, bool is_float);
 
-Value *language_full(Builder *builder, Extents shape, Operand fill, DType dtype);
-Value *language_arange(Builder *builder, const Dim *size, Operand start, Operand step, DType dtype);
-Value *language_astile(Builder *builder, Integers shape, Operands elements, DType dtype);
-Value *language_reshape(Builder *builder, Operand tile, Extents shape);
-Value *language_expand_dims(Builder *builder, Operand tile, int64_t axis);
-Value *language_broadcast_to(Builder *builder, Operand tile, Extents shape);
-Value *language_permute(Builder *builder, Operand tile, Integers axes);
-Value *language_transpose(Builder *builder, Operand tile, Integers axes);
-Value *language_concat(Builder *builder, Operands tiles, int64_t axis);
-Value *language_extract(Builder *builder, Operand tile, Operands index, Integers shape);
-Value *language_insert(Builder *builder, Operand tile, Operands index, Operand part);
+Value *language_full(Builder *builder, Extents shape, SourceOperand fill, DType dtype);
+Value *language_arange(Builder *builder, const Dim *size, SourceOperand start, SourceOperand step,
+                       DType dtype);
+Value *language_astile(Builder *builder, Integers shape, SourceOperands elements, DType dtype);
+Value *language_reshape(Builder *builder, SourceOperand tile, Extents shape);
+Value *language_expand_dims(Builder *builder, SourceOperand tile, int64_t axis);
+Value *language_broadcast_to(Builder *builder, SourceOperand tile, Extents shape);
+Value *language_permute(Builder *builder, SourceOperand tile, Integers axes);
+Value *language_transpose(Builder *builder, SourceOperand tile, Integers axes);
+Value *language_concat(Builder *builder, SourceOperands tiles, int64_t axis);
+Value *language_extract(Builder *builder, SourceOperand tile, SourceOperands index, Integers shape);
+Value *language_insert(Builder *builder, SourceOperand tile, SourceOperands index,
+                       SourceOperand part);
 
 /* The elements `starts + i * steps`, which must all be inside the tile. */
-Value *language_subscript(Builder *builder, Operand tile, Integers starts, Integers steps,
+Value *language_subscript(Builder *builder, SourceOperand tile, Integers starts, Integers steps,
                           Integers shape);
 
 /* ---- Bits (packing.c) ---- */
 
-Value *language_bitcast(Builder *builder, Operand tile, DType dtype);
-Value *language_pack(Builder *builder, Operand tile);
-Value *language_unpack(Builder *builder, Operand bytes, DType dtype);
+Value *language_bitcast(Builder *builder, SourceOperand tile, DType dtype);
+Value *language_pack(Builder *builder, SourceOperand tile);
+Value *language_unpack(Builder *builder, SourceOperand bytes, DType dtype);
 
 /* ---- Reductions and scans (reductions.c). Absent axes mean all of them ---- */
 
-Value *language_reduce(Builder *builder, const char *name, Operand tile, Integers axes,
+Value *language_reduce(Builder *builder, const char *name, SourceOperand tile, Integers axes,
                        bool keeps_axes, FloatOptions options);
-Value *language_scan(Builder *builder, const char *name, Operand tile, int64_t axis, bool reverse,
-                     FloatOptions options);
+Value *language_scan(Builder *builder, const char *name, SourceOperand tile, int64_t axis,
+                     bool reverse, FloatOptions options);
 
 /* Opens a `reduce` or a `scan` and enters its region, for the user's combine function. */
-Op *language_open_combine(Builder *builder, bool is_scan, Operands tiles, Operands identities,
-                          int64_t axis, bool reverse);
-ValueList language_close_combine(Builder *builder, Op *op, Operands combined, bool keeps_axis);
+Op *language_open_combine(Builder *builder, bool is_scan, SourceOperands tiles,
+                          SourceOperands identities, int64_t axis, bool reverse);
+ValueList language_close_combine(Builder *builder, Op *op, SourceOperands combined,
+                                 bool keeps_axis);
 
 /* ---- Matrix products (products.c) ---- */
 
-Value *language_mma(Builder *builder, Operand left, Operand right, Operand accumulator,
-                    bool is_fast, const char *using);
-Value *language_matmul(Builder *builder, Operand left, Operand right, const char *using);
-Value *language_mma_scaled(Builder *builder, Operand left, Operand left_scale, Operand right,
-                           Operand right_scale, Operand accumulator);
+Value *language_mma(Builder *builder, SourceOperand left, SourceOperand right,
+                    SourceOperand accumulator, bool is_fast, const char *using);
+Value *language_matmul(Builder *builder, SourceOperand left, SourceOperand right,
+                       const char *using);
+Value *language_mma_scaled(Builder *builder, SourceOperand left, SourceOperand left_scale,
+                           SourceOperand right, SourceOperand right_scale,
+                           SourceOperand accumulator);
 
 /* ---- Arrays (arrays.c) ---- */
 
@@ -92,7 +99,7 @@ typedef struct {
     Value *pointer;
     int rank;
     Value *extents[MAX_RANK], *strides[MAX_RANK];
-} Array;
+} ArrayValue;
 
 /* What the launcher promises about a parameter, or about a column of a list's table. */
 typedef struct {
@@ -105,7 +112,7 @@ typedef struct {
 Value *language_parameter(Builder *builder, Parameter parameter, Promise promise, int alias_group);
 
 /* One column of a row of a list's table. `position` counts from the end if it is negative. */
-Value *language_list_cell(Builder *builder, Value *table, Value *length, Operand position,
+Value *language_list_cell(Builder *builder, Value *table, Value *length, SourceOperand position,
                           int64_t column, int64_t column_count, Promise promise);
 
 /* An extent or a stride as the kernel sees it, or NULL if the array `is_large` and the size may
@@ -113,8 +120,8 @@ Value *language_list_cell(Builder *builder, Value *table, Value *length, Operand
 Value *language_size(Builder *builder, Value *size, DType dtype, bool is_large);
 
 /* The pointer, the extent that accesses are held to, and the extent that the kernel sees. */
-ValueList language_slice(Builder *builder, const Array *array, int64_t axis, Operand start,
-                         Operand stop);
+ValueList language_slice(Builder *builder, const ArrayValue *array, int64_t axis,
+                         SourceOperand start, SourceOperand stop);
 
 /* How an array is cut into tiles. */
 typedef struct {
@@ -132,26 +139,27 @@ typedef struct {
 
 /* The array with its axes in order, and for each of them the tile's extent and step. */
 typedef struct {
-    Array array;
+    ArrayValue array;
     const Type *tile;
     int64_t steps[MAX_RANK];
 } TileSpace;
 
-TileSpace language_tile_space(Builder *builder, const Array *array, Tiling tiling);
+TileSpace language_tile_space(Builder *builder, const ArrayValue *array, Tiling tiling);
 
 /* The int64 position of a tile's first element on each axis. */
-void tile_space_starts(Builder *builder, const TileSpace *space, Operands index, Value **starts);
+void tile_space_starts(Builder *builder, const TileSpace *space, SourceOperands index,
+                       Value **starts);
 Value *padding_value(Builder *builder, DType dtype, PaddingMode padding);
 Attributes access_attributes(Builder *builder, Opcode code, AccessOptions options);
 
 /* `dtype`, `is_large` and the result are as for `language_size`. */
-Value *language_num_tiles(Builder *builder, const Array *array, Tiling tiling, int64_t axis,
+Value *language_num_tiles(Builder *builder, const ArrayValue *array, Tiling tiling, int64_t axis,
                           DType dtype, bool is_large);
 
-Value *language_load(Builder *builder, const Array *array, Tiling tiling, Operands index,
+Value *language_load(Builder *builder, const ArrayValue *array, Tiling tiling, SourceOperands index,
                      PaddingMode padding, AccessOptions options);
-void language_store(Builder *builder, const Array *array, Tiling tiling, Operands index,
-                    Operand tile, AccessOptions options);
+void language_store(Builder *builder, const ArrayValue *array, Tiling tiling, SourceOperands index,
+                    SourceOperand tile, AccessOptions options);
 
 /* ---- Scattered elements (scattered.c) ---- */
 
@@ -161,20 +169,23 @@ typedef struct {
 } Elements;
 
 /* `mask` may be absent. */
-Elements elements_at_indices(Builder *builder, const Array *array, Operands indices, Operand mask);
-Elements elements_at_offsets(Builder *builder, const Array *array, Operand offsets, Operand mask);
-Elements elements_of_tile(Builder *builder, const Array *array, Tiling tiling, Operands index);
+Elements elements_at_indices(Builder *builder, const ArrayValue *array, SourceOperands indices,
+                             SourceOperand mask);
+Elements elements_at_offsets(Builder *builder, const ArrayValue *array, SourceOperand offsets,
+                             SourceOperand mask);
+Elements elements_of_tile(Builder *builder, const ArrayValue *array, Tiling tiling,
+                          SourceOperands index);
 
 /* One axis has a tile of indices, and an absent length; each other has a start and a length. */
-Elements elements_of_slices(Builder *builder, const Array *array, Operands starts,
-                            Operands lengths);
+Elements elements_of_slices(Builder *builder, const ArrayValue *array, SourceOperands starts,
+                            SourceOperands lengths);
 
-Value *language_gather(Builder *builder, Elements elements, Operand padding);
-void language_scatter(Builder *builder, Elements elements, Operand values);
+Value *language_gather(Builder *builder, Elements elements, SourceOperand padding);
+void language_scatter(Builder *builder, Elements elements, SourceOperand values);
 
 /* `name` is what follows `atomic_`. Only `cas` has `desired`, and then `update` is the expected. */
-Value *language_atomic(Builder *builder, const char *name, Elements elements, Operand update,
-                       Operand desired, AccessOptions options);
+Value *language_atomic(Builder *builder, const char *name, Elements elements, SourceOperand update,
+                       SourceOperand desired, AccessOptions options);
 
 /* ---- The grid, dims and control flow (control.c) ---- */
 
@@ -189,10 +200,11 @@ Value *language_join_as_index(Builder *builder, Value *value);
 Value *language_extent(Builder *builder, const Dim *extent, DType dtype);
 
 /* Whether a scalar is not zero. */
-Value *language_truth(Builder *builder, Operand operand);
+Value *language_truth(Builder *builder, SourceOperand operand);
 
 /* The start, stop and step of a `range`, in one dtype. */
-ValueList language_range(Builder *builder, Operand start, Operand stop, Operand step);
+ValueList language_range(Builder *builder, SourceOperand start, SourceOperand stop,
+                         SourceOperand step);
 
 /* Removes an op that has been left but not closed, so that it can be built again. */
 void language_abandon(Op *op);
@@ -200,23 +212,23 @@ void language_abandon(Op *op);
 /* ---- Whole arrays, in tensor functions (whole_arrays.c) ---- */
 
 /* A reference. With no strides, the array is row-major. */
-Value *language_argument(Builder *builder, Value *pointer, Extents shape, Operands strides);
+Value *language_argument(Builder *builder, Value *pointer, Extents shape, SourceOperands strides);
 
 /* `read`, `variable` or `output`. */
-Value *language_whole(Builder *builder, Opcode code, Operand array);
+Value *language_whole(Builder *builder, Opcode code, SourceOperand array);
 
 /* `array[start:stop:step]` along one axis; either bound may be absent. */
-Value *language_slice_axis(Builder *builder, Value *array, int axis, Operand start, Operand stop,
-                           int64_t step);
+Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOperand start,
+                           SourceOperand stop, int64_t step);
 
 /* `array[position]` along one axis, which stays with extent 1. */
-Value *language_pick(Builder *builder, Value *array, int axis, Operand position);
-Value *language_take(Builder *builder, Value *array, int axis, Operand positions);
+Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position);
+Value *language_take(Builder *builder, Value *array, int axis, SourceOperand positions);
 
 /* `shape` is that of `place` as the user sees it, without the axes that positions picked. */
-void language_write(Builder *builder, Value *place, Extents shape, Operand value);
-Value *language_reshard(Builder *builder, Operand array, Storage storage, const SplitList *splits,
-                        const char *using);
+void language_write(Builder *builder, Value *place, Extents shape, SourceOperand value);
+Value *language_reshard(Builder *builder, SourceOperand array, Storage storage,
+                        const SplitList *splits, const char *using);
 
 /* Of each unit, along the one mesh axis in the list. */
 Value *language_coordinate(Builder *builder, const SplitList *axis);
@@ -227,7 +239,8 @@ void require_extent_within(Builder *builder, const Dim *extent, Range allowed, c
 /* ---- Messages (messages.c) ---- */
 
 /* With `allows_default`, the conversion `%v` stands for the one that suits its operand. */
-void language_print(Builder *builder, const char *format, Operands operands, bool allows_default);
-void language_assert(Builder *builder, Operand condition, const char *message);
+void language_print(Builder *builder, const char *format, SourceOperands operands,
+                    bool allows_default);
+void language_assert(Builder *builder, SourceOperand condition, const char *message);
 
 #endif

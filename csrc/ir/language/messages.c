@@ -10,7 +10,7 @@ typedef struct {
     int style_length; /* of the percent sign, flags, width and precision */
     int length;
     char letter;
-} Conversion;
+} FormatSpecifier;
 
 static const char *skip_number(Builder *builder, const char *cursor) {
     size_t digits = strspn(cursor, "0123456789");
@@ -19,17 +19,17 @@ static const char *skip_number(Builder *builder, const char *cursor) {
     return cursor + digits;
 }
 
-static Conversion read_conversion(Builder *builder, const char *start) {
+static FormatSpecifier read_conversion(Builder *builder, const char *start) {
     const char *cursor = start + 1;
     cursor = skip_number(builder, cursor + MINIMUM(strspn(cursor, "-+ #0"), 5));
     if (*cursor == '.')
         cursor = skip_number(builder, cursor + 1);
     int style_length = (int)(cursor - start);
     cursor += strspn(cursor, "hlLjzt");
-    return (Conversion){start, style_length, (int)(cursor - start) + (*cursor != 0), *cursor};
+    return (FormatSpecifier){start, style_length, (int)(cursor - start) + (*cursor != 0), *cursor};
 }
 
-static char checked_letter(Builder *builder, Conversion conversion, DType dtype,
+static char checked_letter(Builder *builder, FormatSpecifier conversion, DType dtype,
                            bool allows_default) {
     bool is_float = dtype_is(dtype, KIND_ANY_FLOAT);
     const char *letters = is_float ? "feEFgGaA" : "diuoxX";
@@ -42,7 +42,8 @@ static char checked_letter(Builder *builder, Conversion conversion, DType dtype,
     return conversion.letter;
 }
 
-void language_print(Builder *builder, const char *format, Operands operands, bool allows_default) {
+void language_print(Builder *builder, const char *format, SourceOperands operands,
+                    bool allows_default) {
     Text text = {.context = builder->context};
     Value **values = NEW_ARRAY(builder->context, Value *, operands.count);
     int count = 0;
@@ -57,7 +58,7 @@ void language_print(Builder *builder, const char *format, Operands operands, boo
                        "the format has more conversions than the %d values given; write %%%% for "
                        "a percent sign",
                        count);
-        Conversion conversion = read_conversion(builder, percent);
+        FormatSpecifier conversion = read_conversion(builder, percent);
         values[count] = operand_alone(builder, operands.items[count]);
         text_append_bytes(&text, format, percent + conversion.style_length - format);
         text_format(
@@ -73,7 +74,7 @@ void language_print(Builder *builder, const char *format, Operands operands, boo
         build_op(builder, OP_PRINT, NULL, (Attributes){.text = text_string(&text)}, count, values);
 }
 
-void language_assert(Builder *builder, Operand condition, const char *message) {
+void language_assert(Builder *builder, SourceOperand condition, const char *message) {
     Value *value = operand_alone(builder, condition);
     if (value->type->dtype != DTYPE_BOOL)
         TYPE_ERROR(builder, "the condition must be bool, not %s; write a comparison",

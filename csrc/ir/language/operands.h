@@ -23,12 +23,12 @@ typedef struct {
     Literal literal;
     int64_t integer;
     double real;
-} Operand;
+} SourceOperand;
 
 typedef struct {
     int count;
-    const Operand *items;
-} Operands;
+    const SourceOperand *items;
+} SourceOperands;
 
 /* Compile-time integers: a shape, or some axes. Where they are optional, `items` may be NULL. */
 typedef struct {
@@ -42,40 +42,40 @@ typedef struct {
     const Dim **items;
 } Extents;
 
-static inline Operand operand_of(Value *value) {
-    return (Operand){.value = value};
+static inline SourceOperand operand_of(Value *value) {
+    return (SourceOperand){.value = value};
 }
 
-static inline bool operand_is_present(Operand operand) {
+static inline bool operand_is_present(SourceOperand operand) {
     return operand.value || operand.literal;
 }
 
 /* ---- Dtypes (promotion.c) ---- */
 
 /* Its own dtype, or for a literal the one that it takes when it is alone. */
-DType operand_dtype(Builder *builder, Operand operand);
-Value *operand_alone(Builder *builder, Operand operand);
+DType operand_dtype(Builder *builder, SourceOperand operand);
+Value *operand_alone(Builder *builder, SourceOperand operand);
 
 /* The dtype in which two operands meet. This is the one rule for scalar operands. */
-DType promote(Builder *builder, Operand left, Operand right);
+DType promote(Builder *builder, SourceOperand left, SourceOperand right);
 
 /* To a dtype that `promote` chose. A literal must fit it. */
-Value *convert_promoted(Builder *builder, Operand operand, DType dtype);
+Value *convert_promoted(Builder *builder, SourceOperand operand, DType dtype);
 
 /* To the dtype of an array or a result, if promotion would give that dtype. */
-Value *convert_implicitly(Builder *builder, Operand operand, DType dtype);
+Value *convert_implicitly(Builder *builder, SourceOperand operand, DType dtype);
 
 /* To any dtype, as `astype` does. */
-Value *convert_explicitly(Builder *builder, Operand operand, DType dtype);
+Value *convert_explicitly(Builder *builder, SourceOperand operand, DType dtype);
 
-bool operand_is_index(Operand operand);
-_Noreturn void refuse_index(Builder *builder, Operand index);
+bool operand_is_index(SourceOperand operand);
+_Noreturn void refuse_index(Builder *builder, SourceOperand index);
 
 /* As `operand_alone`, where an `index` value will not do. */
-Value *operand_as_data(Builder *builder, Operand operand);
+Value *operand_as_data(Builder *builder, SourceOperand operand);
 
 /* A signed integer scalar, as int64. `role` names it in the error. */
-Value *operand_as_position(Builder *builder, Operand operand, const char *role);
+Value *operand_as_position(Builder *builder, SourceOperand operand, const char *role);
 
 /* ---- Shapes (broadcasting.c) ---- */
 

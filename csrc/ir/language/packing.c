@@ -9,7 +9,7 @@ static int bit_width(Builder *builder, DType dtype) {
     return dtype == DTYPE_FLOAT4_E2M1FN ? 4 : dtype_bytes(dtype) * 8;
 }
 
-Value *language_bitcast(Builder *builder, Operand tile, DType dtype) {
+Value *language_bitcast(Builder *builder, SourceOperand tile, DType dtype) {
     Value *value = operand_as_data(builder, tile);
     int from = bit_width(builder, value->type->dtype), to = bit_width(builder, dtype);
     if (from != to)
@@ -61,11 +61,11 @@ static Value *reinterpret(Builder *builder, Value *value, DType dtype) {
     return build_bitcast(builder, reshape_along(builder, value, 0, 1), dtype);
 }
 
-Value *language_pack(Builder *builder, Operand tile) {
+Value *language_pack(Builder *builder, SourceOperand tile) {
     return reinterpret(builder, operand_as_data(builder, tile), DTYPE_UINT8);
 }
 
-Value *language_unpack(Builder *builder, Operand bytes, DType dtype) {
+Value *language_unpack(Builder *builder, SourceOperand bytes, DType dtype) {
     Value *value = operand_as_data(builder, bytes);
     if (value->type->dtype != DTYPE_UINT8 || value->type->rank != 1)
         TYPE_ERROR(builder, "unpack_from_bytes takes a uint8 tile of rank 1, but it has %s",

@@ -98,8 +98,8 @@ static void check_accumulator(Builder *builder, DType input, Accumulation allowe
                    dtype_name(input), dtype_name(given), dtype_name(allowed.wide));
 }
 
-Value *language_mma(Builder *builder, Operand left, Operand right, Operand accumulator,
-                    bool is_fast, const char *using) {
+Value *language_mma(Builder *builder, SourceOperand left, SourceOperand right,
+                    SourceOperand accumulator, bool is_fast, const char *using) {
     Value *first = operand_as_data(builder, left), *second = operand_as_data(builder, right);
     Value *sum = operand_as_data(builder, accumulator);
     DType input = one_dtype(builder, "factors of mma", first, second);
@@ -111,7 +111,8 @@ Value *language_mma(Builder *builder, Operand left, Operand right, Operand accum
                     (Attributes){.fast_accumulate = is_fast, .using = using});
 }
 
-Value *language_matmul(Builder *builder, Operand left, Operand right, const char *using) {
+Value *language_matmul(Builder *builder, SourceOperand left, SourceOperand right,
+                       const char *using) {
     DType dtype = promote(builder, left, right);
     bool is_wide_integer = dtype_is(dtype, KIND_INTEGER) && dtype_bytes(dtype) > 1;
     DType wide = builder->function->is_tensor && is_wide_integer
@@ -179,8 +180,9 @@ static Value *apply_scale(Builder *builder, const Scaling *scaling, Value *facto
     return build_cast(builder, factor, DTYPE_BFLOAT16);
 }
 
-Value *language_mma_scaled(Builder *builder, Operand left, Operand left_scale, Operand right,
-                           Operand right_scale, Operand accumulator) {
+Value *language_mma_scaled(Builder *builder, SourceOperand left, SourceOperand left_scale,
+                           SourceOperand right, SourceOperand right_scale,
+                           SourceOperand accumulator) {
     Value *first = operand_as_data(builder, left), *second = operand_as_data(builder, right);
     Value *first_scale = operand_as_data(builder, left_scale);
     Value *second_scale = operand_as_data(builder, right_scale);

@@ -16,7 +16,7 @@ static Category category_of(DType dtype) {
     return dtype_is(dtype, KIND_INTEGER) ? CATEGORY_INTEGER : CATEGORY_FLOAT;
 }
 
-static Category operand_category(Operand operand) {
+static Category operand_category(SourceOperand operand) {
     if (operand.value)
         return category_of(operand.value->type->dtype);
     if (operand.literal == LITERAL_BOOL)
@@ -26,7 +26,7 @@ static Category operand_category(Operand operand) {
 
 /* ---- Literals ---- */
 
-static const char *literal_string(Builder *builder, Operand operand) {
+static const char *literal_string(Builder *builder, SourceOperand operand) {
     if (operand.literal == LITERAL_UNSIGNED)
         return context_format(builder->context, "%" PRIu64, (uint64_t)operand.integer);
     if (operand.literal >= LITERAL_HUGE)
@@ -34,7 +34,7 @@ static const char *literal_string(Builder *builder, Operand operand) {
     return context_format(builder->context, "%" PRId64, operand.integer);
 }
 
-static bool literal_fits(Operand operand, DType dtype) {
+static bool literal_fits(SourceOperand operand, DType dtype) {
     if (operand.literal >= LITERAL_HUGE)
         return false;
     if (dtype == DTYPE_UINT64)
@@ -43,7 +43,7 @@ static bool literal_fits(Operand operand, DType dtype) {
            range_within((Range){operand.integer, operand.integer}, dtype_range(dtype));
 }
 
-DType operand_dtype(Builder *builder, Operand operand) {
+DType operand_dtype(Builder *builder, SourceOperand operand) {
     if (operand.value)
         return operand.value->type->dtype;
     if (operand.literal == LITERAL_HUGE)
@@ -57,7 +57,7 @@ DType operand_dtype(Builder *builder, Operand operand) {
     return operand.literal == LITERAL_BOOL ? DTYPE_BOOL : DTYPE_FLOAT32;
 }
 
-static void check_float_literal(Builder *builder, Operand operand, DType dtype) {
+static void check_float_literal(Builder *builder, SourceOperand operand, DType dtype) {
     const FloatFormat *format = dtype_format(dtype);
     bool lacks_sign = format->is_unsigned && signbit(operand.real);
     if (lacks_sign || (format->specials == SPECIALS_NONE && isnan(operand.real)))
@@ -66,7 +66,7 @@ static void check_float_literal(Builder *builder, Operand operand, DType dtype) 
 }
 
 /* A literal goes straight to its dtype, so that it is rounded once. */
-Value *convert_explicitly(Builder *builder, Operand operand, DType dtype) {
+Value *convert_explicitly(Builder *builder, SourceOperand operand, DType dtype) {
     if (operand.value)
         return build_cast(builder, operand.value, dtype);
     const Type *type = type_scalar(builder->function, dtype);
@@ -82,7 +82,7 @@ Value *convert_explicitly(Builder *builder, Operand operand, DType dtype) {
 }
 
 /* A float rounds an integer, but must not turn it into infinity. */
-static bool literal_overflows(Builder *builder, Operand operand, DType dtype) {
+static bool literal_overflows(Builder *builder, SourceOperand operand, DType dtype) {
     if (dtype_is(dtype, KIND_BITWISE))
         return !literal_fits(operand, dtype);
     uint64_t bits;
@@ -91,7 +91,7 @@ static bool literal_overflows(Builder *builder, Operand operand, DType dtype) {
            isinf(bits_to_real(dtype, bits));
 }
 
-Value *convert_promoted(Builder *builder, Operand operand, DType dtype) {
+Value *convert_promoted(Builder *builder, SourceOperand operand, DType dtype) {
     if (operand.literal && literal_overflows(builder, operand, dtype))
         BUILDER_FAIL(builder, ERROR_VALUE,
                      "the integer %s does not fit in %s; cast the other operand to a dtype that "
@@ -101,17 +101,17 @@ Value *convert_promoted(Builder *builder, Operand operand, DType dtype) {
     return convert_explicitly(builder, operand, dtype);
 }
 
-Value *operand_alone(Builder *builder, Operand operand) {
+Value *operand_alone(Builder *builder, SourceOperand operand) {
     return convert_explicitly(builder, operand, operand_dtype(builder, operand));
 }
 
 /* ---- Index values ---- */
 
-bool operand_is_index(Operand operand) {
+bool operand_is_index(SourceOperand operand) {
     return operand.value && operand.value->type->dtype == DTYPE_INDEX;
 }
 
-void refuse_index(Builder *builder, Operand index) {
+void refuse_index(Builder *builder, SourceOperand index) {
     const char *name = index.name ? index.name : "...";
     TYPE_ERROR(builder,
                "`%s` is an index value, which measures sizes and does not mix with tile or float "
@@ -119,13 +119,13 @@ void refuse_index(Builder *builder, Operand index) {
                name, name);
 }
 
-Value *operand_as_data(Builder *builder, Operand operand) {
+Value *operand_as_data(Builder *builder, SourceOperand operand) {
     if (operand_is_index(operand))
         refuse_index(builder, operand);
     return operand_alone(builder, operand);
 }
 
-Value *operand_as_position(Builder *builder, Operand operand, const char *role) {
+Value *operand_as_position(Builder *builder, SourceOperand operand, const char *role) {
     Value *value = operand_alone(builder, operand);
     if (value->type->rank > 0 || !dtype_is(value->type->dtype, KIND_SIGNED))
         TYPE_ERROR(builder, "%s must be a signed integer scalar, but it is %s", role,
@@ -149,13 +149,13 @@ static DType common_dtype(DType left, DType right) {
     return dtype_bytes(left) > dtype_bytes(right) ? left : right;
 }
 
-static DType promote_index(Builder *builder, Operand index, Operand other) {
+static DType promote_index(Builder *builder, SourceOperand index, SourceOperand other) {
     if (operand_category(other) == CATEGORY_FLOAT || (other.value && other.value->type->rank > 0))
         refuse_index(builder, index);
     return DTYPE_INDEX;
 }
 
-static bool adapts_to(Operand literal, Operand partner) {
+static bool adapts_to(SourceOperand literal, SourceOperand partner) {
     if (!literal.literal)
         return false;
     if (partner.literal)
@@ -163,7 +163,7 @@ static bool adapts_to(Operand literal, Operand partner) {
     return operand_category(literal) <= operand_category(partner);
 }
 
-DType promote(Builder *builder, Operand left, Operand right) {
+DType promote(Builder *builder, SourceOperand left, SourceOperand right) {
     if (operand_is_index(left))
         return promote_index(builder, left, right);
     if (operand_is_index(right))
@@ -180,7 +180,7 @@ DType promote(Builder *builder, Operand left, Operand right) {
     return common;
 }
 
-Value *convert_implicitly(Builder *builder, Operand operand, DType dtype) {
+Value *convert_implicitly(Builder *builder, SourceOperand operand, DType dtype) {
     if (operand_is_index(operand))
         refuse_index(builder, operand);
     /* The default padding of a gather is 0, whatever the array holds. */

@@ -28,7 +28,7 @@ typedef struct {
     Value *tile;
     DType result;
     Attributes arithmetic;
-} Job;
+} ReductionInput;
 
 static const Reduction *find_reduction(Builder *builder, const char *name) {
     for (int row = 0; row < COUNT_OF(REDUCTIONS); row++)
@@ -37,8 +37,10 @@ static const Reduction *find_reduction(Builder *builder, const char *name) {
     BUILDER_FAIL(builder, ERROR_INTERNAL, "there is no reduction '%s'", name);
 }
 
-static Job prepare(Builder *builder, const char *name, Operand tile, FloatOptions options) {
-    Job job = {.reduction = find_reduction(builder, name), .tile = operand_as_data(builder, tile)};
+static ReductionInput prepare(Builder *builder, const char *name, SourceOperand tile,
+                              FloatOptions options) {
+    ReductionInput job = {.reduction = find_reduction(builder, name),
+                          .tile = operand_as_data(builder, tile)};
     job.result = job.tile->type->dtype;
     if (!dtype_is(job.result, KIND_ARITHMETIC))
         TYPE_ERROR(builder, "%s does not take %s; cast it first, as in tw.astype(..., tw.float32)",
@@ -62,7 +64,7 @@ static Value *worst_value(Builder *builder, const Type *type, Opcode combine) {
     return build_integer(builder, type, combine == OP_MAX ? range.low : range.high);
 }
 
-static Value *identity_of(Builder *builder, const Job *job, Opcode code) {
+static Value *identity_of(Builder *builder, const ReductionInput *job, Opcode code) {
     const Type *type = type_scalar(builder->function, job->tile->type->dtype);
     Opcode combine = job->reduction->combine;
     /* As in NumPy, a running sum starts from its first element, even if that is -0. */
@@ -75,7 +77,8 @@ static Value *identity_of(Builder *builder, const Job *job, Opcode code) {
     return worst_value(builder, type, combine);
 }
 
-static Value *combine_along(Builder *builder, const Job *job, Opcode code, Attributes attributes) {
+static Value *combine_along(Builder *builder, const ReductionInput *job, Opcode code,
+                            Attributes attributes) {
     if (job->tile->type->extents[attributes.axis] == 1)
         return job->tile;
     if (job->reduction->combine == OP_MAX || job->reduction->combine == OP_MIN)
@@ -110,7 +113,7 @@ static void build_best_of_two(Builder *builder, Op *reduce, Opcode combine) {
  * NAN_SHIFT so that it loses or wins ties. The combine function then needs no case for it. */
 enum { NAN_SHIFT = 1 << 30 };
 
-static Value *position_along(Builder *builder, const Job *job, int axis) {
+static Value *position_along(Builder *builder, const ReductionInput *job, int axis) {
     Value *tile = job->tile;
     const Type *type = tile->type;
     Opcode combine = job->reduction->combine, opposite = combine == OP_MAX ? OP_MIN : OP_MAX;
@@ -162,7 +165,7 @@ static Value *shape_result(Builder *builder, Value *result, const Type *source, 
     return drop_unit_axes(builder, result, keeps_axes ? 0 : reduced);
 }
 
-static Value *reduce_to_position(Builder *builder, Job job, Integers axes) {
+static Value *reduce_to_position(Builder *builder, ReductionInput job, Integers axes) {
     if (!axes.items) {
         job.tile = reshape_along(builder, job.tile, 0, 1);
         return position_along(builder, &job, 0);
@@ -174,7 +177,7 @@ static Value *reduce_to_position(Builder *builder, Job job, Integers axes) {
                           checked_axis(builder, axes.items[0], job.tile->type->rank));
 }
 
-static Value *reduce_to_value(Builder *builder, Job job, unsigned reduced) {
+static Value *reduce_to_value(Builder *builder, ReductionInput job, unsigned reduced) {
     const Type *source = job.tile->type;
     const Dim *count = dim_constant(builder->context, 1);
     for (int axis = 0; axis < source->rank; axis++) {
@@ -189,9 +192,9 @@ static Value *reduce_to_value(Builder *builder, Job job, unsigned reduced) {
     return build_cast(builder, job.tile, job.result);
 }
 
-Value *language_reduce(Builder *builder, const char *name, Operand tile, Integers axes,
+Value *language_reduce(Builder *builder, const char *name, SourceOperand tile, Integers axes,
                        bool keeps_axes, FloatOptions options) {
-    Job job = prepare(builder, name, tile, options);
+    ReductionInput job = prepare(builder, name, tile, options);
     unsigned reduced = axis_set(builder, axes, job.tile->type->rank);
     Value *result = job.reduction->outcome == GIVES_POSITION
                         ? reduce_to_position(builder, job, axes)
@@ -199,9 +202,9 @@ Value *language_reduce(Builder *builder, const char *name, Operand tile, Integer
     return shape_result(builder, result, job.tile->type, reduced, keeps_axes);
 }
 
-Value *language_scan(Builder *builder, const char *name, Operand tile, int64_t axis, bool reverse,
-                     FloatOptions options) {
-    Job job = prepare(builder, name, tile, options);
+Value *language_scan(Builder *builder, const char *name, SourceOperand tile, int64_t axis,
+                     bool reverse, FloatOptions options) {
+    ReductionInput job = prepare(builder, name, tile, options);
     Attributes attributes = {.axis = checked_axis(builder, axis, job.tile->type->rank),
                              .reverse = reverse};
     return build_cast(builder, combine_along(builder, &job, OP_SCAN, attributes), job.result);
@@ -209,15 +212,15 @@ Value *language_scan(Builder *builder, const char *name, Operand tile, int64_t a
 
 /* ---- The user's combine functions ---- */
 
-static Value *checked_identity(Builder *builder, Operand identity, DType dtype) {
+static Value *checked_identity(Builder *builder, SourceOperand identity, DType dtype) {
     Value *value = convert_implicitly(builder, identity, dtype);
     if (value->type->rank > 0 || !value_is_constant(value, NULL))
         TYPE_ERROR(builder, "the identity must be a scalar that is known at compile time");
     return value;
 }
 
-Op *language_open_combine(Builder *builder, bool is_scan, Operands tiles, Operands identities,
-                          int64_t axis, bool reverse) {
+Op *language_open_combine(Builder *builder, bool is_scan, SourceOperands tiles,
+                          SourceOperands identities, int64_t axis, bool reverse) {
     int count = tiles.count;
     if (count == 0 || identities.count != count)
         TYPE_ERROR(builder, "give at least one tile and an identity for each; there are %d and %d",
@@ -248,7 +251,8 @@ static void check_all_scalars(Builder *builder, const Block *region) {
                          shape_string(builder, op_result(op)->type));
 }
 
-ValueList language_close_combine(Builder *builder, Op *op, Operands combined, bool keeps_axis) {
+ValueList language_close_combine(Builder *builder, Op *op, SourceOperands combined,
+                                 bool keeps_axis) {
     int count = op->operands.count / 2;
     check_all_scalars(builder, op->regions[0]);
     if (combined.count != count)

@@ -5,7 +5,7 @@
 
 /* ---- Naming elements ---- */
 
-static Value *integer_tile(Builder *builder, Operand operand, const char *role) {
+static Value *integer_tile(Builder *builder, SourceOperand operand, const char *role) {
     Value *value = operand_alone(builder, operand);
     if (!dtype_is(value->type->dtype, KIND_INTEGER))
         TYPE_ERROR(builder, "%s must be integers, not %s; cast them with tw.astype", role,
@@ -27,7 +27,7 @@ static Value *is_between(Builder *builder, Value *low, Value *value, Value *end)
 }
 
 /* `positions` has an int64 tile for each axis. */
-static Elements elements_at(Builder *builder, const Array *array, Value *const *positions) {
+static Elements elements_at(Builder *builder, const ArrayValue *array, Value *const *positions) {
     Value *zero = int64_constant(builder, 0);
     Elements elements = {array->pointer, zero, always(builder)};
     for (int axis = 0; axis < array->rank; axis++) {
@@ -40,7 +40,7 @@ static Elements elements_at(Builder *builder, const Array *array, Value *const *
     return elements;
 }
 
-static Elements restrict_to(Builder *builder, Elements elements, Operand mask) {
+static Elements restrict_to(Builder *builder, Elements elements, SourceOperand mask) {
     if (!operand_is_present(mask))
         return elements;
     Value *value = operand_alone(builder, mask);
@@ -52,13 +52,14 @@ static Elements restrict_to(Builder *builder, Elements elements, Operand mask) {
     return elements;
 }
 
-static void check_index_count(Builder *builder, const Array *array, int count) {
+static void check_index_count(Builder *builder, const ArrayValue *array, int count) {
     if (count != array->rank)
         TYPE_ERROR(builder, "the array has rank %d, so it needs a tuple of %d indices, not %d",
                    array->rank, array->rank, count);
 }
 
-Elements elements_at_indices(Builder *builder, const Array *array, Operands indices, Operand mask) {
+Elements elements_at_indices(Builder *builder, const ArrayValue *array, SourceOperands indices,
+                             SourceOperand mask) {
     check_index_count(builder, array, indices.count);
     Value *positions[MAX_RANK];
     for (int axis = 0; axis < array->rank; axis++)
@@ -67,7 +68,8 @@ Elements elements_at_indices(Builder *builder, const Array *array, Operands indi
 }
 
 /* Offsets are held to the span from the array's lowest element to its highest. */
-Elements elements_at_offsets(Builder *builder, const Array *array, Operand offsets, Operand mask) {
+Elements elements_at_offsets(Builder *builder, const ArrayValue *array, SourceOperand offsets,
+                             SourceOperand mask) {
     Value *low = int64_constant(builder, 0), *end = int64_constant(builder, 1);
     Value *has_elements = always(builder);
     for (int axis = 0; axis < array->rank; axis++) {
@@ -89,7 +91,8 @@ static Value *run_from(Builder *builder, Value *start, int64_t length, int axis,
                           iota_along(builder, DTYPE_INT64, length, axis, rank));
 }
 
-Elements elements_of_tile(Builder *builder, const Array *array, Tiling tiling, Operands index) {
+Elements elements_of_tile(Builder *builder, const ArrayValue *array, Tiling tiling,
+                          SourceOperands index) {
     TileSpace space = language_tile_space(builder, array, tiling);
     Value *positions[MAX_RANK];
     tile_space_starts(builder, &space, index, positions);
@@ -99,7 +102,8 @@ Elements elements_of_tile(Builder *builder, const Array *array, Tiling tiling, O
     return elements_at(builder, &space.array, positions);
 }
 
-static Value *dense_positions(Builder *builder, Operand start, Operand length, int axis, int rank) {
+static Value *dense_positions(Builder *builder, SourceOperand start, SourceOperand length, int axis,
+                              int rank) {
     int64_t extent;
     if (!value_is_integer(operand_alone(builder, length), &extent))
         TYPE_ERROR(builder, "the length of a Slice must be an integer known at compile time");
@@ -108,7 +112,7 @@ static Value *dense_positions(Builder *builder, Operand start, Operand length, i
     return run_from(builder, first, extent, axis, rank);
 }
 
-static Value *sparse_positions(Builder *builder, Operand indices, int axis, int rank) {
+static Value *sparse_positions(Builder *builder, SourceOperand indices, int axis, int rank) {
     Value *tile = integer_tile(builder, indices, "indices");
     if (tile->type->rank != 1)
         TYPE_ERROR(builder, "the tile of indices must have rank 1, but its shape is %s",
@@ -116,13 +120,13 @@ static Value *sparse_positions(Builder *builder, Operand indices, int axis, int 
     return reshape_along(builder, tile, axis, rank);
 }
 
-Elements elements_of_slices(Builder *builder, const Array *array, Operands starts,
-                            Operands lengths) {
+Elements elements_of_slices(Builder *builder, const ArrayValue *array, SourceOperands starts,
+                            SourceOperands lengths) {
     check_index_count(builder, array, starts.count);
     Value *positions[MAX_RANK];
     int sparse_count = 0;
     for (int axis = 0; axis < array->rank; axis++) {
-        Operand start = starts.items[axis], length = lengths.items[axis];
+        SourceOperand start = starts.items[axis], length = lengths.items[axis];
         sparse_count += !operand_is_present(length);
         positions[axis] = operand_is_present(length)
                               ? dense_positions(builder, start, length, axis, array->rank)
@@ -138,18 +142,19 @@ Elements elements_of_slices(Builder *builder, const Array *array, Operands start
 
 /* ---- Using them ---- */
 
-static Value *data_for(Builder *builder, Elements elements, Operand operand, const char *role) {
+static Value *data_for(Builder *builder, Elements elements, SourceOperand operand,
+                       const char *role) {
     Value *value = convert_implicitly(builder, operand, elements.pointer->type->dtype);
     return broadcast_checked(builder, value, elements.offsets->type, role);
 }
 
-Value *language_gather(Builder *builder, Elements elements, Operand padding) {
+Value *language_gather(Builder *builder, Elements elements, SourceOperand padding) {
     Value *outside = data_for(builder, elements, padding, "the padding value");
     return build_op(builder, OP_GATHER, outside->type, NO_ATTRIBUTES,
                     VALUES(elements.pointer, elements.offsets, elements.mask, outside));
 }
 
-void language_scatter(Builder *builder, Elements elements, Operand values) {
+void language_scatter(Builder *builder, Elements elements, SourceOperand values) {
     Value *stored = data_for(builder, elements, values, "the stored value");
     build_op(builder, OP_SCATTER, NULL, NO_ATTRIBUTES,
              VALUES(elements.pointer, elements.offsets, elements.mask, stored));
@@ -176,7 +181,8 @@ static const Atomic *find_atomic(Builder *builder, const char *name) {
     BUILDER_FAIL(builder, ERROR_INTERNAL, "there is no atomic operation '%s'", name);
 }
 
-static void check_atomic(Builder *builder, const Atomic *atomic, DType dtype, Operand update) {
+static void check_atomic(Builder *builder, const Atomic *atomic, DType dtype,
+                         SourceOperand update) {
     int least = dtype_is(dtype, KIND_FLOAT) ? atomic->least_float_bytes : 4;
     if (!dtype_is(dtype, KIND_NUMBER) || least == 0 || dtype_bytes(dtype) < least)
         TYPE_ERROR(builder, "atomic %s does not take an array of %s; it takes 32- and 64-bit %s",
@@ -187,8 +193,8 @@ static void check_atomic(Builder *builder, const Atomic *atomic, DType dtype, Op
                    atomic->name, dtype_name(dtype), dtype_name(update.value->type->dtype));
 }
 
-Value *language_atomic(Builder *builder, const char *name, Elements elements, Operand update,
-                       Operand desired, AccessOptions options) {
+Value *language_atomic(Builder *builder, const char *name, Elements elements, SourceOperand update,
+                       SourceOperand desired, AccessOptions options) {
     const Atomic *atomic = find_atomic(builder, name);
     check_atomic(builder, atomic, elements.pointer->type->dtype, update);
     Attributes attributes = access_attributes(builder, OP_ATOMIC, options);

@@ -5,14 +5,14 @@
 
 /* ---- Making tiles ---- */
 
-Value *language_scalar(Builder *builder, Operand operand, DType dtype) {
+Value *language_scalar(Builder *builder, SourceOperand operand, DType dtype) {
     if (operand.value && operand.value->type->rank > 0)
         TYPE_ERROR(builder, "expected a scalar, but got a tile of shape %s; use tw.astype on tiles",
                    shape_string(builder, operand.value->type));
     return convert_explicitly(builder, operand, dtype);
 }
 
-Value *language_number(Builder *builder, Operand operand, bool is_float) {
+Value *language_number(Builder *builder, SourceOperand operand, bool is_float) {
     DType source = operand_dtype(builder, operand), dtype = is_float ? DTYPE_FLOAT32 : DTYPE_INT32;
     if (dtype_is(source, is_float ? KIND_FLOAT : KIND_INTEGER) && dtype_bytes(source) >= 4)
         dtype = source;
@@ -35,14 +35,14 @@ static const Type *data_tile_type(Builder *builder, const Type *type) {
     return type;
 }
 
-Value *language_full(Builder *builder, Extents shape, Operand fill, DType dtype) {
+Value *language_full(Builder *builder, Extents shape, SourceOperand fill, DType dtype) {
     const Type *type = data_tile_type(builder, given_type(builder, dtype, shape));
     if (fill.value && fill.value->type->size == 1)
         fill.value = build_reshape(builder, fill.value, 0, NULL);
     return build_broadcast(builder, language_scalar(builder, fill, dtype), type);
 }
 
-Value *language_arange(Builder *builder, const Dim *size, Operand start, Operand step,
+Value *language_arange(Builder *builder, const Dim *size, SourceOperand start, SourceOperand step,
                        DType dtype) {
     const Type *type = data_tile_type(builder, checked_type(builder, dtype, (Extents){1, &size}));
     require_extent_within(builder, size, (Range){0, INT32_MAX}, "arange");
@@ -81,7 +81,7 @@ static Value *choose_by_position(Builder *builder, int count, Value *const *elem
     return chosen;
 }
 
-Value *language_astile(Builder *builder, Integers shape, Operands elements, DType dtype) {
+Value *language_astile(Builder *builder, Integers shape, SourceOperands elements, DType dtype) {
     data_tile_type(builder, checked_tile_type(builder, dtype, shape));
     Value **pieces = NEW_ARRAY(builder->context, Value *, elements.count);
     for (int position = 0; position < elements.count; position++) {
@@ -98,7 +98,7 @@ Value *language_astile(Builder *builder, Integers shape, Operands elements, DTyp
 
 /* ---- Reshaping ---- */
 
-Value *language_reshape(Builder *builder, Operand tile, Extents shape) {
+Value *language_reshape(Builder *builder, SourceOperand tile, Extents shape) {
     Context *context = builder->context;
     Value *value = shape.count ? operand_as_data(builder, tile) : operand_alone(builder, tile);
     Extents extents = {shape.count, context_copy(context, shape.items, shape.count, sizeof(Dim *))};
@@ -122,7 +122,7 @@ Value *language_reshape(Builder *builder, Operand tile, Extents shape) {
     return reshape_to(builder, value, extents);
 }
 
-Value *language_expand_dims(Builder *builder, Operand tile, int64_t axis) {
+Value *language_expand_dims(Builder *builder, SourceOperand tile, int64_t axis) {
     Value *value = operand_as_data(builder, tile);
     Extents shape = extents_of(builder, value->type);
     int added = checked_axis(builder, axis, ++shape.count);
@@ -132,13 +132,13 @@ Value *language_expand_dims(Builder *builder, Operand tile, int64_t axis) {
     return reshape_to(builder, value, shape);
 }
 
-Value *language_broadcast_to(Builder *builder, Operand tile, Extents shape) {
+Value *language_broadcast_to(Builder *builder, SourceOperand tile, Extents shape) {
     Value *value = operand_as_data(builder, tile);
     const Type *type = given_type(builder, value->type->dtype, shape);
     return broadcast_checked(builder, value, type, "the tile");
 }
 
-Value *language_permute(Builder *builder, Operand tile, Integers axes) {
+Value *language_permute(Builder *builder, SourceOperand tile, Integers axes) {
     Value *value = operand_as_data(builder, tile);
     const int64_t *order = checked_permutation(builder, axes, value->type->rank);
     const Dim *extents[MAX_RANK];
@@ -150,7 +150,7 @@ Value *language_permute(Builder *builder, Operand tile, Integers axes) {
     return build_op(builder, OP_PERMUTE, type, (Attributes){.axes = order}, VALUES(value));
 }
 
-Value *language_transpose(Builder *builder, Operand tile, Integers axes) {
+Value *language_transpose(Builder *builder, SourceOperand tile, Integers axes) {
     int rank = operand_as_data(builder, tile)->type->rank;
     if (rank < 2)
         TYPE_ERROR(builder, "transpose needs two axes, but the tile has %d", rank);
@@ -166,7 +166,7 @@ Value *language_transpose(Builder *builder, Operand tile, Integers axes) {
     return language_permute(builder, tile, (Integers){rank, order});
 }
 
-Value *language_concat(Builder *builder, Operands tiles, int64_t axis) {
+Value *language_concat(Builder *builder, SourceOperands tiles, int64_t axis) {
     if (tiles.count == 0)
         TYPE_ERROR(builder, "there are no tiles to join; give at least one");
     const Type *first = operand_as_data(builder, tiles.items[0])->type;
@@ -188,7 +188,7 @@ Value *language_concat(Builder *builder, Operands tiles, int64_t axis) {
 
 /* ---- Parts of tiles ---- */
 
-Value *language_subscript(Builder *builder, Operand tile, Integers starts, Integers steps,
+Value *language_subscript(Builder *builder, SourceOperand tile, Integers starts, Integers steps,
                           Integers shape) {
     Value *operands[MAX_RANK + 1] = {operand_as_data(builder, tile)};
     const Type *type = checked_tile_type(builder, operands[0]->type->dtype, shape);
@@ -221,7 +221,7 @@ static const Type *part_type(Builder *builder, const Type *whole, const Type *pa
 }
 
 /* Which of `count` parts along an axis is meant, as int32. At run time, the nearest there is. */
-static Value *part_index(Builder *builder, Operand index, int64_t count) {
+static Value *part_index(Builder *builder, SourceOperand index, int64_t count) {
     Value *value = operand_as_position(builder, index, "the index of a part");
     if (index.literal && (index.integer < 0 || index.integer >= count))
         TYPE_ERROR(builder,
@@ -232,7 +232,8 @@ static Value *part_index(Builder *builder, Operand index, int64_t count) {
     return build_cast(builder, value, DTYPE_INT32);
 }
 
-Value *language_extract(Builder *builder, Operand tile, Operands index, Integers shape) {
+Value *language_extract(Builder *builder, SourceOperand tile, SourceOperands index,
+                        Integers shape) {
     Value *operands[MAX_RANK + 1] = {operand_as_data(builder, tile)};
     const Type *whole = operands[0]->type;
     const Type *asked = checked_tile_type(builder, whole->dtype, shape);
@@ -252,7 +253,8 @@ Value *language_extract(Builder *builder, Operand tile, Operands index, Integers
 }
 
 /* The part is repeated to fill the tile, and a mask picks the one copy that is wanted. */
-Value *language_insert(Builder *builder, Operand tile, Operands index, Operand part) {
+Value *language_insert(Builder *builder, SourceOperand tile, SourceOperands index,
+                       SourceOperand part) {
     Value *whole = operand_as_data(builder, tile);
     const Type *type = whole->type;
     Value *value = part.literal ? convert_implicitly(builder, part, type->dtype)

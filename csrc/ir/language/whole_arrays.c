@@ -11,7 +11,7 @@ enum { DEEPEST_FORM = 16, MOST_THREADS = 1024 };
 
 /* ---- References and results ---- */
 
-Value *language_argument(Builder *builder, Value *pointer, Extents shape, Operands strides) {
+Value *language_argument(Builder *builder, Value *pointer, Extents shape, SourceOperands strides) {
     const Type *type = checked_type(builder, pointer->type->dtype, shape);
     Value *operands[MAX_RANK + 1] = {pointer};
     const Dim *dense = dim_constant(builder->context, 1);
@@ -24,7 +24,7 @@ Value *language_argument(Builder *builder, Value *pointer, Extents shape, Operan
     return build_op(builder, OP_ARGUMENT, type, NO_ATTRIBUTES, type->rank + 1, operands);
 }
 
-Value *language_whole(Builder *builder, Opcode code, Operand array) {
+Value *language_whole(Builder *builder, Opcode code, SourceOperand array) {
     Value *value = operand_alone(builder, array);
     if (operand_is_index(array))
         value = build_cast(builder, value, DTYPE_INT64);
@@ -32,7 +32,7 @@ Value *language_whole(Builder *builder, Opcode code, Operand array) {
                     VALUES(value));
 }
 
-void language_write(Builder *builder, Value *place, Extents shape, Operand value) {
+void language_write(Builder *builder, Value *place, Extents shape, SourceOperand value) {
     DType dtype = place->type->dtype;
     Value *written = convert_implicitly(builder, value, dtype);
     int extra = 0;
@@ -55,8 +55,8 @@ static const char *name_mesh_axes(Context *context, const SplitList *splits, int
     return text_string(&text);
 }
 
-Value *language_reshard(Builder *builder, Operand array, Storage storage, const SplitList *splits,
-                        const char *using) {
+Value *language_reshard(Builder *builder, SourceOperand array, Storage storage,
+                        const SplitList *splits, const char *using) {
     Context *context = builder->context;
     Value *value = operand_as_data(builder, array);
     for (int axis = 0; axis < value->type->rank; axis++)
@@ -132,7 +132,7 @@ static bool is_dim(Context *context, const Dim *form) {
     return true;
 }
 
-static Position read_position(Builder *builder, Operand operand, const char *role) {
+static Position read_position(Builder *builder, SourceOperand operand, const char *role) {
     Value *value = operand_alone(builder, operand);
     if (value->type->rank > 0 || !dtype_is(value->type->dtype, KIND_INTEGER))
         TYPE_ERROR(builder, "%s must be an integer, but it is %s", role,
@@ -198,7 +198,7 @@ typedef struct {
     const char *complaint;
 } SlicedAxis;
 
-static Position read_bound(Builder *builder, const SlicedAxis *axis, Operand given) {
+static Position read_bound(Builder *builder, const SlicedAxis *axis, SourceOperand given) {
     Context *context = builder->context;
     Position bound = read_position(builder, given, "the bound of a slice");
     Range range = dim_range(bound.form);
@@ -230,13 +230,13 @@ static SlicedAxis describe_axis(Builder *builder, const Type *type, int axis, bo
     return sliced;
 }
 
-Value *language_slice_axis(Builder *builder, Value *array, int axis, Operand start, Operand stop,
-                           int64_t step) {
+Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOperand start,
+                           SourceOperand stop, int64_t step) {
     Context *context = builder->context;
     if (step == 0 || step < -INT32_MAX || step > INT32_MAX)
         TYPE_ERROR(builder, "the step of a slice must fit int32 and not be zero");
     SlicedAxis sliced = describe_axis(builder, array->type, axis, step < 0);
-    Operand from = step > 0 ? start : stop, to = step > 0 ? stop : start;
+    SourceOperand from = step > 0 ? start : stop, to = step > 0 ? stop : start;
     Position low = operand_is_present(from) ? read_bound(builder, &sliced, from) : sliced.lowest;
     Position high = operand_is_present(to) ? read_bound(builder, &sliced, to) : sliced.highest;
     const Dim *span = dim_subtract(context, high.form, low.form);
@@ -264,7 +264,7 @@ static Value *count_from_start(Builder *builder, Value *positions, Value *extent
                         with_broadcast(builder, OP_ADD, positions, extent), positions);
 }
 
-Value *language_pick(Builder *builder, Value *array, int axis, Operand position) {
+Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position) {
     Context *context = builder->context;
     const Dim *extent = type_dim(builder->function, array->type, axis);
     Position given = read_position(builder, position, "an index");
@@ -283,7 +283,7 @@ Value *language_pick(Builder *builder, Value *array, int axis, Operand position)
     return extract_along(builder, array, axis, start, dim_constant(context, 1), 1);
 }
 
-Value *language_take(Builder *builder, Value *array, int axis, Operand positions) {
+Value *language_take(Builder *builder, Value *array, int axis, SourceOperand positions) {
     Value *wanted = operand_as_data(builder, positions);
     if (!dtype_is(wanted->type->dtype, KIND_INTEGER))
         TYPE_ERROR(builder, "an array of indices must hold integers, not %s%s",

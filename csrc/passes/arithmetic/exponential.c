@@ -7,18 +7,18 @@
 typedef struct {
     Expression count; /* n + 2 * bias, in the low bits of an unsigned integer */
     Expression rest;  /* r */
-} Reduction;
+} RangeReduction;
 
 static double count_shift(Expression x) {
     return rounding_shift(x) + 2 * bias_of(x);
 }
 
-static Reduction reduce(Expression x) {
+static RangeReduction reduce(Expression x) {
     SplitConstant log_of_2 = split_constant(x, LOG_OF_2);
     Expression shifted = multiply_add(x, LOG2_OF_E.high, count_shift(x));
     Expression n = minus(shifted, count_shift(x));
     Expression rest = multiply_add(n, -log_of_2.low, multiply_add(n, -log_of_2.high, x));
-    return (Reduction){as_unsigned(shifted), rest};
+    return (RangeReduction){as_unsigned(shifted), rest};
 }
 
 /* x * 2^n, in two factors so that the result may be subnormal or nearly overflow. */
@@ -42,13 +42,13 @@ static Expression guard_range(Expression x, double unit, Expression result) {
 }
 
 Expression exp_of_sum(Expression high, Expression low) {
-    Reduction reduction = reduce(high);
+    RangeReduction reduction = reduce(high);
     Expression result = scale(exp_of_rest(plus(reduction.rest, low)), reduction.count);
     return guard_range(high, LOG_OF_2.high, result);
 }
 
 Expression lower_exp(Expression x) {
-    Reduction reduction = reduce(x);
+    RangeReduction reduction = reduce(x);
     return guard_range(x, LOG_OF_2.high, scale(exp_of_rest(reduction.rest), reduction.count));
 }
 
@@ -66,7 +66,7 @@ static double dwarfs_one(Expression x) {
 
 /* For |x| up to about `dwarfs_one`. */
 static Expression moderate_expm1(Expression x) {
-    Reduction reduction = reduce(x);
+    RangeReduction reduction = reduce(x);
     Expression rest = reduction.rest;
     Expression small = multiply_add(times(rest, rest), polynomial(EXPM1, rest), rest);
     Expression exponent = shift_left(minus(reduction.count, bias_of(x)), fraction_bits_of(x));
@@ -81,7 +81,7 @@ Expression lower_expm1(Expression x) {
 
 /* exp(x) / 2 for x >= 0, which overflows later than exp(x). */
 static Expression half_exp(Expression x) {
-    Reduction reduction = reduce(x);
+    RangeReduction reduction = reduce(x);
     Expression result = scale(exp_of_rest(reduction.rest), minus(reduction.count, 1));
     return choose(is_above(x, (bias_of(x) + 3) * LOG_OF_2.high), INFINITY, result);
 }

@@ -71,22 +71,22 @@ static Value *coefficient(Emitter *emitter, const Dim *dim, const Variable *vari
     return scalar_of_dim(emitter, coefficient_of(emitter->planner, emitter->kernel, dim, variable));
 }
 
-static Tile cast_tile(Emitter *emitter, Tile tile, DType dtype) {
+static EmittedTile cast_tile(Emitter *emitter, EmittedTile tile, DType dtype) {
     tile.value = build_cast(emitter->builder, tile.value, dtype);
     return tile;
 }
 
 /* Counting from the start of the tile. */
-static Tile steps_along(Emitter *emitter, const Variable *variable) {
+static EmittedTile steps_along(Emitter *emitter, const Variable *variable) {
     Builder *builder = emitter->builder;
-    Tile tile = {.axes = extend_axes(emitter, (Axes){0}, variable->bit)};
+    EmittedTile tile = {.axes = extend_axes(emitter, (Axes){0}, variable->bit)};
     tile.value = variable->size > 1
                      ? build_iota(builder, variable->size)
                      : build_integer(builder, type_scalar(builder->function, DTYPE_INT32), 0);
     return tile;
 }
 
-Tile tile_of_dim(Emitter *emitter, const Dim *dim, DType dtype) {
+EmittedTile tile_of_dim(Emitter *emitter, const Dim *dim, DType dtype) {
     Builder *builder = emitter->builder;
     VariableSet set = variables_in(emitter->kernel, dim);
     Value *first = coefficient(emitter, dim, NULL);
@@ -96,12 +96,12 @@ Tile tile_of_dim(Emitter *emitter, const Dim *dim, DType dtype) {
                                  build_binary(builder, OP_MUL, window_of(emitter, variable)->start,
                                               coefficient(emitter, dim, variable)));
     }
-    Tile sum = cast_tile(emitter, (Tile){.value = first}, dtype);
+    EmittedTile sum = cast_tile(emitter, (EmittedTile){.value = first}, dtype);
     FOR_EACH_VARIABLE (variable, emitter->kernel, set) {
-        Tile steps = variable->positions ? emit_node(emitter, variable->positions)
-                                         : steps_along(emitter, variable);
-        Tile stride =
-            cast_tile(emitter, (Tile){.value = coefficient(emitter, dim, variable)}, dtype);
+        EmittedTile steps = variable->positions ? emit_node(emitter, variable->positions)
+                                                : steps_along(emitter, variable);
+        EmittedTile stride =
+            cast_tile(emitter, (EmittedTile){.value = coefficient(emitter, dim, variable)}, dtype);
         sum =
             combine_tiles(emitter, OP_ADD, sum,
                           combine_tiles(emitter, OP_MUL, cast_tile(emitter, steps, dtype), stride));
@@ -109,22 +109,22 @@ Tile tile_of_dim(Emitter *emitter, const Dim *dim, DType dtype) {
     return sum;
 }
 
-Tile tile_is_inside(Emitter *emitter, const Variable *variable) {
+EmittedTile tile_is_inside(Emitter *emitter, const Variable *variable) {
     Builder *builder = emitter->builder;
     const Type *wide = type_scalar(builder->function, DTYPE_INT64);
     Value *zero = build_integer(builder, wide, 0);
     if (variable->positions) {
-        Tile positions = emit_node(emitter, variable->positions);
-        Tile extent = {.value = scalar_of_dim(emitter, variable->extent)};
+        EmittedTile positions = emit_node(emitter, variable->positions);
+        EmittedTile extent = {.value = scalar_of_dim(emitter, variable->extent)};
         return combine_tiles(emitter, OP_AND,
-                             combine_tiles(emitter, OP_LE, (Tile){.value = zero}, positions),
+                             combine_tiles(emitter, OP_LE, (EmittedTile){.value = zero}, positions),
                              combine_tiles(emitter, OP_LT, positions, extent));
     }
-    const Window *window = window_of(emitter, variable);
+    const TileRange *window = window_of(emitter, variable);
     Value *left = build_binary(builder, OP_SUB, window->limit, window->start);
     left = build_binary(builder, OP_MIN, left, build_integer(builder, wide, variable->size));
     return combine_tiles(emitter, OP_LT, steps_along(emitter, variable),
-                         cast_tile(emitter, (Tile){.value = left}, DTYPE_INT32));
+                         cast_tile(emitter, (EmittedTile){.value = left}, DTYPE_INT32));
 }
 
 /* ---- Accesses ---- */
@@ -160,7 +160,7 @@ static Axes without_unit_axes(Emitter *emitter, const Axes *axes) {
     return kept;
 }
 
-static Value *build_access(Emitter *emitter, Opcode code, Address address, const Axes *axes,
+static Value *build_access(Emitter *emitter, Opcode code, BufferAddress address, const Axes *axes,
                            Value *data) {
     Builder *builder = emitter->builder;
     Value *pointer = pointer_to(emitter, address.buffer);
@@ -169,7 +169,7 @@ static Value *build_access(Emitter *emitter, Opcode code, Address address, const
                            VALUES(pointer, coefficient(emitter, address.offset, NULL)));
     int count = ACCESS_FIRST_AXIS;
     for (int axis = 0; axis < axes->rank; axis++) {
-        const Window *window = window_of(emitter, axes->variables[axis]);
+        const TileRange *window = window_of(emitter, axes->variables[axis]);
         operands[count++] = window->limit;
         operands[count++] = coefficient(emitter, address.offset, axes->variables[axis]);
         operands[count++] = window->start;
@@ -178,29 +178,30 @@ static Value *build_access(Emitter *emitter, Opcode code, Address address, const
     return build_op(builder, code, type, emitter->access, count, operands);
 }
 
-static Tile gather_tile(Emitter *emitter, const Node *node, Value *zero) {
+static EmittedTile gather_tile(Emitter *emitter, const FusionNode *node, Value *zero) {
     Builder *builder = emitter->builder;
-    const Kernel *kernel = emitter->kernel;
-    Tile tile = {.axes = extend_axes(emitter, (Axes){0}, node->reaches)};
-    Tile mask = {.value = build_integer(builder, type_scalar(builder->function, DTYPE_BOOL), 1)};
+    const FusedKernel *kernel = emitter->kernel;
+    EmittedTile tile = {.axes = extend_axes(emitter, (Axes){0}, node->reaches)};
+    EmittedTile mask = {.value =
+                            build_integer(builder, type_scalar(builder->function, DTYPE_BOOL), 1)};
     FOR_EACH_VARIABLE (variable, kernel, variables_in(kernel, node->address.offset))
         if (variable->positions || window_of(emitter, variable)->is_ragged)
             mask = combine_tiles(emitter, OP_AND, mask, tile_is_inside(emitter, variable));
     Value *offsets =
         arrange(emitter, tile_of_dim(emitter, node->address.offset, DTYPE_INT64), &tile.axes);
     Value *wanted = arrange(emitter, mask, &tile.axes);
-    Value *padding = arrange(emitter, (Tile){.value = zero}, &tile.axes);
+    Value *padding = arrange(emitter, (EmittedTile){.value = zero}, &tile.axes);
     tile.value = build_op(
         builder, OP_GATHER, padding->type, (Attributes){.storage = emitter->access.storage},
         VALUES(pointer_to(emitter, node->address.buffer), offsets, wanted, padding));
     return tile;
 }
 
-Tile load_tile(Emitter *emitter, Node *node) {
+EmittedTile load_tile(Emitter *emitter, FusionNode *node) {
     Builder *builder = emitter->builder;
-    Address address = node->address;
+    BufferAddress address = node->address;
     for (int position = 0; position < emitter->loads.count; position++) {
-        const Node *other = emitter->loads.items[position];
+        const FusionNode *other = emitter->loads.items[position];
         if (other->tile && other->address.buffer == address.buffer &&
             !attributes_present(&emitter->access) &&
             dim_compare(other->address.offset, address.offset) == 0)
@@ -212,14 +213,14 @@ Tile load_tile(Emitter *emitter, Node *node) {
     if (variables_in(emitter->kernel, address.offset) != node->reaches)
         return gather_tile(emitter, node, zero);
     Axes order = memory_order(emitter, address.offset);
-    Tile tile = {.value = build_access(emitter, OP_LOAD, address, &order, zero),
-                 without_unit_axes(emitter, &order)};
+    EmittedTile tile = {.value = build_access(emitter, OP_LOAD, address, &order, zero),
+                        without_unit_axes(emitter, &order)};
     const Type *type = type_of_axes(emitter, zero->type->dtype, &tile.axes);
     tile.value = build_reshape(builder, tile.value, type->rank, type->extents);
     return tile;
 }
 
-void store_tile(Emitter *emitter, Address address, Tile tile) {
+void store_tile(Emitter *emitter, BufferAddress address, EmittedTile tile) {
     Axes order = memory_order(emitter, address.offset);
     build_access(emitter, OP_STORE, address, &order, arrange(emitter, tile, &order));
 }

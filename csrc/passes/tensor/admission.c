@@ -20,7 +20,7 @@ static int64_t bound_of(const Dim *extent) {
     return dim_range(extent).high;
 }
 
-static int64_t count_positions(const Kernel *kernel, VariableSet set) {
+static int64_t count_positions(const FusedKernel *kernel, VariableSet set) {
     int64_t count = 1;
     FOR_EACH_VARIABLE (variable, kernel, set)
         count = saturating_product(count, bound_of(variable->extent));
@@ -35,7 +35,7 @@ typedef struct {
     VariableSet whole, local, inner, gathered, split;
 } Kinds;
 
-static Kinds sort_variables(const Kernel *kernel) {
+static Kinds sort_variables(const FusedKernel *kernel) {
     Kinds kinds = {0};
     FOR_EACH_VARIABLE (variable, kernel, ~(VariableSet)0) {
         kinds.whole |= variable->is_whole ? variable->bit : 0;
@@ -49,7 +49,7 @@ static Kinds sort_variables(const Kernel *kernel) {
 
 /* ---- Whole variables ---- */
 
-static bool can_be_whole(const Planner *planner, const Kernel *kernel, VariableSet set) {
+static bool can_be_whole(const FusionPlanner *planner, const FusedKernel *kernel, VariableSet set) {
     int64_t elements = kernel->whole_elements;
     FOR_EACH_VARIABLE (variable, kernel, set) {
         int64_t bound = bound_of(variable->extent);
@@ -60,10 +60,10 @@ static bool can_be_whole(const Planner *planner, const Kernel *kernel, VariableS
             return false;
         elements = saturating_product(elements, bound);
     }
-    return elements <= planner->tastes.whole;
+    return elements <= planner->heuristics.whole;
 }
 
-static bool make_whole(const Planner *planner, Kernel *kernel, VariableSet set) {
+static bool make_whole(const FusionPlanner *planner, FusedKernel *kernel, VariableSet set) {
     if (!can_be_whole(planner, kernel, set))
         return false;
     FOR_EACH_VARIABLE (variable, kernel, set) {
@@ -74,19 +74,20 @@ static bool make_whole(const Planner *planner, Kernel *kernel, VariableSet set) 
 }
 
 /* A tile that spans any other axis than the last must leave room for a run along that one. */
-static bool suits_one_tile(const Planner *planner, const Op *combine) {
+static bool suits_one_tile(const FusionPlanner *planner, const Op *combine) {
     const Type *type = op_operand(combine, 0)->type;
     int64_t elements = 1;
     for (int axis = combine->attributes.axis + 1; axis < type->rank; axis++)
         elements = saturating_product(elements, bound_of(type_dim(planner->function, type, axis)));
     const Dim *extent = type_dim(planner->function, type, combine->attributes.axis);
-    return saturating_product(MINIMUM(elements, planner->tastes.run), bound_of(extent)) <=
-           planner->tastes.whole;
+    return saturating_product(MINIMUM(elements, planner->heuristics.run), bound_of(extent)) <=
+           planner->heuristics.whole;
 }
 
 /* Sharing a variable with the reduction's consumers lets them share its operand's tile too. */
-static Variable *variable_to_reduce(Planner *planner, const Node *node, const Dim *extent) {
-    Kernel *kernel = node->kernel;
+static Variable *variable_to_reduce(FusionPlanner *planner, const FusionNode *node,
+                                    const Dim *extent) {
+    FusedKernel *kernel = node->kernel;
     bool suits = suits_one_tile(planner, node->value->op);
     FOR_EACH_VARIABLE (variable, kernel, ~node->uses) {
         bool is_wanted = variable->is_whole || (suits && (node->context & variable->bit));
@@ -101,27 +102,27 @@ static Variable *variable_to_reduce(Planner *planner, const Node *node, const Di
     return variable;
 }
 
-static Variable *variable_to_contract(Planner *planner, const Node *node) {
+static Variable *variable_to_contract(FusionPlanner *planner, const FusionNode *node) {
     const Type *left = op_operand(node->value->op, 0)->type;
-    Kernel *kernel = node->kernel;
+    FusedKernel *kernel = node->kernel;
     kernel->has_product = true;
     FOR_EACH_VARIABLE (variable, kernel, node->uses)
         variable->widest = MINIMUM(variable->widest, WIDEST_FUSED_FACTOR);
     Variable *variable =
         add_variable(planner, kernel, type_dim(planner->function, left, left->rank - 1));
     variable->is_inner = true;
-    variable->widest = planner->tastes.widest_product;
+    variable->widest = planner->heuristics.widest_product;
     return variable;
 }
 
-static Variable *variable_to_scan(const Node *node) {
+static Variable *variable_to_scan(const FusionNode *node) {
     return variable_named_by(node->kernel,
                              node->point.coordinates[node->value->op->attributes.axis]);
 }
 
-void choose_along(Planner *planner, Node *node) {
+void choose_along(FusionPlanner *planner, FusionNode *node) {
     const Op *op = node->value->op;
-    Kernel *kernel = node->kernel;
+    FusedKernel *kernel = node->kernel;
     if (op->code == OP_MMA) {
         node->along = variable_to_contract(planner, node);
     } else if (op->code == OP_REDUCE) {
@@ -140,22 +141,22 @@ void choose_along(Planner *planner, Node *node) {
 
 /* ---- Dear values ---- */
 
-static VariableSet repeats_of(const Node *node) {
+static VariableSet repeats_of(const FusionNode *node) {
     return node->context & ~node->uses;
 }
 
-static int64_t count_inputs(const Planner *planner, const Op *op) {
+static int64_t count_inputs(const FusionPlanner *planner, const Op *op) {
     return bound_of(type_size(planner->function, op_operand(op, 0)->type));
 }
 
 /* How many positions of the domain blocks can still share, if `lost` joins the local variables. */
-static int64_t count_shared(const Kernel *kernel, VariableSet lost) {
+static int64_t count_shared(const FusedKernel *kernel, VariableSet lost) {
     Kinds kinds = sort_variables(kernel);
     return count_positions(kernel, kernel->domain & ~(kinds.whole | kinds.local | lost));
 }
 
-static bool admit_reduction(Planner *planner, Node *node) {
-    Kernel *kernel = node->kernel;
+static bool admit_reduction(FusionPlanner *planner, FusionNode *node) {
+    FusedKernel *kernel = node->kernel;
     const Op *op = node->value->op;
     Kinds kinds = sort_variables(kernel);
     VariableSet repeats = repeats_of(node) & ~kinds.whole;
@@ -163,10 +164,10 @@ static bool admit_reduction(Planner *planner, Node *node) {
     const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
     bool is_one_axis = !(node->uses & kinds.inner) &&
                        count_positions(kernel, repeats & kernel->domain) <= bound_of(extent);
-    bool is_small = count_inputs(planner, op) <= planner->tastes.tile &&
-                    count_positions(kernel, repeats) <= planner->tastes.tile;
+    bool is_small = count_inputs(planner, op) <= planner->heuristics.tile &&
+                    count_positions(kernel, repeats) <= planner->heuristics.tile;
     if ((repeats & kinds.split) ||
-        !(is_one_axis || is_small || count_shared(kernel, repeats) >= planner->tastes.blocks))
+        !(is_one_axis || is_small || count_shared(kernel, repeats) >= planner->heuristics.blocks))
         return false;
     if (node->is_factor || kernel->has_product || looped || op->code == OP_SCAN)
         return make_whole(planner, kernel, repeats);
@@ -175,7 +176,7 @@ static bool admit_reduction(Planner *planner, Node *node) {
     return true;
 }
 
-static bool admit_scan(Planner *planner, Node *node) {
+static bool admit_scan(FusionPlanner *planner, FusionNode *node) {
     const Op *op = node->value->op;
     const Variable *variable = variable_to_scan(node);
     const Dim *extent = type_dim(planner->function, node->value->type, op->attributes.axis);
@@ -184,24 +185,24 @@ static bool admit_scan(Planner *planner, Node *node) {
            admit_reduction(planner, node);
 }
 
-static bool admit_product(Planner *planner, Node *node) {
-    Kernel *kernel = node->kernel;
+static bool admit_product(FusionPlanner *planner, FusionNode *node) {
+    FusedKernel *kernel = node->kernel;
     Kinds kinds = sort_variables(kernel);
     VariableSet wanted =
         repeats_of(node) | (node->uses & (kinds.inner | kinds.local | kinds.whole));
     FOR_EACH_VARIABLE (variable, kernel, wanted)
-        if (bound_of(variable->extent) > planner->tastes.widest_product)
+        if (bound_of(variable->extent) > planner->heuristics.widest_product)
             return false;
     const Type *type = node->value->type;
     int64_t columns = bound_of(type_dim(planner->function, type, type->rank - 1));
     bool is_small =
         saturating_product(count_inputs(planner, node->value->op), columns) <= SMALL_PRODUCT;
-    bool has_blocks = count_shared(kernel, wanted) >= planner->tastes.blocks * ROWS_FOR_A_BLOCK;
+    bool has_blocks = count_shared(kernel, wanted) >= planner->heuristics.blocks * ROWS_FOR_A_BLOCK;
     bool is_placed = planner->distributions[node->value->id].is_placed;
     return (!wanted || is_small || has_blocks || is_placed) && make_whole(planner, kernel, wanted);
 }
 
-static bool admit_dear_node(Planner *planner, Node *node) {
+static bool admit_dear_node(FusionPlanner *planner, FusionNode *node) {
     if ((node->uses & sort_variables(node->kernel).gathered) ||
         node->kernel->variables.count == MOST_VARIABLES)
         return false;
@@ -215,7 +216,7 @@ static bool admit_dear_node(Planner *planner, Node *node) {
 /* ---- Any value ---- */
 
 /* Whether the kernel's blocks would each compute just the part that the author gave them. */
-static bool keeps_placement(const Planner *planner, const Node *node) {
+static bool keeps_placement(const FusionPlanner *planner, const FusionNode *node) {
     const SplitList *splits = &planner->distributions[node->value->id].splits;
     for (int axis = 0; splits->count && axis < node->value->type->rank; axis++) {
         const Dim *units = splits_count_units(planner->context, splits, axis, false);
@@ -230,7 +231,7 @@ static bool keeps_placement(const Planner *planner, const Node *node) {
     return true;
 }
 
-static bool could_compute(const Planner *planner, const Node *node) {
+static bool could_compute(const FusionPlanner *planner, const FusionNode *node) {
     const Op *op = node->value->op;
     const ValuePlan *plan = plan_of(planner, node->value);
     if (node->depth >= DEEPEST_NODE ||
@@ -241,14 +242,14 @@ static bool could_compute(const Planner *planner, const Node *node) {
     return only_moves_points(op) || keeps_placement(planner, node);
 }
 
-bool admit_value(Planner *planner, const Value *value) {
+bool admit_value(FusionPlanner *planner, const Value *value) {
     const Op *op = value->op;
     const ValuePlan *plan = plan_of(planner, value);
-    Node *first = plan->demands.items[0];
+    FusionNode *first = plan->demands.items[0];
     VariableSet factor_repeats = 0;
     bool has_one_kernel = true, stays_in_block = true;
     for (int position = 0; position < plan->demands.count; position++) {
-        const Node *node = plan->demands.items[position];
+        const FusionNode *node = plan->demands.items[position];
         if (!could_compute(planner, node))
             return false;
         has_one_kernel &= node->kernel == first->kernel;

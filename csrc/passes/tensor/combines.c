@@ -6,19 +6,19 @@
 
 typedef struct {
     Emitter *emitter;
-    const Node *node;
+    const FusionNode *node;
     const Op *op;
     int count;
     Axes axes; /* of the operands */
     Axes kept; /* the same, without the variable */
     int axis;  /* of the variable, or -1 if its size is 1 */
-} Combination;
+} ReductionEmitter;
 
-static Value **new_values(const Combination *combination, int times) {
+static Value **new_values(const ReductionEmitter *combination, int times) {
     return NEW_ARRAY(combination->emitter->context, Value *, times * combination->count);
 }
 
-static Value *identity(const Combination *combination, int position) {
+static Value *identity(const ReductionEmitter *combination, int position) {
     const Value *constant = op_operand(combination->op, combination->count + position);
     return host_scalar(combination->emitter, constant);
 }
@@ -32,13 +32,14 @@ static Axes without_axis(Emitter *emitter, const Axes *axes, const Variable *var
 }
 
 /* The operands, padded with their identities, and then the identities. */
-static Value **emit_operands(Combination *combination) {
+static Value **emit_operands(ReductionEmitter *combination) {
     Emitter *emitter = combination->emitter;
-    const Node *node = combination->node;
+    const FusionNode *node = combination->node;
     Value **values = new_values(combination, 2);
     for (int position = 0; position < combination->count; position++) {
         Value *filler = values[combination->count + position] = identity(combination, position);
-        Tile tile = fill_padding(emitter, node->operands.items[position], node->along, filler);
+        EmittedTile tile =
+            fill_padding(emitter, node->operands.items[position], node->along, filler);
         if (position == 0)
             combination->axes = extend_axes(emitter, tile.axes, node->reaches | node->along->bit);
         values[position] = arrange(emitter, tile, &combination->axes);
@@ -48,7 +49,7 @@ static Value **emit_operands(Combination *combination) {
     return values;
 }
 
-static Value **combine_in_tile(const Combination *combination, Value **operands) {
+static Value **combine_in_tile(const ReductionEmitter *combination, Value **operands) {
     if (combination->axis < 0)
         return operands;
     Attributes attributes = combination->op->attributes;
@@ -57,7 +58,7 @@ static Value **combine_in_tile(const Combination *combination, Value **operands)
         ->results.items;
 }
 
-static Value **combine_pairs(const Combination *combination, Value *const *earlier,
+static Value **combine_pairs(const ReductionEmitter *combination, Value *const *earlier,
                              Value *const *later) {
     Value **arguments = new_values(combination, 2);
     for (int position = 0; position < combination->count; position++) {
@@ -68,22 +69,23 @@ static Value **combine_pairs(const Combination *combination, Value *const *earli
 }
 
 /* From a tile whose extent along the variable is 1. */
-static Tile drop_axis(const Combination *combination, Value *value) {
+static EmittedTile drop_axis(const ReductionEmitter *combination, Value *value) {
     const Type *type = type_of_axes(combination->emitter, value->type->dtype, &combination->kept);
-    return (Tile){
+    return (EmittedTile){
         .value = build_reshape(combination->emitter->builder, value, type->rank, type->extents),
         combination->kept};
 }
 
-static Combination start_combination(Emitter *emitter, const Node *node) {
-    return (Combination){emitter, node, node->value->op, .count = node->value->op->results.count};
+static ReductionEmitter start_combination(Emitter *emitter, const FusionNode *node) {
+    return (ReductionEmitter){emitter, node, node->value->op,
+                              .count = node->value->op->results.count};
 }
 
-static Op *open_with_identities(const Combination *combination, const Axes *carried) {
+static Op *open_with_identities(const ReductionEmitter *combination, const Axes *carried) {
     Value **initial = new_values(combination, 1);
     for (int position = 0; position < combination->count; position++)
-        initial[position] = arrange(combination->emitter,
-                                    (Tile){.value = identity(combination, position)}, carried);
+        initial[position] = arrange(
+            combination->emitter, (EmittedTile){.value = identity(combination, position)}, carried);
     return open_tile_loop(combination->emitter, combination->node->along,
                           combination->op->attributes.reverse, combination->count, initial);
 }
@@ -92,8 +94,8 @@ static Value **carried_by(const Op *loop) {
     return loop->regions[0]->arguments.items + loop_first_carried(loop);
 }
 
-Tile emit_reduction(Emitter *emitter, Node *node) {
-    Combination combination = start_combination(emitter, node);
+EmittedTile emit_reduction(Emitter *emitter, FusionNode *node) {
+    ReductionEmitter combination = start_combination(emitter, node);
     int wanted = node->value->position;
     if (!window_of(emitter, node->along)->first)
         return drop_axis(&combination,
@@ -106,19 +108,19 @@ Tile emit_reduction(Emitter *emitter, Node *node) {
         later[position] = arrange(emitter, drop_axis(&combination, parts[position]), &carried);
     close_tile_loop(emitter, loop, combination.count,
                     combine_pairs(&combination, carried_by(loop), later));
-    return (Tile){.value = loop->results.items[wanted], carried};
+    return (EmittedTile){.value = loop->results.items[wanted], carried};
 }
 
-Tile emit_whole_scan(Emitter *emitter, Node *node) {
+EmittedTile emit_whole_scan(Emitter *emitter, FusionNode *node) {
     int wanted = node->value->position;
     if (!node->along)
         return emit_node(emitter, node->operands.items[wanted]);
-    Combination combination = start_combination(emitter, node);
+    ReductionEmitter combination = start_combination(emitter, node);
     Value *scanned = combine_in_tile(&combination, emit_operands(&combination))[wanted];
-    return (Tile){.value = scanned, combination.axes};
+    return (EmittedTile){.value = scanned, combination.axes};
 }
 
-static Tile last_of_scan(const Combination *combination, Value *scanned) {
+static EmittedTile last_of_scan(const ReductionEmitter *combination, Value *scanned) {
     Builder *builder = combination->emitter->builder;
     if (combination->axis < 0)
         return drop_axis(combination, scanned);
@@ -137,18 +139,19 @@ static Tile last_of_scan(const Combination *combination, Value *scanned) {
 }
 
 void emit_looped_scan(Emitter *emitter) {
-    const Node *node = emitter->kernel->root;
-    Combination combination = start_combination(emitter, node);
+    const FusionNode *node = emitter->kernel->root;
+    ReductionEmitter combination = start_combination(emitter, node);
     Axes carried = extend_axes(emitter, (Axes){0}, node->reaches & ~node->along->bit);
     Op *loop = open_with_identities(&combination, &carried);
     Value **parts = combine_in_tile(&combination, emit_operands(&combination));
     Value **totals = new_values(&combination, 1);
     for (int position = 0; position < combination.count; position++)
-        totals[position] = arrange(emitter, (Tile){.value = carried_by(loop)[position], carried},
-                                   &combination.axes);
+        totals[position] =
+            arrange(emitter, (EmittedTile){.value = carried_by(loop)[position], carried},
+                    &combination.axes);
     Value **scanned = combine_pairs(&combination, totals, parts);
     store_tile(emitter, emitter->kernel->destination,
-               (Tile){.value = scanned[node->value->position], combination.axes});
+               (EmittedTile){.value = scanned[node->value->position], combination.axes});
     for (int position = 0; position < combination.count; position++)
         totals[position] =
             arrange(emitter, last_of_scan(&combination, scanned[position]), &carried);
@@ -159,24 +162,24 @@ void emit_looped_scan(Emitter *emitter) {
 
 typedef struct {
     Emitter *emitter;
-    const Node *node;
+    const FusionNode *node;
     ProductRoles roles;
     DType dtype;
-} Product;
+} MatmulEmitter;
 
-static Axes product_axes(const Product *product, VariableSet rows, VariableSet columns) {
+static Axes product_axes(const MatmulEmitter *product, VariableSet rows, VariableSet columns) {
     Axes axes = extend_axes(product->emitter, (Axes){0}, product->roles.batch);
     return extend_axes(product->emitter, extend_axes(product->emitter, axes, rows), columns);
 }
 
-static int64_t size_of_set(const Product *product, VariableSet set) {
+static int64_t size_of_set(const MatmulEmitter *product, VariableSet set) {
     int64_t size = 1;
     FOR_EACH_VARIABLE (variable, product->emitter->kernel, set)
         size *= variable->size;
     return size;
 }
 
-static Value *as_matrices(const Product *product, Tile tile, VariableSet rows,
+static Value *as_matrices(const MatmulEmitter *product, EmittedTile tile, VariableSet rows,
                           VariableSet columns) {
     Axes axes = product_axes(product, rows, columns);
     int64_t extents[] = {size_of_set(product, product->roles.batch), size_of_set(product, rows),
@@ -186,8 +189,8 @@ static Value *as_matrices(const Product *product, Tile tile, VariableSet rows,
                          extents + 3 - rank);
 }
 
-static Tile emit_factor(const Product *product, int position) {
-    Node *factor = product->node->operands.items[position];
+static EmittedTile emit_factor(const MatmulEmitter *product, int position) {
+    FusionNode *factor = product->node->operands.items[position];
     Builder *builder = product->emitter->builder;
     Value *zero =
         build_constant(builder, type_scalar(builder->function, factor->value->type->dtype), 0);
@@ -196,13 +199,13 @@ static Tile emit_factor(const Product *product, int position) {
 
 /* With one row or one column there is nothing for `mma` to reuse, and no instruction multiplies
  * matrices of wide integers. */
-static Value *sum_products(const Product *product, Tile left, Tile right) {
+static Value *sum_products(const MatmulEmitter *product, EmittedTile left, EmittedTile right) {
     Emitter *emitter = product->emitter;
     Builder *builder = emitter->builder;
     const Variable *along = product->node->along;
     left.value = build_cast(builder, left.value, product->dtype);
     right.value = build_cast(builder, right.value, product->dtype);
-    Tile terms = combine_tiles(emitter, OP_MUL, left, right);
+    EmittedTile terms = combine_tiles(emitter, OP_MUL, left, right);
     Axes axes = extend_axes(emitter, terms.axes, along->bit);
     Value *sums = arrange(emitter, terms, &axes);
     if (along->size > 1)
@@ -210,16 +213,16 @@ static Value *sum_products(const Product *product, Tile left, Tile right) {
             builder, OP_REDUCE, (Attributes){.axis = find_axis(&axes, along), .commutative = true},
             sums, build_integer(builder, type_scalar(builder->function, product->dtype), 0), OP_ADD,
             NO_ATTRIBUTES);
-    Tile tile =
-        drop_axis(&(Combination){emitter, .kept = without_axis(emitter, &axes, along)}, sums);
+    EmittedTile tile =
+        drop_axis(&(ReductionEmitter){emitter, .kept = without_axis(emitter, &axes, along)}, sums);
     return as_matrices(product, tile, product->roles.rows, product->roles.columns);
 }
 
-static Value *accumulate(const Product *product, Value *sum) {
+static Value *accumulate(const MatmulEmitter *product, Value *sum) {
     Builder *builder = product->emitter->builder;
     ProductRoles roles = product->roles;
     VariableSet depth = product->node->along->bit;
-    Tile left = emit_factor(product, 0), right = emit_factor(product, 1);
+    EmittedTile left = emit_factor(product, 0), right = emit_factor(product, 1);
     if (!product_needs_mma(product->node))
         return build_binary(builder, OP_ADD, sum, sum_products(product, left, right));
     Value *first = as_matrices(product, left, roles.rows, depth);
@@ -228,10 +231,11 @@ static Value *accumulate(const Product *product, Value *sum) {
                     VALUES(first, second, sum));
 }
 
-Tile emit_product(Emitter *emitter, Node *node) {
+EmittedTile emit_product(Emitter *emitter, FusionNode *node) {
     Builder *builder = emitter->builder;
-    Product product = {emitter, node, product_roles(node), node->value->type->dtype};
-    Tile zero = {.value = build_integer(builder, type_scalar(builder->function, product.dtype), 0)};
+    MatmulEmitter product = {emitter, node, product_roles(node), node->value->type->dtype};
+    EmittedTile zero = {
+        .value = build_integer(builder, type_scalar(builder->function, product.dtype), 0)};
     Value *sum = as_matrices(&product, zero, product.roles.rows, product.roles.columns);
     if (window_of(emitter, node->along)->first) {
         Op *loop = open_tile_loop(emitter, node->along, false, VALUES(sum));
@@ -241,9 +245,9 @@ Tile emit_product(Emitter *emitter, Node *node) {
     } else {
         sum = accumulate(&product, sum);
     }
-    Tile tile = {.axes = product_axes(&product, product.roles.rows, product.roles.columns)};
+    EmittedTile tile = {.axes = product_axes(&product, product.roles.rows, product.roles.columns)};
     const Type *type = type_of_axes(emitter, product.dtype, &tile.axes);
     tile.value = build_reshape(builder, sum, type->rank, type->extents);
-    Tile initial = emit_node(emitter, node->operands.items[2]);
+    EmittedTile initial = emit_node(emitter, node->operands.items[2]);
     return initial.value == zero.value ? tile : combine_tiles(emitter, OP_ADD, tile, initial);
 }

@@ -28,7 +28,7 @@ static void open_window(Emitter *emitter, const Variable *variable, Value *coord
     const Dim *size = dim_constant(context, variable->size);
     const Dim *share = share_of(emitter->planner, variable);
     bool fills_share = share && dim_compare(share, size) == 0;
-    Window *window = window_of(emitter, variable);
+    TileRange *window = window_of(emitter, variable);
     window->block = builder->block;
     window->is_ragged = !dim_exact_quotient(context, share ? share : variable->extent, size) ||
                         (variable->is_whole && !fills_share);
@@ -44,7 +44,7 @@ static void open_window(Emitter *emitter, const Variable *variable, Value *coord
 /* The last variable varies fastest from block to block. Returns the number of blocks. */
 static const Dim *open_windows(Emitter *emitter) {
     Builder *builder = emitter->builder;
-    const Kernel *kernel = emitter->kernel;
+    const FusedKernel *kernel = emitter->kernel;
     const Dim *blocks = dim_constant(emitter->context, 1);
     Value *rest = build_op(builder, OP_BLOCK_INDEX, type_scalar(builder->function, DTYPE_INT32),
                            NO_ATTRIBUTES, 0, NULL);
@@ -73,7 +73,7 @@ Op *open_tile_loop(Emitter *emitter, const Variable *variable, bool is_reversed,
                    Value *const *initial) {
     Context *context = emitter->context;
     Builder *builder = emitter->builder;
-    Window *window = window_of(emitter, variable);
+    TileRange *window = window_of(emitter, variable);
     const Dim *trips = dim_ceiling_divide(context, share_of(emitter->planner, variable),
                                           dim_constant(context, variable->size));
     ValueList operands = {0};
@@ -102,9 +102,9 @@ void close_tile_loop(Emitter *emitter, Op *loop, int count, Value *const *carrie
 
 /* ---- Nodes ---- */
 
-static Tile emit_take(Emitter *emitter, Node *node) {
-    Node *source = node->operands.items[1];
-    Tile tile = emit_node(emitter, source);
+static EmittedTile emit_take(Emitter *emitter, FusionNode *node) {
+    FusionNode *source = node->operands.items[1];
+    EmittedTile tile = emit_node(emitter, source);
     while (!source->address.buffer && only_moves_points(source->value->op))
         source = source->operands.items[0];
     if (source->address.buffer &&
@@ -112,25 +112,26 @@ static Tile emit_take(Emitter *emitter, Node *node) {
         return tile;
     DType dtype = tile.value->type->dtype;
     Value *zero = build_constant(emitter->builder, type_of_axes(emitter, dtype, &(Axes){0}), 0);
-    return apply_to_tiles(emitter, OP_SELECT, dtype, NO_ATTRIBUTES, 3,
-                          (Tile[]){tile_is_inside(emitter, node->along), tile, {.value = zero}});
+    return apply_to_tiles(
+        emitter, OP_SELECT, dtype, NO_ATTRIBUTES, 3,
+        (EmittedTile[]){tile_is_inside(emitter, node->along), tile, {.value = zero}});
 }
 
-static Tile emit_elementwise(Emitter *emitter, Node *node) {
+static EmittedTile emit_elementwise(Emitter *emitter, FusionNode *node) {
     const Op *op = node->value->op;
-    Tile operands[3];
+    EmittedTile operands[3];
     for (int position = 0; position < node->operands.count; position++)
         operands[position] = emit_node(emitter, node->operands.items[position]);
     return apply_to_tiles(emitter, op->code, node->value->type->dtype, op->attributes,
                           node->operands.count, operands);
 }
 
-static Tile build_node(Emitter *emitter, Node *node) {
+static EmittedTile build_node(Emitter *emitter, FusionNode *node) {
     const Op *op = node->value->op;
     if (node->address.buffer)
         return load_tile(emitter, node);
     if (plan_of(emitter->planner, node->value)->is_on_host || op->code == OP_CONSTANT)
-        return (Tile){.value = host_scalar(emitter, node->value)};
+        return (EmittedTile){.value = host_scalar(emitter, node->value)};
     switch (op->code) {
     case OP_IOTA: return tile_of_dim(emitter, node->point.coordinates[0], DTYPE_INT32);
     case OP_TAKE: return emit_take(emitter, node);
@@ -143,7 +144,7 @@ static Tile build_node(Emitter *emitter, Node *node) {
     }
 }
 
-static Block *block_for(Emitter *emitter, const Node *node) {
+static Block *block_for(Emitter *emitter, const FusionNode *node) {
     Block *block = emitter->builder->function->body;
     FOR_EACH_VARIABLE (variable, emitter->kernel, node->reaches)
         if (window_of(emitter, variable)->block->depth > block->depth)
@@ -161,13 +162,13 @@ static Op *set_open(Block *inner, const Block *outer, bool is_open) {
 }
 
 /* The builder only appends, so the loop is taken out meanwhile. */
-static Tile build_before_loop(Emitter *emitter, Node *node, Block *outer) {
+static EmittedTile build_before_loop(Emitter *emitter, FusionNode *node, Block *outer) {
     Builder *builder = emitter->builder;
     Block *inner = builder->block;
     Op *loop = set_open(inner, outer, false);
     op_unlink(loop);
     builder->block = outer;
-    Tile tile = build_node(emitter, node);
+    EmittedTile tile = build_node(emitter, node);
     op_insert(builder->function, loop, outer, NULL);
     set_open(builder->block = inner, outer, true);
     return tile;
@@ -182,7 +183,7 @@ static Attributes load_attributes(const Op *user) {
                         .using = user->attributes.using};
 }
 
-Tile emit_node(Emitter *emitter, Node *node) {
+EmittedTile emit_node(Emitter *emitter, FusionNode *node) {
     if (node->tile)
         return *node->tile;
     Builder *builder = emitter->builder;
@@ -195,8 +196,8 @@ Tile emit_node(Emitter *emitter, Node *node) {
     if (op && !node->address.buffer && (op->code == OP_RESHARD || !only_moves_points(op)))
         emitter->access = load_attributes(op);
     Block *block = block_for(emitter, node);
-    Tile tile = block == builder->block ? build_node(emitter, node)
-                                        : build_before_loop(emitter, node, block);
+    EmittedTile tile = block == builder->block ? build_node(emitter, node)
+                                               : build_before_loop(emitter, node, block);
     builder->location = location;
     emitter->access = access;
     node->tile = context_copy(emitter->context, &tile, 1, sizeof tile);
@@ -206,10 +207,10 @@ Tile emit_node(Emitter *emitter, Node *node) {
 /* ---- The kernel ---- */
 
 /* Enough for the largest thread mesh that a value of the kernel is split over; 0 if none is. */
-static int count_warps(const Planner *planner, const Kernel *kernel) {
+static int count_warps(const FusionPlanner *planner, const FusedKernel *kernel) {
     int warps = 0;
     for (int position = 0; position < kernel->nodes.count; position++) {
-        const Node *node = kernel->nodes.items[position];
+        const FusionNode *node = kernel->nodes.items[position];
         const SplitList *splits = &planner->distributions[node->value->id].splits;
         int64_t threads = 1;
         for (int split = 0; split < splits->count; split++)
@@ -222,15 +223,15 @@ static int count_warps(const Planner *planner, const Kernel *kernel) {
 }
 
 static void store_root(Emitter *emitter) {
-    Node *root = emitter->kernel->root;
-    Tile tile = emit_node(emitter, root);
+    FusionNode *root = emitter->kernel->root;
+    EmittedTile tile = emit_node(emitter, root);
     const Op *reshard = root->address.buffer ? NULL : value_from(root->value, OP_RESHARD);
     if (reshard && reshard->attributes.storage == STORAGE_GLOBAL)
         emitter->access.using = reshard->attributes.using;
     store_tile(emitter, emitter->kernel->destination, tile);
 }
 
-void emit_tensor_kernel(Planner *planner, Kernel *kernel) {
+void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel) {
     const Function *whole = planner->function;
     Function *function = function_new(planner->context, whole->name, whole->location);
     function->hints = whole->hints;

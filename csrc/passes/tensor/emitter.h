@@ -12,10 +12,10 @@ typedef struct {
 } Axes;
 
 /* A tile keeps the order that its memory had, until a consumer needs another. */
-typedef struct Tile {
+typedef struct EmittedTile {
     Value *value;
     Axes axes;
-} Tile;
+} EmittedTile;
 
 /* The positions of a variable that the current tile covers. */
 typedef struct {
@@ -23,25 +23,25 @@ typedef struct {
     Value *first;         /* of this block's share, if the block loops over it */
     Block *block;         /* where `start` is known */
     bool is_ragged;       /* some tile may reach past the limit */
-} Window;
+} TileRange;
 
 typedef struct {
     Context *context;
-    Planner *planner;
-    Kernel *kernel;
+    FusionPlanner *planner;
+    FusedKernel *kernel;
     Builder *builder;
-    Window windows[MOST_VARIABLES];
+    TileRange windows[MOST_VARIABLES];
     NodeList loads;
     Attributes access; /* what the `reshard` that this access serves asks of it */
 } Emitter;
 
-static inline Window *window_of(Emitter *emitter, const Variable *variable) {
+static inline TileRange *window_of(Emitter *emitter, const Variable *variable) {
     return &emitter->windows[__builtin_ctzll(variable->bit)];
 }
 
 /* ---- emit.c ---- */
 
-Tile emit_node(Emitter *emitter, Node *node);
+EmittedTile emit_node(Emitter *emitter, FusionNode *node);
 
 /* Opens the loop over a block's share of a variable, and enters it. */
 Op *open_tile_loop(Emitter *emitter, const Variable *variable, bool is_reversed, int count,
@@ -58,30 +58,31 @@ int find_axis(const Axes *axes, const Variable *variable);
 const Type *type_of_axes(Emitter *emitter, DType dtype, const Axes *axes);
 
 /* Permutes and broadcasts a tile to axes that include its own. */
-Value *arrange(Emitter *emitter, Tile tile, const Axes *axes);
-Tile apply_to_tiles(Emitter *emitter, Opcode code, DType dtype, Attributes attributes, int count,
-                    const Tile *operands);
-Tile combine_tiles(Emitter *emitter, Opcode code, Tile left, Tile right);
+Value *arrange(Emitter *emitter, EmittedTile tile, const Axes *axes);
+EmittedTile apply_to_tiles(Emitter *emitter, Opcode code, DType dtype, Attributes attributes,
+                           int count, const EmittedTile *operands);
+EmittedTile combine_tiles(Emitter *emitter, Opcode code, EmittedTile left, EmittedTile right);
 
 /* Replaces the elements past the limit of `variable` with the scalar `filler`. */
-Tile fill_padding(Emitter *emitter, Node *node, const Variable *variable, Value *filler);
+EmittedTile fill_padding(Emitter *emitter, FusionNode *node, const Variable *variable,
+                         Value *filler);
 
 /* ---- accesses.c ---- */
 
 Value *host_scalar(Emitter *emitter, const Value *scalar);
 Value *scalar_of_dim(Emitter *emitter, const Dim *dim); /* int64 */
-Tile tile_of_dim(Emitter *emitter, const Dim *dim, DType dtype);
+EmittedTile tile_of_dim(Emitter *emitter, const Dim *dim, DType dtype);
 
 /* Whether each position of a variable is one of its own. */
-Tile tile_is_inside(Emitter *emitter, const Variable *variable);
-Tile load_tile(Emitter *emitter, Node *node);
-void store_tile(Emitter *emitter, Address address, Tile tile);
+EmittedTile tile_is_inside(Emitter *emitter, const Variable *variable);
+EmittedTile load_tile(Emitter *emitter, FusionNode *node);
+void store_tile(Emitter *emitter, BufferAddress address, EmittedTile tile);
 
 /* ---- combines.c ---- */
 
-Tile emit_reduction(Emitter *emitter, Node *node);
-Tile emit_whole_scan(Emitter *emitter, Node *node);
+EmittedTile emit_reduction(Emitter *emitter, FusionNode *node);
+EmittedTile emit_whole_scan(Emitter *emitter, FusionNode *node);
 void emit_looped_scan(Emitter *emitter);
-Tile emit_product(Emitter *emitter, Node *node);
+EmittedTile emit_product(Emitter *emitter, FusionNode *node);
 
 #endif

@@ -3,16 +3,17 @@
  * operands in turn. Otherwise they become loads, and the value is the root of a new kernel. */
 #include "passes/tensor/graph.h"
 
-static void add_step(Planner *planner, const Op *op, Step step) {
+static void add_step(FusionPlanner *planner, const Op *op, Step step) {
     step.op = op;
     LIST_APPEND(planner->context, &planner->steps[op->id], step);
 }
 
 /* ---- Nodes ---- */
 
-static Node *new_node(Planner *planner, Kernel *kernel, const Value *value, const Point *point) {
-    Node *node = NEW(planner->context, Node);
-    *node = (Node){.kernel = kernel, .value = value, .point = *point};
+static FusionNode *new_node(FusionPlanner *planner, FusedKernel *kernel, const Value *value,
+                            const IndexMap *point) {
+    FusionNode *node = NEW(planner->context, FusionNode);
+    *node = (FusionNode){.kernel = kernel, .value = value, .point = *point};
     for (int axis = 0; axis < count_coordinates(point, value->type); axis++)
         node->uses |= variables_in(kernel, point->coordinates[axis]);
     FOR_EACH_VARIABLE (variable, kernel, node->uses)
@@ -22,33 +23,35 @@ static Node *new_node(Planner *planner, Kernel *kernel, const Value *value, cons
     return node;
 }
 
-static bool is_at(const Node *node, const Kernel *kernel, const Point *point) {
+static bool is_at(const FusionNode *node, const FusedKernel *kernel, const IndexMap *point) {
     bool is_same = node->kernel == kernel && node->point.is_flat == point->is_flat;
     for (int axis = 0; is_same && axis < count_coordinates(point, node->value->type); axis++)
         is_same = dim_compare(node->point.coordinates[axis], point->coordinates[axis]) == 0;
     return is_same;
 }
 
-static void load_from_home(Planner *planner, Node *node) {
+static void load_from_home(FusionPlanner *planner, FusionNode *node) {
     node->address =
         address_in(planner, plan_of(planner, node->value)->home, node->value->type, &node->point);
 }
 
-static Node *demand(Planner *planner, Kernel *kernel, const Value *value, const Point *point) {
+static FusionNode *demand(FusionPlanner *planner, FusedKernel *kernel, const Value *value,
+                          const IndexMap *point) {
     ValuePlan *plan = plan_of(planner, value);
     for (int position = plan->demands.count - 1; position >= 0; position--)
         if (is_at(plan->demands.items[position], kernel, point))
             return plan->demands.items[position];
-    Node *node = new_node(planner, kernel, value, point);
+    FusionNode *node = new_node(planner, kernel, value, point);
     LIST_APPEND(planner->context, &plan->demands, node);
     if (plan->is_given)
         load_from_home(planner, node);
     return node;
 }
 
-static Node *demand_operand(Planner *planner, Node *user, int position, Point point) {
+static FusionNode *demand_operand(FusionPlanner *planner, FusionNode *user, int position,
+                                  IndexMap point) {
     const Op *op = user->value->op;
-    Node *node = demand(planner, user->kernel, op_operand(op, position), &point);
+    FusionNode *node = demand(planner, user->kernel, op_operand(op, position), &point);
     node->context |= user->context | (user->along && op->code != OP_TAKE ? user->along->bit : 0);
     node->depth = MAXIMUM(node->depth, user->depth + 1);
     node->is_factor |= op->code == OP_MMA ? position < 2 : user->is_factor;
@@ -56,18 +59,18 @@ static Node *demand_operand(Planner *planner, Node *user, int position, Point po
     return node;
 }
 
-static Point moved_along(const Node *node, int axis) {
-    Point point = node->point;
+static IndexMap moved_along(const FusionNode *node, int axis) {
+    IndexMap point = node->point;
     if (node->along)
         point.coordinates[axis] = node->along->symbol;
     return point;
 }
 
-static void expand_take(Planner *planner, Node *node) {
+static void expand_take(FusionPlanner *planner, FusionNode *node) {
     const Op *op = node->value->op;
     const Type *from = op_operand(op, 0)->type;
     int taken = op->attributes.axis, added = op_operand(op, 1)->type->rank;
-    Point positions = {0}, source = {0};
+    IndexMap positions = {0}, source = {0};
     for (int axis = 0; axis < added; axis++)
         positions.coordinates[axis] = node->point.coordinates[taken + axis];
     node->along = add_variable(planner, node->kernel, type_dim(planner->function, from, taken));
@@ -79,7 +82,7 @@ static void expand_take(Planner *planner, Node *node) {
     demand_operand(planner, node, 0, source);
 }
 
-static void expand(Planner *planner, Node *node) {
+static void expand(FusionPlanner *planner, FusionNode *node) {
     const Op *op = node->value->op;
     int rank = node->value->type->rank;
     if (only_moves_points(op)) {
@@ -107,7 +110,7 @@ static void expand(Planner *planner, Node *node) {
 /* ---- Kernels ---- */
 
 /* One that must be stored may hold what its operand no longer would. */
-static const Value *before_reshapes(const Planner *planner, const Value *value) {
+static const Value *before_reshapes(const FusionPlanner *planner, const Value *value) {
     while (value_from(value, OP_RESHAPE) && !plan_of(planner, value)->is_required)
         value = op_operand(value->op, 0);
     return value;
@@ -115,7 +118,7 @@ static const Value *before_reshapes(const Planner *planner, const Value *value) 
 
 /* The splits that the blocks which store a value follow, or NULL if the choice is the compiler's.
  * A value goes to global memory from the blocks that have it. */
-static const SplitList *splits_to_store(const Planner *planner, const Value *value) {
+static const SplitList *splits_to_store(const FusionPlanner *planner, const Value *value) {
     const Op *reshard = value_from(value, OP_RESHARD);
     if (reshard && reshard->attributes.storage == STORAGE_GLOBAL &&
         planner->distributions[op_operand(reshard, 0)->id].is_placed)
@@ -125,12 +128,12 @@ static const SplitList *splits_to_store(const Planner *planner, const Value *val
 }
 
 /* A kernel at `op` that runs over the elements of `value`, and their point. */
-static Kernel *new_kernel(Planner *planner, const Op *op, const Value *value, bool may_be_flat,
-                          Point *point) {
-    Kernel *kernel = NEW(planner->context, Kernel);
-    *kernel = (Kernel){.op = op, .whole_elements = 1};
+static FusedKernel *new_kernel(FusionPlanner *planner, const Op *op, const Value *value,
+                               bool may_be_flat, IndexMap *point) {
+    FusedKernel *kernel = NEW(planner->context, FusedKernel);
+    *kernel = (FusedKernel){.op = op, .whole_elements = 1};
     const SplitList *splits = splits_to_store(planner, value);
-    *point = (Point){.is_flat = may_be_flat && plan_of(planner, value)->is_dense && !splits};
+    *point = (IndexMap){.is_flat = may_be_flat && plan_of(planner, value)->is_dense && !splits};
     for (int axis = 0; axis < count_coordinates(point, value->type); axis++) {
         const Dim *extent = point->is_flat ? type_size(planner->function, value->type)
                                            : type_dim(planner->function, value->type, axis);
@@ -147,20 +150,20 @@ static Kernel *new_kernel(Planner *planner, const Op *op, const Value *value, bo
     return kernel;
 }
 
-static bool is_empty(const Planner *planner, const Value *value) {
+static bool is_empty(const FusionPlanner *planner, const Value *value) {
     return type_size(planner->function, value->type)->count == 0;
 }
 
 /* Fills a row-major buffer, which every reshaping of the value fills alike. With `defines`, the
  * kernel computes the value itself and does not wait for it to be admitted. */
-static void store(Planner *planner, const Op *op, const Value *value, TensorBuffer *buffer,
+static void store(FusionPlanner *planner, const Op *op, const Value *value, TensorBuffer *buffer,
                   bool defines) {
     if (is_empty(planner, value))
         return;
     const Op *reshape = defines ? value_from(value, OP_RESHAPE) : NULL;
     const Value *source = before_reshapes(planner, reshape ? op_operand(reshape, 0) : value);
-    Point point;
-    Kernel *kernel = new_kernel(planner, op, source, true, &point);
+    IndexMap point;
+    FusedKernel *kernel = new_kernel(planner, op, source, true, &point);
     kernel->destination = address_in(planner, buffer, source->type, &point);
     if (defines && source == value)
         expand(planner, kernel->root = new_node(planner, kernel, value, &point));
@@ -168,15 +171,15 @@ static void store(Planner *planner, const Op *op, const Value *value, TensorBuff
         kernel->root = demand(planner, kernel, source, &point);
 }
 
-static void store_parts(Planner *planner, const Op *concat, TensorBuffer *buffer) {
+static void store_parts(FusionPlanner *planner, const Op *concat, TensorBuffer *buffer) {
     int axis = concat->attributes.axis;
     const Dim *offset = dim_constant(planner->context, 0);
     for (int position = 0; position < concat->operands.count; position++) {
         const Value *part = op_operand(concat, position);
         if (is_empty(planner, part))
             continue;
-        Point point;
-        Kernel *kernel = new_kernel(planner, concat, part, false, &point);
+        IndexMap point;
+        FusedKernel *kernel = new_kernel(planner, concat, part, false, &point);
         kernel->root = demand(planner, kernel, part, &point);
         point.coordinates[axis] = dim_add(planner->context, point.coordinates[axis], offset);
         kernel->destination = address_in(planner, buffer, op_result(concat)->type, &point);
@@ -184,12 +187,12 @@ static void store_parts(Planner *planner, const Op *concat, TensorBuffer *buffer
     }
 }
 
-static void plan_write(Planner *planner, const Op *write) {
+static void plan_write(FusionPlanner *planner, const Op *write) {
     const Value *place = op_operand(write, 0), *value = op_operand(write, 1);
     if (is_empty(planner, value))
         return;
-    Point point;
-    Kernel *kernel = new_kernel(planner, write, value, false, &point);
+    IndexMap point;
+    FusedKernel *kernel = new_kernel(planner, write, value, false, &point);
     kernel->root = demand(planner, kernel, value, &point);
     for (; !value_is_reference(place); place = op_operand(place->op, 0))
         point = point_through_view(planner, place->op, &point);
@@ -198,7 +201,7 @@ static void plan_write(Planner *planner, const Op *write) {
 
 /* ---- Ops ---- */
 
-static void plan_value(Planner *planner, const Op *op, const Value *value) {
+static void plan_value(FusionPlanner *planner, const Op *op, const Value *value) {
     ValuePlan *plan = plan_of(planner, value);
     if (plan->is_on_host) {
         add_step(planner, op, (Step){.kind = STEP_COMPUTE});
@@ -224,7 +227,7 @@ static void plan_value(Planner *planner, const Op *op, const Value *value) {
 }
 
 /* A result is computed straight into its array, where later kernels can read it too. */
-static void plan_output(Planner *planner, const Op *op, int number) {
+static void plan_output(FusionPlanner *planner, const Op *op, int number) {
     const Value *value = op_operand(op, 0);
     TensorBuffer *buffer = NEW(planner->context, TensorBuffer);
     *buffer = (TensorBuffer){TENSOR_RESULT, number, .type = value->type};
@@ -237,7 +240,7 @@ static void plan_output(Planner *planner, const Op *op, int number) {
     }
 }
 
-static void plan_loop_entry(Planner *planner, const Op *loop) {
+static void plan_loop_entry(FusionPlanner *planner, const Op *loop) {
     for (int position = loop_first_initial(loop); position < loop->operands.count; position++) {
         int carried = position - loop_first_initial(loop) + loop_first_carried(loop);
         const ValuePlan *plan = plan_of(planner, loop->regions[0]->arguments.items[carried]);
@@ -247,7 +250,7 @@ static void plan_loop_entry(Planner *planner, const Op *loop) {
 }
 
 /* What a loop carries may still be read while its next value is computed, so each has a spare. */
-static void plan_exit(Planner *planner, const Op *exit) {
+static void plan_exit(FusionPlanner *planner, const Op *exit) {
     StepList swaps = {0};
     for (int position = 0; position < exit->operands.count; position++) {
         const Value *value = op_operand(exit, position);
@@ -273,7 +276,7 @@ static void plan_exit(Planner *planner, const Op *exit) {
     add_step(planner, exit, (Step){.kind = STEP_EXIT});
 }
 
-static void plan_block(Planner *planner, const Block *block) {
+static void plan_block(FusionPlanner *planner, const Block *block) {
     int outputs = planner->schedule->results.count;
     FOR_EACH_OP_REVERSED (op, block) {
         if (op_has(op, TRAIT_CONTROL)) {
@@ -299,6 +302,6 @@ static void plan_block(Planner *planner, const Block *block) {
     }
 }
 
-void fuse_kernels(Planner *planner) {
+void fuse_kernels(FusionPlanner *planner) {
     plan_block(planner, planner->function->body);
 }

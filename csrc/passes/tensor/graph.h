@@ -13,36 +13,36 @@
 enum { MOST_VARIABLES = 64 };
 
 typedef uint64_t VariableSet;
-typedef struct Node Node;
+typedef struct FusionNode FusionNode;
 
 typedef struct {
     VariableSet bit;
     const Dim *symbol, *extent;
-    const Dim *units; /* the blocks that the author split it among, or NULL */
-    Node *positions;  /* it is no counter, but stands for this node's values */
-    bool is_inner;    /* a reduction or a product consumes it */
-    bool is_local;    /* each block runs over all of it */
-    bool is_whole;    /* in one tile, so that several consumers can share it */
-    int64_t widest;   /* the most that it may measure and still become whole */
-    int64_t size;     /* of a tile along it */
+    const Dim *units;      /* the blocks that the author split it among, or NULL */
+    FusionNode *positions; /* it is no counter, but stands for this node's values */
+    bool is_inner;         /* a reduction or a product consumes it */
+    bool is_local;         /* each block runs over all of it */
+    bool is_whole;         /* in one tile, so that several consumers can share it */
+    int64_t widest;        /* the most that it may measure and still become whole */
+    int64_t size;          /* of a tile along it */
 } Variable;
 
 typedef struct {
     bool is_flat; /* it has just one coordinate, which counts elements in row-major order */
     const Dim *coordinates[MAX_RANK];
-} Point;
+} IndexMap;
 
 typedef struct {
     TensorBuffer *buffer;
     const Dim *offset; /* in elements */
-} Address;
+} BufferAddress;
 
-typedef struct Kernel Kernel;
+typedef struct FusedKernel FusedKernel;
 
-struct Node {
-    Kernel *kernel;
+struct FusionNode {
+    FusedKernel *kernel;
     const Value *value;
-    Point point;
+    IndexMap point;
     VariableSet uses;    /* in its point */
     VariableSet context; /* in the points of all that it is computed for */
     VariableSet reaches; /* that its tile depends on; set by tiling */
@@ -50,21 +50,22 @@ struct Node {
     bool is_factor; /* of a product */
     int depth;
 
-    Address address; /* if it is loaded; otherwise it is a host scalar, or computed from these: */
-    LIST_OF(Node *) operands;
+    BufferAddress
+        address; /* if it is loaded; otherwise it is a host scalar, or computed from these: */
+    LIST_OF(FusionNode *) operands;
     Variable *along; /* that it reduces, scans, contracts or takes along */
-    struct Tile *tile;
+    struct EmittedTile *tile;
 };
 
-typedef LIST_OF(Node *) NodeList;
+typedef LIST_OF(FusionNode *) NodeList;
 
-struct Kernel {
+struct FusedKernel {
     const Op *op; /* where it runs */
     LIST_OF(Variable *) variables;
     VariableSet domain;
     NodeList nodes;
-    Node *root;
-    Address destination;
+    FusionNode *root;
+    BufferAddress destination;
     Variable *scanned; /* the root is a scan that loops along it */
     bool has_product;
     int64_t whole_elements; /* the product of the whole variables' bounds */
@@ -95,21 +96,21 @@ typedef struct {
     int64_t widest_product; /* of a row of a product that stays in its kernel */
     int64_t product_tile, rows, columns, depth_bytes;
     int64_t blocks; /* that keep the machine busy */
-} Tastes;
+} TileHeuristics;
 
 typedef struct {
     Context *context;
     Function *function;
     TensorTarget target;
-    Tastes tastes;
+    TileHeuristics heuristics;
     const Distribution *distributions;
     ValuePlan *values; /* by id */
     StepList *steps;   /* that each op gives rise to, by id */
-    LIST_OF(Kernel *) kernels;
+    LIST_OF(FusedKernel *) kernels;
     Schedule *schedule;
-} Planner;
+} FusionPlanner;
 
-static inline ValuePlan *plan_of(const Planner *planner, const Value *value) {
+static inline ValuePlan *plan_of(const FusionPlanner *planner, const Value *value) {
     return &planner->values[value->id];
 }
 
@@ -118,7 +119,8 @@ static inline ValuePlan *plan_of(const Planner *planner, const Value *value) {
     for (Variable *variable = next_variable(kernel, set, 0); variable;                             \
          variable = next_variable(kernel, set, variable->bit))
 
-static inline Variable *next_variable(const Kernel *kernel, VariableSet set, VariableSet after) {
+static inline Variable *next_variable(const FusedKernel *kernel, VariableSet set,
+                                      VariableSet after) {
     set &= after ? ~(after | (after - 1)) : ~(VariableSet)0;
     int number = set ? __builtin_ctzll(set) : MOST_VARIABLES;
     return number < kernel->variables.count ? kernel->variables.items[number] : NULL;
@@ -158,8 +160,8 @@ Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
 
 /* ---- survey.c ---- */
 
-void survey_values(Planner *planner);
-TensorBuffer *new_temporary(Planner *planner, const Type *type);
+void survey_values(FusionPlanner *planner);
+TensorBuffer *new_temporary(FusionPlanner *planner, const Type *type);
 bool only_moves_points(const Op *op);
 
 /* What an exit's operand becomes. */
@@ -167,53 +169,54 @@ const Value *exit_destination(const Op *exit, int position);
 
 /* ---- points.c ---- */
 
-Variable *add_variable(Planner *planner, Kernel *kernel, const Dim *extent);
-VariableSet variables_in(const Kernel *kernel, const Dim *dim);
+Variable *add_variable(FusionPlanner *planner, FusedKernel *kernel, const Dim *extent);
+VariableSet variables_in(const FusedKernel *kernel, const Dim *dim);
 
 /* The variable that `dim` is, or NULL. */
-Variable *variable_named_by(const Kernel *kernel, const Dim *dim);
+Variable *variable_named_by(const FusedKernel *kernel, const Dim *dim);
 
 /* The host scalar that a name in a dim stands for. */
-const Value *scalar_named(const Planner *planner, const char *name);
+const Value *scalar_named(const FusionPlanner *planner, const char *name);
 
 /* With no variable, the part of `dim` that has none. */
-const Dim *coefficient_of(Planner *planner, const Kernel *kernel, const Dim *dim,
+const Dim *coefficient_of(FusionPlanner *planner, const FusedKernel *kernel, const Dim *dim,
                           const Variable *variable);
 
-bool is_row_major(Planner *planner, const Op *argument);
-int count_coordinates(const Point *point, const Type *type);
+bool is_row_major(FusionPlanner *planner, const Op *argument);
+int count_coordinates(const IndexMap *point, const Type *type);
 
 /* The point of a view's operand, given that of its result. */
-Point point_through_view(Planner *planner, const Op *view, const Point *point);
+IndexMap point_through_view(FusionPlanner *planner, const Op *view, const IndexMap *point);
 
 /* `type` is that of the point, which may be any reshaping of a row-major buffer. */
-Address address_in(Planner *planner, TensorBuffer *buffer, const Type *type, const Point *point);
+BufferAddress address_in(FusionPlanner *planner, TensorBuffer *buffer, const Type *type,
+                         const IndexMap *point);
 
 /* ---- admission.c ---- */
 
 /* Whether a value is best computed within all the kernels that demand it. If so, their variables
  * are made to suit it. */
-bool admit_value(Planner *planner, const Value *value);
+bool admit_value(FusionPlanner *planner, const Value *value);
 
 /* Gives a reduction, scan or product its variable. */
-void choose_along(Planner *planner, Node *node);
+void choose_along(FusionPlanner *planner, FusionNode *node);
 
 /* ---- fusion.c, tiling.c, emit.c ---- */
 
-void fuse_kernels(Planner *planner);
-Tastes tastes_of(TensorTarget target);
-void choose_tiles(Planner *planner, Kernel *kernel);
-void emit_tensor_kernel(Planner *planner, Kernel *kernel);
+void fuse_kernels(FusionPlanner *planner);
+TileHeuristics tile_heuristics(TensorTarget target);
+void choose_tiles(FusionPlanner *planner, FusedKernel *kernel);
+void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel);
 
 /* The extent that one block covers of a variable that is not simply cut into tiles; else NULL. */
-const Dim *share_of(Planner *planner, const Variable *variable);
+const Dim *share_of(FusionPlanner *planner, const Variable *variable);
 
 /* The variables of a product, by which of its factors depend on them. */
 typedef struct {
     VariableSet batch, rows, columns;
 } ProductRoles;
 
-ProductRoles product_roles(const Node *product);
-bool product_needs_mma(const Node *product);
+ProductRoles product_roles(const FusionNode *product);
+bool product_needs_mma(const FusionNode *product);
 
 #endif

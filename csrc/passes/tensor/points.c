@@ -7,7 +7,7 @@
 
 /* ---- Names ---- */
 
-Variable *add_variable(Planner *planner, Kernel *kernel, const Dim *extent) {
+Variable *add_variable(FusionPlanner *planner, FusedKernel *kernel, const Dim *extent) {
     Context *context = planner->context;
     int number = kernel->variables.count;
     Variable *variable = NEW(context, Variable);
@@ -16,13 +16,13 @@ Variable *add_variable(Planner *planner, Kernel *kernel, const Dim *extent) {
         .symbol = dim_variable(context, context_format(context, "%c%d", MARK_OF_COUNTER, number),
                                RANGE_ANY),
         .extent = extent,
-        .widest = planner->tastes.whole,
+        .widest = planner->heuristics.whole,
         .size = 1};
     LIST_APPEND(context, &kernel->variables, variable);
     return variable;
 }
 
-static Variable *variable_in_term(const Kernel *kernel, const Term *term) {
+static Variable *variable_in_term(const FusedKernel *kernel, const Term *term) {
     for (int factor = 0; factor < term->degree; factor++) {
         const char *name = term->factors[factor]->name;
         if (name && name[0] == MARK_OF_COUNTER)
@@ -31,7 +31,7 @@ static Variable *variable_in_term(const Kernel *kernel, const Term *term) {
     return NULL;
 }
 
-VariableSet variables_in(const Kernel *kernel, const Dim *dim) {
+VariableSet variables_in(const FusedKernel *kernel, const Dim *dim) {
     VariableSet set = 0;
     for (int term = 0; term < dim->count; term++) {
         const Variable *variable = variable_in_term(kernel, &dim->terms[term]);
@@ -40,12 +40,12 @@ VariableSet variables_in(const Kernel *kernel, const Dim *dim) {
     return set;
 }
 
-Variable *variable_named_by(const Kernel *kernel, const Dim *dim) {
+Variable *variable_named_by(const FusedKernel *kernel, const Dim *dim) {
     Variable *variable = dim->count == 1 ? variable_in_term(kernel, dim->terms) : NULL;
     return variable && dim_compare(dim, variable->symbol) == 0 ? variable : NULL;
 }
 
-const Dim *coefficient_of(Planner *planner, const Kernel *kernel, const Dim *dim,
+const Dim *coefficient_of(FusionPlanner *planner, const FusedKernel *kernel, const Dim *dim,
                           const Variable *variable) {
     Term *terms = NEW_ARRAY(planner->context, Term, dim->count);
     int count = 0;
@@ -56,7 +56,7 @@ const Dim *coefficient_of(Planner *planner, const Kernel *kernel, const Dim *dim
     return variable ? dim_exact_quotient(planner->context, part, variable->symbol) : part;
 }
 
-static const Dim *dim_of_scalar(Planner *planner, const Value *scalar) {
+static const Dim *dim_of_scalar(FusionPlanner *planner, const Value *scalar) {
     int64_t integer;
     if (value_is_integer(scalar, &integer))
         return dim_constant(planner->context, integer);
@@ -68,7 +68,7 @@ static const Dim *dim_of_scalar(Planner *planner, const Value *scalar) {
                         RANGE_ANY);
 }
 
-const Value *scalar_named(const Planner *planner, const char *name) {
+const Value *scalar_named(const FusionPlanner *planner, const char *name) {
     if (name[0] == MARK_OF_VALUE)
         return planner->values[strtol(name + 1, NULL, 10)].value;
     const Function *function = planner->function;
@@ -85,12 +85,12 @@ const Value *scalar_named(const Planner *planner, const char *name) {
 
 /* ---- Views ---- */
 
-int count_coordinates(const Point *point, const Type *type) {
+int count_coordinates(const IndexMap *point, const Type *type) {
     return point->is_flat ? 1 : type->rank;
 }
 
 /* The row-major position among the axes from `first` to before `end`. */
-static const Dim *linearise(Function *function, const Type *type, const Point *point, int first,
+static const Dim *linearise(Function *function, const Type *type, const IndexMap *point, int first,
                             int end) {
     Context *context = function->context;
     if (point->is_flat)
@@ -119,26 +119,26 @@ static bool find_groups(Function *function, const Op *reshape, int *ends) {
 }
 
 /* No affine map undoes a merging of axes, so then the operand is wanted at a flat point. */
-static Point through_reshape(Function *function, const Op *op, const Point *point) {
+static IndexMap through_reshape(Function *function, const Op *op, const IndexMap *point) {
     const Type *to = op_result(op)->type;
     int ends[MAX_RANK];
     if (point->is_flat || !find_groups(function, op, ends))
-        return (Point){true, {linearise(function, to, point, 0, to->rank)}};
-    Point source = {0};
+        return (IndexMap){true, {linearise(function, to, point, 0, to->rank)}};
+    IndexMap source = {0};
     for (int axis = 0; axis < op_operand(op, 0)->type->rank; axis++)
         source.coordinates[axis] =
             linearise(function, to, point, axis ? ends[axis - 1] : 0, ends[axis]);
     return source;
 }
 
-Point point_through_view(Planner *planner, const Op *view, const Point *point) {
+IndexMap point_through_view(FusionPlanner *planner, const Op *view, const IndexMap *point) {
     Context *context = planner->context;
     const Type *from = op_operand(view, 0)->type;
     if (view->code == OP_RESHAPE)
         return through_reshape(planner->function, view, point);
     if (view->code == OP_READ || view->code == OP_RESHARD)
         return *point;
-    Point source = {0};
+    IndexMap source = {0};
     for (int axis = 0; axis < from->rank; axis++) {
         const Dim *coordinate = point->coordinates[axis];
         if (view->code == OP_PERMUTE) {
@@ -158,7 +158,7 @@ Point point_through_view(Planner *planner, const Op *view, const Point *point) {
 
 /* ---- Addresses ---- */
 
-bool is_row_major(Planner *planner, const Op *argument) {
+bool is_row_major(FusionPlanner *planner, const Op *argument) {
     const Type *type = op_result(argument)->type;
     const Dim *dense = dim_constant(planner->context, 1);
     for (int axis = type->rank - 1; axis >= 0; axis--) {
@@ -169,14 +169,15 @@ bool is_row_major(Planner *planner, const Op *argument) {
     return true;
 }
 
-Address address_in(Planner *planner, TensorBuffer *buffer, const Type *type, const Point *point) {
+BufferAddress address_in(FusionPlanner *planner, TensorBuffer *buffer, const Type *type,
+                         const IndexMap *point) {
     Context *context = planner->context;
     if (!buffer->argument || point->is_flat)
-        return (Address){buffer, linearise(planner->function, type, point, 0, type->rank)};
+        return (BufferAddress){buffer, linearise(planner->function, type, point, 0, type->rank)};
     const Dim *offset = dim_constant(context, 0);
     for (int axis = 0; axis < type->rank; axis++) {
         const Dim *stride = dim_of_scalar(planner, op_operand(buffer->argument, 1 + axis));
         offset = dim_add(context, offset, dim_multiply(context, point->coordinates[axis], stride));
     }
-    return (Address){buffer, offset};
+    return (BufferAddress){buffer, offset};
 }

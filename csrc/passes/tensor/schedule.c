@@ -8,7 +8,7 @@ typedef struct {
 } Program;
 
 typedef struct {
-    Planner *planner;
+    FusionPlanner *planner;
     Table programs;
     LIST_OF(TensorBuffer *) temporaries; /* in the order of their first use */
     int time;
@@ -94,7 +94,7 @@ static StepList list_steps(Lister *lister, const Block *block) {
 /* ---- Allocations ---- */
 
 /* A free allocation that is provably large enough, or else one that can provably be enlarged. */
-static int find_allocation(const Planner *planner, const int *busy_until,
+static int find_allocation(const FusionPlanner *planner, const int *busy_until,
                            const TensorBuffer *buffer, const Dim *bytes) {
     const Schedule *schedule = planner->schedule;
     int found = schedule->allocations.count;
@@ -110,7 +110,7 @@ static int find_allocation(const Planner *planner, const int *busy_until,
 }
 
 static void assign_allocations(const Lister *lister) {
-    Planner *planner = lister->planner;
+    FusionPlanner *planner = lister->planner;
     Context *context = planner->context;
     Schedule *schedule = planner->schedule;
     int *busy_until = NEW_ARRAY(context, int, lister->temporaries.count);
@@ -161,18 +161,18 @@ const Schedule *schedule_tensor_function(Function *function, TensorTarget target
     Context *context = function->context;
     Schedule *schedule = start_schedule(function, target, observer);
     function = schedule->function;
-    Planner planner = {context,
-                       function,
-                       target,
-                       tastes_of(target),
-                       schedule->distributions,
-                       NEW_ARRAY(context, ValuePlan, function->value_count),
-                       NEW_ARRAY(context, StepList, function->op_count),
-                       .schedule = schedule};
+    FusionPlanner planner = {context,
+                             function,
+                             target,
+                             tile_heuristics(target),
+                             schedule->distributions,
+                             NEW_ARRAY(context, ValuePlan, function->value_count),
+                             NEW_ARRAY(context, StepList, function->op_count),
+                             .schedule = schedule};
     survey_values(&planner);
     fuse_kernels(&planner);
     for (int position = 0; position < planner.kernels.count; position++) {
-        Kernel *kernel = planner.kernels.items[position];
+        FusedKernel *kernel = planner.kernels.items[position];
         choose_tiles(&planner, kernel);
         emit_tensor_kernel(&planner, kernel);
     }

@@ -11,7 +11,7 @@ enum {
 
 typedef struct {
     const Distribution *distributions;
-    Tastes tastes;
+    TileHeuristics heuristics;
     bool *is_spread; /* by value id: it is broadcast later, as a row's total is over the row */
 } Splitting;
 
@@ -127,11 +127,11 @@ static bool split_reduction(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
     const Type *type = op_operand(op, 0)->type;
     int axis = op->attributes.axis;
-    int64_t length = splitting->tastes.whole, extent = type->extents[axis];
+    int64_t length = splitting->heuristics.whole, extent = type->extents[axis];
     int64_t results = op_result(op)->type->size, parts = extent / length;
     if (splitting->is_spread[op_result(op)->id] && extent <= LONGEST_FUSED_ROW)
         return false;
-    if (parts < LEAST_PARTS || results == SYMBOLIC || results >= splitting->tastes.blocks / 4 ||
+    if (parts < LEAST_PARTS || results == SYMBOLIC || results >= splitting->heuristics.blocks / 4 ||
         type->rank == MAX_RANK || splitting->distributions[op_result(op)->id].is_placed)
         return false;
     Value **values = reduce_runs(rewriter, op, 0, parts, length);
@@ -169,6 +169,6 @@ static bool *find_spread_values(const Function *function) {
 }
 
 Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target) {
-    Splitting splitting = {distributions, tastes_of(target), find_spread_values(function)};
+    Splitting splitting = {distributions, tile_heuristics(target), find_spread_values(function)};
     return rewrite_run(rewrite_begin(function, split_sum, &splitting));
 }

@@ -5,15 +5,15 @@
 
 #include <limits.h>
 
-enum { DEAR_WORK = 8, MOST_WORK = 1 << 20, LONGEST_UPDATE = 200 };
+enum { EXPENSIVE_WORK = 8, MOST_WORK = 1 << 20, LONGEST_UPDATE = 200 };
 
 typedef struct {
-    Planner *planner;
+    FusionPlanner *planner;
     int *starts, *ends; /* the time of each op, and of the last op inside it, by id */
     OpList writes;
 } Survey;
 
-TensorBuffer *new_temporary(Planner *planner, const Type *type) {
+TensorBuffer *new_temporary(FusionPlanner *planner, const Type *type) {
     TensorBuffer *buffer = NEW(planner->context, TensorBuffer);
     *buffer = (TensorBuffer){.kind = TENSOR_TEMPORARY, .type = type};
     return buffer;
@@ -79,7 +79,7 @@ static bool suits_host(const Value *value) {
     return value->type->rank == 0 && dtype_is(value->type->dtype, KIND_BITWISE);
 }
 
-static bool is_computed_on_host(const Planner *planner, const Op *op) {
+static bool is_computed_on_host(const FusionPlanner *planner, const Op *op) {
     bool is_on_host =
         op_has(op, TRAIT_ELEMENTWISE) || op->code == OP_CONSTANT || op->code == OP_DIM;
     for (int position = 0; position < op->operands.count; position++) {
@@ -99,13 +99,13 @@ static bool host_needs_operand(const Op *op, int position) {
 
 /* ---- Values ---- */
 
-static ValuePlan *start_plan(Planner *planner, const Value *value) {
+static ValuePlan *start_plan(FusionPlanner *planner, const Value *value) {
     ValuePlan *plan = plan_of(planner, value);
     *plan = (ValuePlan){.value = value, .expiry = INT_MAX};
     return plan;
 }
 
-static void survey_joins(Planner *planner, const ValueList *joins) {
+static void survey_joins(FusionPlanner *planner, const ValueList *joins) {
     for (int position = 0; position < joins->count; position++) {
         const Value *join = joins->items[position];
         ValuePlan *plan = start_plan(planner, join);
@@ -120,7 +120,7 @@ static void survey_joins(Planner *planner, const ValueList *joins) {
     }
 }
 
-static void survey_reference(Planner *planner, const Op *op) {
+static void survey_reference(FusionPlanner *planner, const Op *op) {
     ValuePlan *plan = start_plan(planner, op_result(op));
     plan->is_given = true;
     plan->home = new_temporary(planner, op_result(op)->type);
@@ -135,7 +135,7 @@ static int own_work(const Op *op) {
         return MOST_WORK;
     if (op_has(op, TRAIT_COMPOUND) || op->code == OP_DIV || op->code == OP_SQRT ||
         op->code == OP_TAKE)
-        return DEAR_WORK;
+        return EXPENSIVE_WORK;
     return op_has(op, TRAIT_ELEMENTWISE);
 }
 
@@ -147,7 +147,7 @@ static bool keeps_order(const Op *op) {
 }
 
 static void survey_result(Survey *survey, const Op *op, const Value *result) {
-    Planner *planner = survey->planner;
+    FusionPlanner *planner = survey->planner;
     ValuePlan *plan = start_plan(planner, result);
     plan->is_on_host = is_computed_on_host(planner, op);
     plan->is_dense = keeps_order(op);
@@ -199,7 +199,7 @@ static bool updates_in_place(const Survey *survey, const Op *write, const Value 
 }
 
 static void survey_operands(Survey *survey, const Op *op) {
-    Planner *planner = survey->planner;
+    FusionPlanner *planner = survey->planner;
     for (int position = 0; position < op->operands.count; position++) {
         const Value *operand = op_operand(op, position);
         ValuePlan *plan = plan_of(planner, operand);
@@ -212,7 +212,7 @@ static void survey_operands(Survey *survey, const Op *op) {
 }
 
 static void survey_block(Survey *survey, const Block *block) {
-    Planner *planner = survey->planner;
+    FusionPlanner *planner = survey->planner;
     FOR_EACH_OP (op, block) {
         survey_operands(survey, op);
         if (op_has(op, TRAIT_CONTROL)) {
@@ -230,7 +230,7 @@ static void survey_block(Survey *survey, const Block *block) {
     }
 }
 
-void survey_values(Planner *planner) {
+void survey_values(FusionPlanner *planner) {
     const Function *function = planner->function;
     Survey survey = {planner, NEW_ARRAY(planner->context, int, function->op_count),
                      .ends = NEW_ARRAY(planner->context, int, function->op_count)};

@@ -33,7 +33,7 @@ const Type *type_of_axes(Emitter *emitter, DType dtype, const Axes *axes) {
                      axes->rank, extents);
 }
 
-Value *arrange(Emitter *emitter, Tile tile, const Axes *axes) {
+Value *arrange(Emitter *emitter, EmittedTile tile, const Axes *axes) {
     Builder *builder = emitter->builder;
     Value *value = tile.value;
     DType dtype = value->type->dtype;
@@ -56,7 +56,7 @@ Value *arrange(Emitter *emitter, Tile tile, const Axes *axes) {
 }
 
 /* The order of the first operand that has all the axes, so that it at least is not permuted. */
-static Axes common_axes(Emitter *emitter, int count, const Tile *operands) {
+static Axes common_axes(Emitter *emitter, int count, const EmittedTile *operands) {
     VariableSet set = 0;
     for (int position = 0; position < count; position++)
         set |= operands[position].axes.set;
@@ -66,9 +66,9 @@ static Axes common_axes(Emitter *emitter, int count, const Tile *operands) {
     return extend_axes(emitter, (Axes){0}, set);
 }
 
-Tile apply_to_tiles(Emitter *emitter, Opcode code, DType dtype, Attributes attributes, int count,
-                    const Tile *operands) {
-    Tile result = {.axes = common_axes(emitter, count, operands)};
+EmittedTile apply_to_tiles(Emitter *emitter, Opcode code, DType dtype, Attributes attributes,
+                           int count, const EmittedTile *operands) {
+    EmittedTile result = {.axes = common_axes(emitter, count, operands)};
     Value *values[3];
     for (int position = 0; position < count; position++)
         values[position] = arrange(emitter, operands[position], &result.axes);
@@ -77,13 +77,13 @@ Tile apply_to_tiles(Emitter *emitter, Opcode code, DType dtype, Attributes attri
     return result;
 }
 
-Tile combine_tiles(Emitter *emitter, Opcode code, Tile left, Tile right) {
+EmittedTile combine_tiles(Emitter *emitter, Opcode code, EmittedTile left, EmittedTile right) {
     return apply_to_tiles(emitter, code, elementwise_dtype(code, left.value->type->dtype),
-                          NO_ATTRIBUTES, 2, (Tile[]){left, right});
+                          NO_ATTRIBUTES, 2, (EmittedTile[]){left, right});
 }
 
 /* Loads pad with zero, and so do their views and casts. */
-static bool is_padded_with_zero(const Node *node, const Variable *variable) {
+static bool is_padded_with_zero(const FusionNode *node, const Variable *variable) {
     while (!node->address.buffer && node->operands.count == 1 &&
            (only_moves_points(node->value->op) || node->value->op->code == OP_CAST) &&
            node->operands.items[0]->value->type->dtype != DTYPE_FLOAT8_E8M0FNU)
@@ -92,12 +92,13 @@ static bool is_padded_with_zero(const Node *node, const Variable *variable) {
            (variables_in(node->kernel, node->address.offset) & variable->bit);
 }
 
-Tile fill_padding(Emitter *emitter, Node *node, const Variable *variable, Value *filler) {
-    Tile tile = emit_node(emitter, node);
+EmittedTile fill_padding(Emitter *emitter, FusionNode *node, const Variable *variable,
+                         Value *filler) {
+    EmittedTile tile = emit_node(emitter, node);
     bool fills_with_zero = filler->op->attributes.bits == 0;
     if (!window_of(emitter, variable)->is_ragged ||
         (fills_with_zero && is_padded_with_zero(node, variable)))
         return tile;
-    Tile operands[] = {tile_is_inside(emitter, variable), tile, {.value = filler}};
+    EmittedTile operands[] = {tile_is_inside(emitter, variable), tile, {.value = filler}};
     return apply_to_tiles(emitter, OP_SELECT, filler->type->dtype, NO_ATTRIBUTES, 3, operands);
 }

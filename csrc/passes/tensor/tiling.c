@@ -12,9 +12,9 @@ enum {
 };
 
 typedef struct {
-    Planner *planner;
-    Kernel *kernel;
-    const Tastes *tastes;
+    FusionPlanner *planner;
+    FusedKernel *kernel;
+    const TileHeuristics *heuristics;
     LIST_OF(VariableSet) tiles;
     VariableSet contiguous, inner;
     VariableSet settled;
@@ -22,46 +22,46 @@ typedef struct {
     NodeList products;
 } Tiler;
 
-Tastes tastes_of(TensorTarget target) {
+TileHeuristics tile_heuristics(TensorTarget target) {
     if (target.gpu)
-        return (Tastes){.tile = 2048,
-                        .tile_of_rows = 2048,
-                        .looped_tile = 2048,
-                        .run = 32,
-                        .whole = 1 << 14,
-                        .widest_product = 256,
-                        .product_tile = 1 << 14,
-                        .rows = 128,
-                        .columns = 128,
-                        .depth_bytes = 128,
-                        .blocks = target.processors};
-    return (Tastes){.tile = 8192,
-                    .tile_of_rows = 1024,
-                    .looped_tile = 32768,
-                    .run = 64,
-                    .whole = 1 << 16,
-                    .widest_product = 1024,
-                    .product_tile = 1 << 17,
-                    .rows = 512,
-                    .columns = 256,
-                    .depth_bytes = 1024,
-                    .blocks = 4 * (int64_t)target.processors};
+        return (TileHeuristics){.tile = 2048,
+                                .tile_of_rows = 2048,
+                                .looped_tile = 2048,
+                                .run = 32,
+                                .whole = 1 << 14,
+                                .widest_product = 256,
+                                .product_tile = 1 << 14,
+                                .rows = 128,
+                                .columns = 128,
+                                .depth_bytes = 128,
+                                .blocks = target.processors};
+    return (TileHeuristics){.tile = 8192,
+                            .tile_of_rows = 1024,
+                            .looped_tile = 32768,
+                            .run = 64,
+                            .whole = 1 << 16,
+                            .widest_product = 1024,
+                            .product_tile = 1 << 17,
+                            .rows = 512,
+                            .columns = 256,
+                            .depth_bytes = 1024,
+                            .blocks = 4 * (int64_t)target.processors};
 }
 
-const Dim *share_of(Planner *planner, const Variable *variable) {
+const Dim *share_of(FusionPlanner *planner, const Variable *variable) {
     if (variable->units)
         return dim_exact_quotient(planner->context, variable->extent, variable->units);
     bool is_in_one_block = variable->is_inner || variable->is_local || variable->is_whole;
     return is_in_one_block ? variable->extent : NULL;
 }
 
-ProductRoles product_roles(const Node *product) {
+ProductRoles product_roles(const FusionNode *product) {
     VariableSet left = product->operands.items[0]->reaches & ~product->along->bit;
     VariableSet right = product->operands.items[1]->reaches & ~product->along->bit;
     return (ProductRoles){left & right, left & ~right, right & ~left};
 }
 
-bool product_needs_mma(const Node *product) {
+bool product_needs_mma(const FusionNode *product) {
     ProductRoles roles = product_roles(product);
     DType dtype = op_operand(product->value->op, 0)->type->dtype;
     bool is_wide_integer = dtype_is(dtype, KIND_INTEGER) && dtype_bytes(dtype) > 1;
@@ -95,7 +95,7 @@ static VariableSet note_address(Tiler *tiler, const Dim *offset) {
     return set;
 }
 
-static VariableSet measure(Tiler *tiler, Node *node);
+static VariableSet measure(Tiler *tiler, FusionNode *node);
 
 static VariableSet with_positions(Tiler *tiler, VariableSet set) {
     FOR_EACH_VARIABLE (variable, tiler->kernel, set)
@@ -105,7 +105,7 @@ static VariableSet with_positions(Tiler *tiler, VariableSet set) {
 }
 
 /* A product that needs no `mma` is a sum of products, and has a tile of them all. */
-static void note_product(Tiler *tiler, Node *node, VariableSet operands) {
+static void note_product(Tiler *tiler, FusionNode *node, VariableSet operands) {
     ProductRoles roles = product_roles(node);
     note_tile(tiler, roles.batch | roles.rows | node->along->bit);
     note_tile(tiler, roles.batch | roles.columns | node->along->bit);
@@ -115,7 +115,7 @@ static void note_product(Tiler *tiler, Node *node, VariableSet operands) {
         note_tile(tiler, operands | node->along->bit);
 }
 
-static VariableSet measure(Tiler *tiler, Node *node) {
+static VariableSet measure(Tiler *tiler, FusionNode *node) {
     if (node->is_measured)
         return node->reaches;
     const Op *op = node->address.buffer ? NULL : node->value->op;
@@ -185,7 +185,7 @@ static void grow(Tiler *tiler, Variable *variable, int64_t most, int64_t budget)
         variable->size = MAXIMUM(variable->size, fitting_size(tiler, variable, most));
 }
 
-static Variable *last_variable(const Kernel *kernel, VariableSet set) {
+static Variable *last_variable(const FusedKernel *kernel, VariableSet set) {
     return kernel->variables.items[63 - __builtin_clzll(set)];
 }
 
@@ -215,12 +215,12 @@ static int64_t longest_side(const Tiler *tiler, VariableSet set, int64_t wanted)
     return MINIMUM(wanted, power_of_two_above(typical_positions(tiler, set)));
 }
 
-static void size_product(Tiler *tiler, const Node *product) {
-    const Tastes *tastes = tiler->tastes;
+static void size_product(Tiler *tiler, const FusionNode *product) {
+    const TileHeuristics *heuristics = tiler->heuristics;
     ProductRoles roles = product_roles(product);
-    int64_t rows = longest_side(tiler, roles.rows, tastes->rows);
-    int64_t columns = longest_side(tiler, roles.columns, tastes->columns);
-    int64_t wanted = divide_up(tastes->blocks, typical_positions(tiler, roles.batch));
+    int64_t rows = longest_side(tiler, roles.rows, heuristics->rows);
+    int64_t columns = longest_side(tiler, roles.columns, heuristics->columns);
+    int64_t wanted = divide_up(heuristics->blocks, typical_positions(tiler, roles.batch));
     bool is_placed = last_variable(tiler->kernel, roles.rows)->units;
     while (!is_placed && MAXIMUM(rows, columns) > LEAST_PRODUCT_SIDE &&
            divide_up(typical_positions(tiler, roles.rows), rows) *
@@ -229,8 +229,10 @@ static void size_product(Tiler *tiler, const Node *product) {
         *(rows > columns ? &rows : &columns) /= 2;
 
     int bytes = dtype_bytes(op_operand(product->value->op, 0)->type->dtype);
-    int64_t depth = tastes->depth_bytes / (tiler->planner->target.gpu ? bytes : MAXIMUM(bytes, 4));
-    int64_t budget = tiler->kernel->whole_elements > 1 ? tastes->whole : tastes->product_tile;
+    int64_t depth =
+        heuristics->depth_bytes / (tiler->planner->target.gpu ? bytes : MAXIMUM(bytes, 4));
+    int64_t budget =
+        tiler->kernel->whole_elements > 1 ? heuristics->whole : heuristics->product_tile;
     grow_together(tiler, roles.columns, columns, budget);
     grow_together(tiler, product->along->bit, longest_side(tiler, product->along->bit, depth),
                   budget);
@@ -245,22 +247,22 @@ static int64_t most_for_sharing(const Tiler *tiler, const Variable *variable) {
     bool has_loops = (tiler->inner & ~tiler->settled) != 0;
     if (!has_loops || share_of(tiler->planner, variable))
         return INT64_MAX;
-    return typical_positions(tiler, tiler->kernel->domain) / tiler->tastes->blocks;
+    return typical_positions(tiler, tiler->kernel->domain) / tiler->heuristics->blocks;
 }
 
 /* A block's share is one tile, as its author pictures it, unless it is far too large. */
 static int64_t choose_budget(const Tiler *tiler) {
-    const Kernel *kernel = tiler->kernel;
+    const FusedKernel *kernel = tiler->kernel;
     if (kernel->domain && last_variable(kernel, kernel->domain)->units)
-        return tiler->tastes->whole / 2;
+        return tiler->heuristics->whole / 2;
     if ((tiler->inner & ~tiler->settled) && !(tiler->inner & kernel->domain))
-        return tiler->tastes->looped_tile;
-    return kernel->whole_elements > 1 ? tiler->tastes->tile_of_rows : tiler->tastes->tile;
+        return tiler->heuristics->looped_tile;
+    return kernel->whole_elements > 1 ? tiler->heuristics->tile_of_rows : tiler->heuristics->tile;
 }
 
-void choose_tiles(Planner *planner, Kernel *kernel) {
-    const Tastes *tastes = &planner->tastes;
-    Tiler tiler = {planner, kernel, .tastes = tastes};
+void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
+    const TileHeuristics *heuristics = &planner->heuristics;
+    Tiler tiler = {planner, kernel, .heuristics = heuristics};
     note_tile(&tiler, note_address(&tiler, kernel->destination.offset));
     measure(&tiler, kernel->root);
     VariableSet all = 0;
@@ -268,7 +270,7 @@ void choose_tiles(Planner *planner, Kernel *kernel) {
         all |= variable->bit;
         tiler.inner |= variable->is_inner || variable->is_local ? variable->bit : 0;
         if (variable->is_whole) {
-            variable->size = fitting_size(&tiler, variable, 2 * tastes->whole);
+            variable->size = fitting_size(&tiler, variable, 2 * heuristics->whole);
             tiler.settled |= variable->bit;
         }
     }
@@ -276,7 +278,7 @@ void choose_tiles(Planner *planner, Kernel *kernel) {
         size_product(&tiler, tiler.products.items[position]);
     int64_t budget = choose_budget(&tiler);
     FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
-        grow(&tiler, variable, tastes->run, MAXIMUM(tastes->tile, tastes->whole / 4));
+        grow(&tiler, variable, heuristics->run, MAXIMUM(heuristics->tile, heuristics->whole / 4));
     grow_together(&tiler, tiler.inner & ~tiler.contiguous, REDUCED_RUN, budget);
     FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
         grow(&tiler, variable, most_for_sharing(&tiler, variable), budget);

@@ -77,18 +77,20 @@ def _ready(trial: Trial, stream: object, device: _core.Device) -> tuple[str, lis
 
 
 def _measure(trial: Trial, stream: object, time_limit: float, best: float) -> list[float]:
-    def rehearse() -> float:
-        return trial.kernel._rehearse(stream, trial.grid, time_limit, *trial.args, **trial.kwargs)
+    def time_once() -> float:
+        return trial.kernel._time_launch(
+            stream, trial.grid, time_limit, *trial.args, **trial.kwargs
+        )
 
-    warm_up = rehearse()
+    warm_up = time_once()
     if warm_up > _LONG_SECONDS:
         return [warm_up]
     deadline = perf_counter() + _BUDGET_SECONDS
-    samples = [rehearse()]
+    samples = [time_once()]
     while len(samples) < (_MOST_SAMPLES if perf_counter() < deadline else _FEWEST_SAMPLES):
         if min(warm_up, *samples) > _HOPELESS_RATIO * best:
             break
-        samples.append(rehearse())
+        samples.append(time_once())
     return sorted(samples)
 
 

@@ -24,7 +24,7 @@ IMPORTED_AT = time.time()
 class Compiler(Protocol):
     @property
     def emit(self) -> Callable[..., Any]:
-        """Builds one of the operations that csrc/binding/builder_operations.c lists."""
+        """Builds one of the operations that csrc/binding/builder/operations.c lists."""
 
     def require_kernel(self, name: str) -> Interpreter:
         """The interpreter, for a function `name` that compile-time Python may not call."""

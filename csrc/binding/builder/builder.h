@@ -1,0 +1,81 @@
+/* What the files that bind the language layer share.
+ *
+ * Python calls `Builder.emit(name, *arguments)`. A table (builder_operations.c) says what kind
+ * each argument is, builder_arguments.c converts them, and results come back as value objects. */
+#ifndef TILEWRIGHT_BINDING_BUILDER_BUILDER_H
+#define TILEWRIGHT_BINDING_BUILDER_BUILDER_H
+
+#include "binding/binding.h"
+#include "ir/language/language.h"
+
+typedef struct {
+    PyObject ob_base;
+    ModuleObject *module;
+    Builder *builder;          /* NULL once the function is finished */
+    PyTypeObject *value_class; /* of results */
+    PyObject *describe;        /* a function that words any object for an error message */
+    OpList handles;            /* Python knows an op by its position here */
+    LIST_OF(Location) sites;   /* likewise a file, as called from somewhere */
+    const char *combine_name;  /* of the combine function that is being built */
+} BuilderObject;
+
+typedef struct {
+    PyObject ob_base;
+    ModuleObject *module;
+    Value *value;
+    PyObject *name; /* how the user spelled it, if an error may need that */
+    /* Made from constants alone. What folds only because of this launch's facts does not count,
+     * or the dtypes in a kernel could depend on the alignment of its arguments. */
+    bool is_constant;
+} ValueObject;
+
+extern PyTypeObject ValueType;
+
+PyObject *value_object_new(BuilderObject *owner, Value *value, bool is_constant);
+
+typedef union {
+    SourceOperand operand;
+    SourceOperands operands;
+    int64_t integer;
+    Integers integers;
+    Extents extents;
+    const SplitList *splits;
+    int choice;
+    bool flag;
+    const char *text;
+    const ArrayValue *array;
+    const Dim *dim;
+    Promise promise;
+    Op *op;
+} BuilderArgument;
+
+enum { MOST_ARGUMENTS = 10 };
+
+typedef struct {
+    BuilderObject *owner;
+    Builder *builder;
+    BuilderArgument arguments[MOST_ARGUMENTS];
+    bool uses_run_time_value;
+} BuilderCall;
+
+/* `parameters` is a list such as "x:o axis:i"; builder_arguments.c explains the letters. */
+void convert_arguments(BuilderCall *call, const char *parameters, PyObject *const *objects,
+                       int count);
+
+typedef struct {
+    enum { RESULT_NONE, RESULT_VALUE, RESULT_VALUES, RESULT_INTEGER } kind;
+    Value *value;
+    ValueList values;
+    int integer;
+} Result;
+
+typedef struct {
+    const char *name, *parameters;
+    bool suits_combine; /* it may be used in a combine function */
+    Result (*run)(BuilderCall *call);
+} BuilderOperation;
+
+/* Ends with a row that has no name. */
+extern const BuilderOperation BUILDER_OPERATIONS[];
+
+#endif

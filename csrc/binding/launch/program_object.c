@@ -1,0 +1,216 @@
+/* `_core.Program`: compiles a module for a device, loads it, and knows when it has gone stale. */
+#include "binding/launch/launch.h"
+
+/* ---- Guards. The fields are those of `_arguments.Guard` ---- */
+
+enum { GUARD_HOLDER, GUARD_NAME, GUARD_VALUE, GUARD_FIELDS };
+
+/* A loop that sets a global to 0.5 each time makes new objects, but should not compile again. */
+static bool is_same_value(PyObject *now, PyObject *then) {
+    if (now == then || Py_TYPE(now) != Py_TYPE(then))
+        return now == then;
+    if (PyFloat_CheckExact(now))
+        return bits_of_double(PyFloat_AS_DOUBLE(now)) == bits_of_double(PyFloat_AS_DOUBLE(then));
+    return (PyLong_CheckExact(now) || PyUnicode_CheckExact(now)) &&
+           PyObject_RichCompareBool(now, then, Py_EQ) == 1;
+}
+
+static bool has_same_items(Context *context, PyObject *container, PyObject *then) {
+    PyObject *now = PySequence_Tuple(container);
+    if (!now)
+        fail_with_python_error(context);
+    bool is_same = PyTuple_Check(then) && PyTuple_GET_SIZE(now) == PyTuple_GET_SIZE(then);
+    for (Py_ssize_t index = 0; is_same && index < PyTuple_GET_SIZE(now); index++)
+        is_same = is_same_value(PyTuple_GET_ITEM(now, index), PyTuple_GET_ITEM(then, index));
+    Py_DECREF(now);
+    return is_same;
+}
+
+static bool guard_holds(Context *context, PyObject *guard, PyObject *unbound) {
+    PyObject *holder = PyTuple_GET_ITEM(guard, GUARD_HOLDER);
+    PyObject *name = PyTuple_GET_ITEM(guard, GUARD_NAME);
+    PyObject *then = PyTuple_GET_ITEM(guard, GUARD_VALUE);
+    if (name == unbound)
+        return has_same_items(context, holder, then);
+    PyObject *now = PyDict_Check(holder)   ? Py_XNewRef(PyDict_GetItemWithError(holder, name))
+                    : PyCell_Check(holder) ? Py_XNewRef(PyCell_GET(holder))
+                                           : PyObject_GetAttr(holder, name);
+    if (!now && PyErr_Occurred()) {
+        if (!PyErr_ExceptionMatches(PyExc_Exception))
+            fail_with_python_error(context);
+        PyErr_Clear();
+    }
+    bool holds = is_same_value(now ? now : unbound, then);
+    Py_XDECREF(now);
+    return holds;
+}
+
+bool program_is_fresh(Context *context, const ProgramObject *program) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(program->guards); index++)
+        if (!guard_holds(context, PyTuple_GET_ITEM(program->guards, index), program->unbound))
+            return false;
+    return true;
+}
+
+static bool are_guards(PyObject *guards) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(guards); index++) {
+        PyObject *guard = PyTuple_GET_ITEM(guards, index);
+        if (!PyTuple_Check(guard) || PyTuple_GET_SIZE(guard) != GUARD_FIELDS)
+            return raise_error(ERROR_INTERNAL, "%R is not a guard", guard);
+    }
+    return true;
+}
+
+/* ---- Compiling and loading ---- */
+
+static void compile(void *data) {
+    ProgramObject *self = data;
+    plan_compile(&self->plan, self->module->function);
+}
+
+/* The program takes the module over: nothing else may use its context from now on. */
+static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"module",        "guards",        "unbound",   "device",
+                            "has_flat_grid", "checks_passes", "num_warps", "num_stages",
+                            "occupancy",     "fast_math",     "results",   NULL};
+    ModuleObject *module;
+    PyObject *guards, *unbound, *results = NULL;
+    DeviceObject *device;
+    int has_flat_grid, checks_passes, fast_math = false;
+    Hints hints = {0};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OO!pp|iiipO", names, &ModuleType,
+                                     &module, &PyTuple_Type, &guards, &unbound, &DeviceType,
+                                     &device, &has_flat_grid, &checks_passes, &hints.num_warps,
+                                     &hints.num_stages, &hints.occupancy, &fast_math, &results) ||
+        !are_guards(guards))
+        return NULL;
+    ProgramObject *self = (ProgramObject *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->module = (ModuleObject *)Py_NewRef(module);
+    self->guards = Py_NewRef(guards);
+    self->unbound = Py_NewRef(unbound);
+    self->results = Py_XNewRef(results);
+    self->plan = (Plan){
+        .device = &device->device, .has_flat_grid = has_flat_grid, .checks_passes = checks_passes};
+    hints.fast_math = fast_math;
+    module->function->hints = hints;
+    Watch watch;
+    module->context.interrupt = watch_begin(&watch, 0);
+    bool has_compiled = context_try(&module->context, compile, self);
+    watch_end(&watch);
+    module->context.interrupt = (Interrupt){0};
+    if (!has_compiled) {
+        raise_diagnostic(&module->context.error);
+        Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
+static PyObject *program_load_on_gpu(PyObject *object, PyObject *unused) {
+    (void)unused;
+    Plan *plan = &((ProgramObject *)object)->plan;
+    return device_work(plan->device, plan_load, plan) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *program_set_cpu_entry(PyObject *object, PyObject *arguments) {
+    PlanList kernels = plan_kernels(&((ProgramObject *)object)->plan);
+    PyObject *address;
+    int number = 0;
+    if (!PyArg_ParseTuple(arguments, "O|i", &address, &number))
+        return NULL;
+    if (number < 0 || number >= kernels.count)
+        return raise_error(ERROR_INTERNAL, "there is no kernel %d", number);
+    kernels.items[number].cpu.entry = (CpuEntry)PyLong_AsVoidPtr(address);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *program_kernel_sources(PyObject *object, PyObject *unused) {
+    (void)unused;
+    PlanList kernels = plan_kernels(&((ProgramObject *)object)->plan);
+    PyObject *sources = PyTuple_New(kernels.count);
+    for (int number = 0; sources && number < kernels.count; number++) {
+        PyObject *source = PyUnicode_FromString(kernels.items[number].source);
+        if (source)
+            PyTuple_SET_ITEM(sources, number, source);
+        else
+            Py_CLEAR(sources);
+    }
+    return sources;
+}
+
+static PyObject *program_temporary_count(PyObject *object, PyObject *unused) {
+    (void)unused;
+    const Sequence *sequence = ((ProgramObject *)object)->plan.sequence;
+    return PyLong_FromLong(sequence ? sequence->schedule->allocations.count : 0);
+}
+
+static PyObject *program_source(PyObject *object, PyObject *unused) {
+    (void)unused;
+    return PyUnicode_FromString(((ProgramObject *)object)->plan.source);
+}
+
+static PyObject *program_device(PyObject *object, PyObject *unused) {
+    (void)unused;
+    return Py_NewRef(device_object(((ProgramObject *)object)->plan.device));
+}
+
+typedef struct {
+    const Function *function;
+    const char *text;
+} Printing;
+
+static void print_function(void *data) {
+    Printing *printing = data;
+    printing->text = function_print(printing->function);
+}
+
+static PyObject *program_ir(PyObject *object, PyObject *unused) {
+    (void)unused;
+    const ProgramObject *self = (ProgramObject *)object;
+    Printing printing = {.function = self->plan.optimised};
+    if (!run_guarded(&self->module->context, print_function, &printing))
+        return NULL;
+    return PyUnicode_FromString(printing.text);
+}
+
+static int program_traverse(PyObject *object, visitproc visit, void *arg) {
+    Py_VISIT(((ProgramObject *)object)->guards);
+    return 0;
+}
+
+static void program_free(PyObject *object) {
+    ProgramObject *self = (ProgramObject *)object;
+    PyObject_GC_UnTrack(object);
+    PlanList kernels = plan_kernels(&self->plan);
+    if (kernels.count > 0 && kernels.items[0].library && !self->may_be_queued)
+        device_tidy(self->plan.device, plan_unload, &self->plan);
+    Py_XDECREF(self->key);
+    Py_XDECREF(self->results);
+    Py_DECREF(self->unbound);
+    Py_DECREF(self->guards);
+    Py_DECREF(self->module);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyMethodDef methods[] = {
+    {"load_on_gpu", program_load_on_gpu, METH_NOARGS, NULL},
+    {"set_cpu_entry", program_set_cpu_entry, METH_VARARGS, NULL},
+    {"temporary_count", program_temporary_count, METH_NOARGS, NULL},
+    {"kernel_sources", program_kernel_sources, METH_NOARGS, NULL},
+    {"device", program_device, METH_NOARGS, NULL},
+    {"source", program_source, METH_NOARGS, NULL},
+    {"ir", program_ir, METH_NOARGS, NULL},
+    {0},
+};
+
+PyTypeObject ProgramType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "tilewright._core.Program",
+    .tp_doc = "One variant of a kernel, compiled for one device.",
+    .tp_basicsize = sizeof(ProgramObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = program_new,
+    .tp_traverse = program_traverse,
+    .tp_dealloc = program_free,
+    .tp_methods = methods,
+};

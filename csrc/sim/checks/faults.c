@@ -1,0 +1,71 @@
+/* The wording of faults: what went wrong, then which thread was at which instruction. */
+#include "sim/execute/machine.h"
+
+#include "base/text.h"
+
+static void append_block(Text *text, const ThreadBlock *block) {
+    const uint32_t *grid = block->grid->launch->grid, *position = block->position;
+    if (grid[1] == 1 && grid[2] == 1)
+        text_format(text, "block %u", position[0]);
+    else
+        text_format(text, "block (%u, %u, %u)", position[0], position[1], position[2]);
+}
+
+void sim_fault(const Warp *warp, int lane, const char *format, ...) {
+    Text text = {.context = warp->block->grid->context};
+    va_list arguments;
+    va_start(arguments, format);
+    text_format_list(&text, format, arguments);
+    va_end(arguments);
+    if (lane == ANY_LANE)
+        text_format(&text, "\n  in warp %d of ", warp->index);
+    else
+        text_format(&text, "\n  in thread %d of ", warp->index * LANES + lane);
+    append_block(&text, warp->block);
+    context_fail(text.context, ERROR_SIMULATION, warp->instruction->location,
+                 "%s, at `%s` on PTX line %d", text_string(&text), warp->instruction->mnemonic,
+                 warp->instruction->line);
+}
+
+const char *sim_describe(const Warp *warp, uint32_t position) {
+    const SimInstruction *instruction = instruction_at(warp, position);
+    Text text = {.context = warp->block->grid->context};
+    text_format(&text, "`%s` (", instruction->mnemonic);
+    if (instruction->location) {
+        const char *file = instruction->location->file, *slash = strrchr(file, '/');
+        text_format(&text, "%s:%d, ", slash ? slash + 1 : file, instruction->location->line);
+    }
+    text_format(&text, "PTX line %d)", instruction->line);
+    return text_string(&text);
+}
+
+const char *sim_describe_access(const Warp *warp, const AccessRecord *access) {
+    const SimGrid *grid = warp->block->grid;
+    const char *instruction = sim_describe(warp, access->instruction);
+    if (access->agent >= grid->warp_count)
+        return instruction;
+    if (access->lane == ANY_LANE)
+        return context_format(grid->context, "warp %d's %s", access->agent, instruction);
+    return context_format(grid->context, "thread %d's %s", access->agent * LANES + access->lane,
+                          instruction);
+}
+
+/* A warp that waits at a barrier is usually the victim, so the blame goes to any other. */
+void sim_report_deadlock(const ThreadBlock *block, const char *cause) {
+    Text text = {.context = block->grid->context};
+    const Warp *blamed = NULL, *previous = NULL;
+    for (const Warp *warp = block->warps; warp < block->warps + block->grid->warp_count; warp++) {
+        if (!warp->live)
+            continue;
+        if (!blamed || (blamed->is_parked && !warp->is_parked))
+            blamed = warp;
+        if (previous && previous->instruction == warp->instruction)
+            continue;
+        text_format(&text, "\n  from warp %d on: at %s", warp->index,
+                    sim_describe(warp, current_position(warp)));
+        if (warp->path_count > 1)
+            text_append(&text, ", with its lanes on divergent paths");
+        previous = warp;
+    }
+    sim_fault(blamed, ANY_LANE, "deadlock: %s%s", cause, text_string(&text));
+}

@@ -1,0 +1,219 @@
+/* What is ordered before what.
+ *
+ * Within a block that is a vector of clocks. Between blocks a vector would grow with the grid, so
+ * releases and acquires only extend a graph, which is searched when two accesses really conflict.
+ */
+#include "sim/execute/machine.h"
+
+/* Past this the graph stops growing, and all that atomics might have ordered counts as ordered. */
+enum { MOST_NODES = 1 << 25 };
+
+#define IS_RELEASE UINT32_MAX
+
+/* The union of two older nodes, or, if `left` is IS_RELEASE, the release numbered `right`. */
+typedef struct {
+    uint32_t left, right, visit;
+} OrderNode;
+
+typedef struct {
+    uint32_t serial;
+    bool is_block_scoped;
+    const uint32_t *seen;
+    int agent_count;
+} Release;
+
+typedef struct {
+    const void *place;
+    Knowledge knowledge;
+} Publication;
+
+typedef struct {
+    Knowledge knowledge;
+    uint32_t asker, serial, agent, clock;
+} Question;
+
+struct Ordering {
+    LIST_OF(OrderNode) nodes;
+    LIST_OF(Release) releases;
+    Table publications;
+    LIST_OF(Knowledge) to_visit;
+    uint32_t visits;
+    Question latest_confirmed;
+};
+
+Ordering *sim_ordering_create(Context *context) {
+    Ordering *ordering = NEW(context, Ordering);
+    LIST_APPEND(context, &ordering->nodes, (OrderNode){0});
+    return ordering;
+}
+
+uint32_t sim_ordering_age(const SimGrid *grid) {
+    return grid->ordering->nodes.count;
+}
+
+static Knowledge add_node(SimGrid *grid, uint32_t left, uint32_t right) {
+    if (grid->ordering->nodes.count < MOST_NODES)
+        LIST_APPEND(grid->context, &grid->ordering->nodes, (OrderNode){left, right, 0});
+    return grid->ordering->nodes.count - 1;
+}
+
+static Knowledge unite(SimGrid *grid, Knowledge a, Knowledge b) {
+    Knowledge older = MINIMUM(a, b), newer = MAXIMUM(a, b);
+    const OrderNode *node = &grid->ordering->nodes.items[newer];
+    bool is_included = node->left != IS_RELEASE && (node->left == older || node->right == older);
+    return !older || older == newer || is_included ? newer : add_node(grid, older, newer);
+}
+
+static bool answers(const Release *release, const Question *question) {
+    return release->serial == question->serial && (int)question->agent < release->agent_count &&
+           release->seen[question->agent] >= question->clock &&
+           (!release->is_block_scoped || question->asker == release->serial);
+}
+
+/* A node that is older than the access cannot include it. */
+static bool search(SimGrid *grid, const Question *question, uint32_t age) {
+    Ordering *ordering = grid->ordering;
+    uint32_t visit = ++ordering->visits;
+    ordering->to_visit.count = 0;
+    LIST_APPEND(grid->context, &ordering->to_visit, question->knowledge);
+    while (ordering->to_visit.count) {
+        Knowledge next = ordering->to_visit.items[--ordering->to_visit.count];
+        OrderNode *node = &ordering->nodes.items[next];
+        if (next < age || node->visit == visit)
+            continue;
+        node->visit = visit;
+        if (node->left != IS_RELEASE) {
+            LIST_APPEND(grid->context, &ordering->to_visit, node->left);
+            LIST_APPEND(grid->context, &ordering->to_visit, node->right);
+        } else if (answers(&ordering->releases.items[node->right], question)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool sim_follows_by_atomics(const Accessor *accessor, uint32_t serial, const AccessRecord *earlier,
+                            uint32_t age) {
+    const ThreadBlock *block = accessor->warp->block;
+    Ordering *ordering = block->grid->ordering;
+    Question question = {accessor->clocks->knowledge, block->serial, serial, earlier->agent,
+                         earlier->clock};
+    if (!question.knowledge)
+        return false;
+    if (ordering->nodes.count >= MOST_NODES ||
+        memcmp(&question, &ordering->latest_confirmed, sizeof question) == 0)
+        return true;
+    if (!search(block->grid, &question, MAXIMUM(age, 1)))
+        return false;
+    ordering->latest_confirmed = question;
+    return true;
+}
+
+/* ---- Within a block ---- */
+
+void sim_join(const ThreadBlock *block, Clocks *into, const Clocks *from) {
+    for (int agent = 0; agent < block->agent_count; agent++)
+        into->seen[agent] = MAXIMUM(into->seen[agent], from->seen[agent]);
+    for (int warp = 0; warp < block->grid->warp_count; warp++) {
+        into->fenced_shared[warp] = MAXIMUM(into->fenced_shared[warp], from->fenced_shared[warp]);
+        into->fenced_global[warp] = MAXIMUM(into->fenced_global[warp], from->fenced_global[warp]);
+    }
+    into->knowledge = unite(block->grid, into->knowledge, from->knowledge);
+}
+
+void sim_release(Warp *warp, Clocks *into) {
+    if (into)
+        sim_join(warp->block, into, &warp->clocks);
+    warp->clocks.seen[warp->index]++;
+}
+
+/* ---- Through memory ---- */
+
+static Knowledge release_to_memory(Warp *warp) {
+    const ThreadBlock *block = warp->block;
+    SimGrid *grid = block->grid;
+    Ordering *ordering = grid->ordering;
+    if (ordering->nodes.count >= MOST_NODES)
+        return MOST_NODES - 1;
+    const uint32_t *seen =
+        context_copy(grid->context, warp->clocks.seen, block->agent_count, sizeof *seen);
+    LIST_APPEND(grid->context, &ordering->releases,
+                (Release){block->serial, warp->instruction->modifiers.is_block_scoped, seen,
+                          block->agent_count});
+    sim_release(warp, NULL);
+    return unite(grid, warp->clocks.knowledge,
+                 add_node(grid, IS_RELEASE, ordering->releases.count - 1));
+}
+
+Knowledge sim_knowledge_to_publish(Warp *warp, int order) {
+    Knowledge released = order & ORDER_RELEASE ? release_to_memory(warp) : 0;
+    return unite(warp->block->grid, released, warp->fenced_knowledge);
+}
+
+static bool is_at(const void *item, const void *place) {
+    return ((const Publication *)item)->place == place;
+}
+
+static Publication *find_publication(const Ordering *ordering, const void *place) {
+    return table_find(&ordering->publications, hash_word(0, (uintptr_t)place), is_at, place);
+}
+
+void sim_publish(Warp *warp, const void *place, Knowledge knowledge, bool keeps_earlier) {
+    SimGrid *grid = warp->block->grid;
+    Publication *publication = find_publication(grid->ordering, place);
+    if (!publication && !knowledge)
+        return;
+    if (!publication) {
+        publication = NEW(grid->context, Publication);
+        publication->place = place;
+        table_put(grid->context, &grid->ordering->publications, hash_word(0, (uintptr_t)place),
+                  is_at, place, publication);
+    }
+    publication->knowledge = unite(grid, keeps_earlier ? publication->knowledge : 0, knowledge);
+}
+
+void sim_observe(Warp *warp, const void *place, int order) {
+    const Publication *publication = find_publication(warp->block->grid->ordering, place);
+    Knowledge *own = order & ORDER_ACQUIRE ? &warp->clocks.knowledge : &warp->unfenced_knowledge;
+    if (publication)
+        *own = unite(warp->block->grid, *own, publication->knowledge);
+}
+
+/* ---- Fences ---- */
+
+static void execute_fence(Warp *warp, const SimInstruction *instruction) {
+    SimGrid *grid = warp->block->grid;
+    int order =
+        instruction->modifiers.order ? instruction->modifiers.order : ORDER_ACQUIRE | ORDER_RELEASE;
+    if (order & ORDER_ACQUIRE)
+        warp->clocks.knowledge = unite(grid, warp->clocks.knowledge, warp->unfenced_knowledge);
+    if (order & ORDER_RELEASE)
+        warp->fenced_knowledge = sim_knowledge_to_publish(warp, order);
+}
+
+/* It may come before the barrier that leads to the asynchronous operation, or after it. */
+static void execute_proxy_fence(Warp *warp, const SimInstruction *instruction) {
+    Space space = instruction->modifiers.space;
+    for (int other = 0; other < warp->block->grid->warp_count; other++) {
+        if (space != SPACE_GLOBAL)
+            warp->clocks.fenced_shared[other] = warp->clocks.seen[other];
+        if (space != SPACE_SHARED)
+            warp->clocks.fenced_global[other] = warp->clocks.seen[other];
+    }
+    sim_release(warp, NULL);
+}
+
+/* Clusters of one block need nothing more than the block's own barrier. */
+static void execute_initialisation_fence(Warp *warp, const SimInstruction *instruction) {
+    (void)warp, (void)instruction;
+}
+
+const Form SIM_FENCE_FORMS[] = {
+    FORM("membar cta|gl|sys", "", execute_fence),
+    FORM("fence sc|acq_rel? cta|cluster|gpu|sys", "", execute_fence),
+    FORM("fence acquire|release cta|cluster|gpu|sys", "", execute_fence, 0, 90, 86),
+    FORM("fence proxy async global|shared::cta|shared::cluster?", "", execute_proxy_fence, 0, 90,
+         80),
+    FORM("fence mbarrier_init release cluster", "", execute_initialisation_fence, 0, 90, 80),
+    {0},
+};

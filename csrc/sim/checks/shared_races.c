@@ -1,0 +1,161 @@
+/* Races on shared memory, and reads of what is unwritten or still in flight.
+ *
+ * Each cell remembers its last write, and every agent's latest read since. Writing what is already
+ * there harms nobody, and compilers rely on that: such a twin write is filed with the reads. */
+#include "sim/execute/machine.h"
+
+static int plane_of(const SimGrid *grid, int agent) {
+    int warps = grid->warp_count;
+    if (agent < warps)
+        return agent;
+    return agent >= AGENT_WARPGROUP * warps ? MOST_WARPS + agent - AGENT_WARPGROUP * warps
+                                            : READ_PLANES - 1;
+}
+
+static AccessRecord *reads_in(ThreadBlock *block, int plane) {
+    const SimGrid *grid = block->grid;
+    if (!block->reads[plane])
+        block->reads[plane] =
+            NEW_ARRAY(grid->context, AccessRecord, (grid->shared_end >> grid->cell_shift) + 1);
+    return block->reads[plane];
+}
+
+static bool is_ordered(const Accessor *accessor, const AccessRecord *earlier) {
+    return follows(accessor, earlier) ||
+           (earlier->kind == ACCESS_STRONG && accessor->access.kind == ACCESS_STRONG) ||
+           sim_follows_by_atomics(accessor, accessor->warp->block->serial, earlier, 0);
+}
+
+static int offset_of(const Accessor *accessor, uint32_t cell) {
+    const SimGrid *grid = accessor->warp->block->grid;
+    return (int)(cell << grid->cell_shift) - grid->module->shared_start;
+}
+
+static _Noreturn void report_conflict(const Accessor *accessor, uint32_t cell, const char *verb,
+                                      const AccessRecord *earlier, const char *earlier_verb) {
+    const Warp *warp = accessor->warp;
+    const char *other = sim_describe_access(warp, earlier);
+    int offset = offset_of(accessor, cell), lane = accessor->access.lane;
+    if (earlier->kind == ACCESS_MBARRIER && accessor->access.kind != ACCESS_MBARRIER)
+        sim_fault(warp, lane,
+                  "this %s shared byte %d, which holds the mbarrier of %s; invalidate that first",
+                  verb, offset, other);
+    if (earlier->kind == ACCESS_COPYING || earlier->agent >= warp->block->grid->warp_count)
+        sim_fault(warp, lane,
+                  "race with an unfinished asynchronous operation: this %s shared byte %d, which "
+                  "%s %s, and no wait for that comes first",
+                  verb, offset, other, earlier_verb);
+    sim_fault(warp, lane,
+              "race on shared memory: this %s byte %d, which %s %s, with no barrier between them",
+              verb, offset, other, earlier_verb);
+}
+
+static bool follows_redundant_write(const Accessor *accessor, uint32_t cell) {
+    const ThreadBlock *block = accessor->warp->block;
+    FOR_EACH_BIT (plane, block->cells[cell].readers) {
+        const AccessRecord *other = &block->reads[plane][cell];
+        if (other->is_redundant && is_ordered(accessor, other))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the last write is something that the accessor may touch at all. */
+static bool is_settled(const Accessor *accessor, const AccessRecord *write) {
+    return write->kind != ACCESS_COPYING &&
+           (write->kind != ACCESS_MBARRIER || accessor->access.kind == ACCESS_MBARRIER);
+}
+
+static void check_proxy(const Accessor *accessor, uint32_t cell, const AccessRecord *write) {
+    bool is_generic =
+        write->kind != ACCESS_NONE && write->agent < accessor->warp->block->grid->warp_count;
+    if (accessor->access.kind == ACCESS_ASYNC_PROXY && is_generic &&
+        accessor->clocks->fenced_shared[write->agent] < write->clock)
+        sim_fault(accessor->warp, accessor->access.lane,
+                  "missing proxy fence: shared byte %d was written by %s, and no fence.proxy.async "
+                  "comes between",
+                  offset_of(accessor, cell), sim_describe_access(accessor->warp, write));
+}
+
+/* Returns whether any cell with the same last write would pass too. */
+static bool check_readable(const Accessor *accessor, uint32_t cell) {
+    const AccessRecord *write = &accessor->warp->block->cells[cell].write;
+    if (write->kind == ACCESS_NONE)
+        sim_fault(accessor->warp, accessor->access.lane,
+                  "read of unwritten shared memory, at byte %d", offset_of(accessor, cell));
+    bool is_after = is_ordered(accessor, write);
+    if (!is_settled(accessor, write) || !(is_after || follows_redundant_write(accessor, cell)))
+        report_conflict(accessor, cell, "reads", write, "writes");
+    check_proxy(accessor, cell, write);
+    return is_after;
+}
+
+void sim_check_shared_read(const Accessor *accessor, uint32_t address, uint32_t bytes) {
+    ThreadBlock *block = accessor->warp->block;
+    int shift = block->grid->cell_shift, plane = plane_of(block->grid, accessor->access.agent);
+    AccessRecord *reads = reads_in(block, plane), read = accessor->access;
+    read.lane = ANY_LANE;
+    const AccessRecord *passed = NULL;
+    for (uint32_t cell = address >> shift; cell < (address + bytes) >> shift; cell++) {
+        SharedCell *state = &block->cells[cell];
+        if (!passed || memcmp(passed, &state->write, sizeof *passed) != 0)
+            passed = check_readable(accessor, cell) ? &state->write : NULL;
+        if (state->readers >> plane & 1 && reads[cell].is_redundant)
+            continue;
+        state->readers |= 1ull << plane;
+        reads[cell] = read;
+    }
+}
+
+/* Returns an access that the write races with, or NULL. */
+static const AccessRecord *find_conflict(const Accessor *accessor, uint32_t cell) {
+    const ThreadBlock *block = accessor->warp->block;
+    const SharedCell *state = &block->cells[cell];
+    if (state->write.kind != ACCESS_NONE && !is_ordered(accessor, &state->write))
+        return &state->write;
+    FOR_EACH_BIT (plane, state->readers)
+        if (!is_ordered(accessor, &block->reads[plane][cell]))
+            return &block->reads[plane][cell];
+    return NULL;
+}
+
+static void record_redundant_write(const Accessor *accessor, uint32_t cell) {
+    ThreadBlock *block = accessor->warp->block;
+    AccessRecord *redundant = &reads_in(block, accessor->access.agent)[cell];
+    *redundant = accessor->access;
+    redundant->lane = ANY_LANE;
+    redundant->is_redundant = true;
+    block->cells[cell].readers |= 1ull << accessor->access.agent;
+}
+
+void sim_check_shared_write(const Accessor *accessor, uint32_t address, uint32_t bytes,
+                            const uint8_t *fresh) {
+    ThreadBlock *block = accessor->warp->block;
+    int shift = block->grid->cell_shift;
+    for (uint32_t cell = address >> shift; cell < (address + bytes) >> shift; cell++) {
+        SharedCell *state = &block->cells[cell];
+        const AccessRecord *conflict =
+            is_settled(accessor, &state->write) ? find_conflict(accessor, cell) : &state->write;
+        if (!conflict) {
+            check_proxy(accessor, cell, &state->write);
+            *state = (SharedCell){accessor->access, 0};
+            continue;
+        }
+        bool is_redundant = fresh && is_settled(accessor, &state->write) &&
+                            conflict->kind != ACCESS_ASYNC_PROXY &&
+                            memcmp(block->shared + (cell << shift),
+                                   fresh + ((cell << shift) - address), 1 << shift) == 0;
+        if (!is_redundant)
+            report_conflict(accessor, cell, "writes", conflict,
+                            conflict == &state->write || conflict->is_redundant ? "writes"
+                                                                                : "reads");
+        record_redundant_write(accessor, cell);
+    }
+}
+
+void sim_reassign_shared(ThreadBlock *block, uint32_t address, uint32_t bytes,
+                         AccessRecord access) {
+    int shift = block->grid->cell_shift;
+    for (uint32_t cell = address >> shift; cell < (address + bytes) >> shift; cell++)
+        block->cells[cell].write = access;
+}

@@ -1,0 +1,242 @@
+/* Checks a launch against the GPU's limits, and schedules its blocks.
+ *
+ * Blocks run one after another, until one starts to wait on memory. Then more are made resident,
+ * as many as the GPU could hold, and they take turns. A block is stuck when its whole state comes
+ * round again, or it has polled for very long, while global memory stayed the same. */
+#include "sim/execute/machine.h"
+
+#include <fenv.h>
+#include <time.h>
+
+enum {
+    MOST_THREADS = 1024,
+    STEPS_PER_SLICE = 1 << 18,
+    POLLS_PER_SLICE = 8,
+    STEPS_BETWEEN_CLOCK_READS = 1 << 11,
+    NANOSECONDS_BETWEEN_STOP_CHECKS = 20 * 1000 * 1000,
+    MOST_POLLS = 1 << 21,
+    MOST_POLLS_OF_THE_REST = 1 << 12,
+};
+
+static _Thread_local SimCounters thread_counters;
+
+SimCounters sim_thread_counters(void) {
+    return thread_counters;
+}
+
+/* How a resident block has fared since global memory last changed. */
+typedef struct {
+    ThreadBlock *block;
+    uint64_t changes, polls, slices, remembered_hash;
+    bool has_cycled;
+} Resident;
+
+typedef struct {
+    SimGrid grid;
+    uint64_t block_count, started;
+    int most_resident;
+    LIST_OF(Resident) residents;
+    uint64_t next_clock_read;
+    int64_t next_stop_check;
+} Scheduler;
+
+/* ---- Limits ---- */
+
+static void check_shape(Context *context, const char *what, const uint32_t *sizes,
+                        const uint32_t *limits) {
+    for (int axis = 0; axis < 3; axis++)
+        if (sizes[axis] < 1 || sizes[axis] > limits[axis])
+            context_fail(context, ERROR_SIMULATION, NULL,
+                         "the %s is %u along %c, and must be from 1 to %u", what, sizes[axis],
+                         "xyz"[axis], limits[axis]);
+}
+
+static void check_threads(SimGrid *grid) {
+    const uint32_t *block = grid->launch->block;
+    const int *required = grid->module->required_threads;
+    check_shape(grid->context, "grid", grid->launch->grid, (uint32_t[]){INT32_MAX, 65535, 65535});
+    check_shape(grid->context, "block", block, (uint32_t[]){MOST_THREADS, MOST_THREADS, 64});
+    grid->threads = (int)(block[0] * block[1] * block[2]);
+    grid->warp_count = (grid->threads + LANES - 1) / LANES;
+    int limit = grid->module->most_threads ? MINIMUM(grid->module->most_threads, MOST_THREADS)
+                                           : MOST_THREADS;
+    if (required[0] && memcmp(required, block, sizeof(int[3])) != 0)
+        context_fail(grid->context, ERROR_SIMULATION, NULL,
+                     "the kernel requires a block of (%d, %d, %d) threads, not (%u, %u, %u)",
+                     required[0], required[1], required[2], block[0], block[1], block[2]);
+    if (grid->threads > limit)
+        context_fail(grid->context, ERROR_SIMULATION, NULL,
+                     "the block has %d threads, and the limit is %d", grid->threads, limit);
+}
+
+static void check_shared_memory(SimGrid *grid) {
+    const SimModule *module = grid->module;
+    const GpuTarget *target = sim_device_target(grid->device);
+    size_t dynamic = grid->launch->shared_bytes, limit = target->shared_bytes_per_block;
+    size_t fixed =
+        (dynamic ? module->dynamic_shared_start : module->static_shared_end) - module->shared_start;
+    if (dynamic > limit || fixed + dynamic > limit)
+        context_fail(grid->context, ERROR_SIMULATION, NULL,
+                     "a block needs %zu static and %zu dynamic bytes of shared memory, and the "
+                     "%s's limit is %zu in all",
+                     fixed, dynamic, target->name, limit);
+    grid->shared_end = (uint32_t)(module->shared_start + fixed + dynamic);
+}
+
+/* Registers would lower this further, but only the assembler knows how many there are. */
+static int most_resident_blocks(const SimGrid *grid) {
+    const GpuTarget *target = sim_device_target(grid->device);
+    int most_warps = target->capability == 75 ? 32 : 64;
+    int by_shared_memory =
+        target->shared_bytes_per_multiprocessor / MAXIMUM((int)grid->shared_end, 1);
+    int each = MINIMUM(MINIMUM(most_warps / 2, most_warps / grid->warp_count), by_shared_memory);
+    return MAXIMUM(each, 1) * target->multiprocessors;
+}
+
+static void prepare_memory(SimGrid *grid) {
+    const SimModule *module = grid->module;
+    grid->variables = context_copy(grid->context, module->variables, module->variable_bytes, 1);
+    grid->parameters = NEW_ARRAY(grid->context, uint8_t, module->parameter_bytes);
+    for (int position = 0; position < module->parameters.count; position++) {
+        const EntryParameter *parameter = &module->parameters.items[position];
+        memcpy(grid->parameters + parameter->offset, grid->launch->parameters[position],
+               parameter->bytes);
+    }
+    grid->cell_shift = lowest_bit(module->shared_access_sizes | 16);
+    grid->record = sim_global_record_create(grid->context);
+    grid->ordering = sim_ordering_create(grid->context);
+}
+
+/* ---- Scheduling ---- */
+
+static void stop_if_asked(Scheduler *scheduler) {
+    const SimGrid *grid = &scheduler->grid;
+    if (!grid->launch->interrupt.should_stop || grid->steps < scheduler->next_clock_read)
+        return;
+    scheduler->next_clock_read = grid->steps + STEPS_BETWEEN_CLOCK_READS;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    int64_t now = time.tv_sec * 1000000000ll + time.tv_nsec;
+    if (now < scheduler->next_stop_check)
+        return;
+    if (scheduler->next_stop_check && is_interrupted(grid->launch->interrupt))
+        context_fail(grid->context, ERROR_RUNTIME, NULL, "the launch was interrupted");
+    scheduler->next_stop_check = now + NANOSECONDS_BETWEEN_STOP_CHECKS;
+}
+
+/* Waits on mbarriers time out only when nothing else moves the block on. */
+static void run_slice(Scheduler *scheduler, ThreadBlock *block) {
+    SimGrid *grid = &scheduler->grid;
+    uint64_t last_step = grid->steps + STEPS_PER_SLICE;
+    block->polls = 0;
+    while (block->live_warps && block->polls < POLLS_PER_SLICE && grid->steps < last_step) {
+        uint64_t steps = grid->steps, polls = block->polls;
+        sim_block_run_round(block);
+        if (grid->steps == steps && block->is_impatient)
+            sim_report_deadlock(block, "every warp of the block is waiting");
+        block->is_impatient = grid->steps == steps || block->polls > polls;
+        stop_if_asked(scheduler);
+    }
+}
+
+/* Brent's method finds a cycle of any length. A slow spin is worth a hash only now and then. */
+static void judge_slice(const Scheduler *scheduler, Resident *resident) {
+    if (resident->changes != scheduler->grid.changes) {
+        *resident = (Resident){.block = resident->block, .changes = scheduler->grid.changes};
+        return;
+    }
+    resident->polls += resident->block->polls;
+    uint64_t slices = ++resident->slices;
+
+    if (slices > 64 && slices % 64)
+        return;
+    uint64_t hash = sim_block_hash(resident->block);
+    resident->has_cycled = hash == resident->remembered_hash;
+    if (!(slices & (slices - 1)))
+        resident->remembered_hash = hash;
+}
+
+static void start_next_block(Scheduler *scheduler, Resident *resident) {
+    *resident = (Resident){.block = resident->block, .changes = scheduler->grid.changes};
+    sim_block_start(resident->block, scheduler->started++);
+}
+
+/* Doubling keeps a grid-wide barrier from taking quadratic time. */
+static bool admit_blocks(Scheduler *scheduler) {
+    int before = scheduler->residents.count,
+        wanted = MINIMUM(MAXIMUM(2 * before, 1), scheduler->most_resident);
+    while (scheduler->residents.count < wanted && scheduler->started < scheduler->block_count) {
+        Resident resident = {.block = sim_block_create(&scheduler->grid)};
+        start_next_block(scheduler, &resident);
+        LIST_APPEND(scheduler->grid.context, &scheduler->residents, resident);
+    }
+    return scheduler->residents.count > before;
+}
+
+typedef enum { ALL_STUCK, ALL_WAITING, SOME_WORKING } Progress;
+
+/* Blocks that poll without cycling may be in long loops that end. Waiting out one of them tells. */
+static Progress run_residents(Scheduler *scheduler) {
+    Progress progress = ALL_STUCK;
+    uint64_t patience = MOST_POLLS;
+    for (int position = 0; position < scheduler->residents.count; position++) {
+        Resident *resident = &scheduler->residents.items[position];
+        bool is_stuck = resident->has_cycled || resident->polls > patience;
+        if (!resident->has_cycled)
+            patience = MOST_POLLS_OF_THE_REST;
+        if (is_stuck && resident->changes == scheduler->grid.changes)
+            continue;
+        run_slice(scheduler, resident->block);
+        bool is_waiting = resident->block->live_warps && resident->block->polls;
+        progress = MAXIMUM(progress, is_waiting ? ALL_WAITING : SOME_WORKING);
+        if (resident->block->live_warps)
+            judge_slice(scheduler, resident);
+        else if (scheduler->started < scheduler->block_count)
+            start_next_block(scheduler, resident);
+        else
+            *resident = scheduler->residents.items[--scheduler->residents.count];
+    }
+    return progress;
+}
+
+static void run_grid(void *data) {
+    Scheduler *scheduler = data;
+    SimGrid *grid = &scheduler->grid;
+    check_threads(grid);
+    check_shared_memory(grid);
+    prepare_memory(grid);
+    const uint32_t *sizes = grid->launch->grid;
+    scheduler->block_count = (uint64_t)sizes[0] * sizes[1] * sizes[2];
+    scheduler->most_resident = most_resident_blocks(grid);
+    admit_blocks(scheduler);
+    while (scheduler->residents.count) {
+        Progress progress = run_residents(scheduler);
+        if (progress == SOME_WORKING || admit_blocks(scheduler) || progress == ALL_WAITING)
+            continue;
+        const char *cause = "the block waits for something that will never happen";
+        if (scheduler->started < scheduler->block_count)
+            cause = context_format(
+                grid->context,
+                "all %d blocks that the GPU can hold at once are waiting, so the rest cannot start",
+                scheduler->most_resident);
+        sim_report_deadlock(scheduler->residents.items[0].block, cause);
+    }
+}
+
+/* Another library may have left the processor flushing subnormals. */
+bool sim_launch(Context *context, SimDevice *device, const SimLaunch *launch) {
+    Scheduler scheduler = {
+        .grid = {.context = context, .device = device, .module = launch->module, .launch = launch}};
+    const SimGrid *grid = &scheduler.grid;
+    fenv_t environment;
+    fegetenv(&environment);
+    fesetenv(FE_DFL_ENV);
+    bool has_finished = context_try(context, run_grid, &scheduler);
+    fesetenv(&environment);
+    for (int position = 0; position < grid->regions.count; position++)
+        sim_let_go(grid->regions.items[position].allocation);
+    thread_counters.instructions += grid->counters.instructions;
+    thread_counters.global_sectors += grid->counters.global_sectors;
+    thread_counters.bank_conflicts += grid->counters.bank_conflicts;
+    return has_finished;
+}

@@ -1,0 +1,379 @@
+/* The state of a running launch: its grid, the blocks that are resident, and their warps.
+ *
+ * Races are found by reasoning, not by luck. Every access carries the clock of the agent that made
+ * it: a warp, or the asynchronous unit working for one. Each warp knows how far it is ordered after
+ * every agent of its block, and only synchronisation teaches it more. So asynchronous work can be
+ * done as soon as it is issued: its results stay out of reach until they are awaited. */
+#ifndef TILEWRIGHT_SIM_EXECUTE_MACHINE_H
+#define TILEWRIGHT_SIM_EXECUTE_MACHINE_H
+
+#include "base/table.h"
+#include "sim/device/device.h"
+#include "sim/parse/module.h"
+
+#define FOR_EACH_LANE(lane) for (int lane = 0; lane < LANES; lane++)
+#define FOR_EACH_BIT(bit, mask)                                                                    \
+    for (int64_t bit##_left = (mask), bit; bit##_left && (bit = lowest_bit(bit##_left), true);     \
+         bit##_left &= bit##_left - 1)
+
+#define ALL_LANES 0xFFFFFFFFu
+
+/* What unwritten registers hold: a NaN in every float type, and no valid address. */
+#define POISON 0x7FFF7FFF7FFF7FFFull
+
+static inline int lowest_bit(uint64_t mask) {
+    return __builtin_ctzll(mask);
+}
+
+enum { MOST_WARPS = 32, WARPGROUP_WARPS = 4, MOST_AGENTS = 256, NAMED_BARRIERS = 16 };
+
+typedef struct ThreadBlock ThreadBlock;
+typedef struct SimGrid SimGrid;
+
+/* ---- Order ---- */
+
+/* Agents are numbered kind by kind; then come the block's mbarriers, which stand for the copies
+ * that complete on them, and whose clocks count phases. */
+typedef enum { AGENT_WARP, AGENT_BULK_WRITES, AGENT_BULK_READS, AGENT_WARPGROUP } AgentKind;
+
+/* A set of releases, as a node in the grid's graph of them. 0 is the empty set. */
+typedef uint32_t Knowledge;
+
+typedef struct {
+    Knowledge knowledge; /* learnt through atomics, from any block */
+    uint32_t seen[MOST_AGENTS];
+    /* How much of each warp's work a proxy fence has followed. */
+    uint32_t fenced_shared[MOST_WARPS], fenced_global[MOST_WARPS];
+} Clocks;
+
+typedef enum {
+    ACCESS_NONE,
+    ACCESS_PLAIN,
+    ACCESS_STRONG,      /* atomic, relaxed or volatile: two of these never race */
+    ACCESS_COPYING,     /* by a cp.async that has not been awaited */
+    ACCESS_ASYNC_PROXY, /* by a bulk copy or wgmma */
+    ACCESS_MBARRIER,
+} AccessKind;
+
+enum { ANY_LANE = LANES };
+
+typedef struct {
+    uint32_t clock, instruction;
+    uint8_t agent, lane, kind;
+    bool is_redundant; /* a write of the value that was there */
+} AccessRecord;
+
+/* An access that is being made, and what it is ordered after. */
+typedef struct {
+    Warp *warp;
+    const Clocks *clocks;
+    AccessRecord access;
+    uint32_t event; /* in the record of global accesses; 0 until one is needed */
+} Accessor;
+
+/* ---- Warps ---- */
+
+/* Lanes that are at the same instruction. */
+typedef struct {
+    uint32_t lanes;
+    int next;
+} Path;
+
+typedef struct {
+    uint32_t lanes, instruction;
+    int bytes;
+    uint32_t addresses[LANES], groups[LANES];
+} PendingCopy;
+
+/* How wgmma has used a register. */
+typedef struct {
+    uint32_t group;  /* it is in flight until this group has been awaited */
+    uint32_t fences; /* how many wgmma.fence the warp had run when it was last written otherwise */
+    uint32_t instruction;
+    bool is_accumulator;
+} RowUse;
+
+struct Warp {
+    ThreadBlock *block;
+    int index;
+    Row *rows;
+    uint8_t *local_memory;
+    uint32_t live, carries;
+    Path paths[LANES];
+    int path_count;
+
+    const SimInstruction *instruction; /* the latest to be tried */
+    uint32_t active;                   /* the lanes that run it */
+    bool must_retry;                   /* it could not complete */
+    bool is_parked;                    /* another warp will complete it */
+    uint64_t polled, polled_before;    /* hashes of what this loop trip, and the last, waited on */
+
+    Clocks clocks;
+    Knowledge fenced_knowledge, unfenced_knowledge; /* for relaxed writes, and from relaxed reads */
+
+    LIST_OF(PendingCopy) copies;
+    uint32_t copy_groups[LANES];
+    uint32_t bulk_groups, bulk_issuers;
+    const SimInstruction *latest_bulk_store;
+    uint32_t latest_bulk_group;
+
+    RowUse *row_uses; /* NULL unless the module is for sm_90a */
+    uint32_t matrix_groups, awaited_matrix_groups, matrix_fences;
+    int registers;
+};
+
+/* ---- Blocks ---- */
+
+typedef struct {
+    int arrivals, expected; /* in warps; 0 expects every warp that has not exited */
+    uint32_t waiting;
+    int ayes, voters;
+    Clocks clocks;
+} NamedBarrier;
+
+/* A warp's latest successful wait on an mbarrier. */
+typedef struct {
+    uint32_t clock, instruction, matrix_groups;
+} Wait;
+
+typedef struct {
+    uint32_t address;
+    int agent;
+    uint32_t completed, first_phase; /* phases are numbered on, when it is initialised again */
+    int expected, pending;
+    int64_t pending_bytes;
+    uint32_t latest_copy_phase, awaited_phase;
+    const SimInstruction *latest_copy;
+    uint32_t waiters; /* the warps that have waited since the last phase completed */
+    Wait waits[MOST_WARPS];
+    Clocks arriving, released;
+} Mbarrier;
+
+typedef struct {
+    AccessRecord write;
+    uint64_t readers; /* the planes of `reads` that have an access since then */
+} SharedCell;
+
+enum { READ_PLANES = MOST_WARPS + MOST_WARPS / WARPGROUP_WARPS + 1 };
+
+struct ThreadBlock {
+    SimGrid *grid;
+    uint32_t serial, position[3];
+    Warp *warps;
+    int live_warps, agent_count, spare_registers;
+
+    uint8_t *shared; /* indexed by address, like `cells` and `reads` */
+    SharedCell *cells;
+    AccessRecord *reads[READ_PLANES];
+
+    NamedBarrier barriers[NAMED_BARRIERS];
+    Clocks exited;
+    LIST_OF(Mbarrier *)
+    mbarriers;         /* kept for the next block; `agent_count` says how many are used */
+    uint32_t at_wgmma; /* the warps that wait for the rest of their warpgroup */
+
+    bool is_impatient; /* a wait on an mbarrier times out */
+    uint64_t polls;    /* loop trips that found nothing new */
+};
+
+/* ---- The grid ---- */
+
+typedef struct Ordering Ordering;
+typedef struct GlobalRecord GlobalRecord;
+
+typedef struct {
+    Allocation *allocation;
+    bool is_watched; /* reads are recorded too */
+} Region;
+
+struct SimGrid {
+    Context *context;
+    SimDevice *device;
+    const SimModule *module;
+    const SimLaunch *launch;
+    int threads, warp_count;
+    uint32_t shared_end;
+    int cell_shift; /* shared memory is checked in cells as wide as the narrowest access to it */
+    uint8_t *parameters, *variables;
+
+    LIST_OF(Region) regions; /* the allocations touched so far */
+    Region *latest_region;
+    GlobalRecord *record;
+    Ordering *ordering;
+    double *matrix_space; /* for wgmma to work in */
+
+    uint64_t steps;   /* instructions completed, whether counted or not */
+    uint64_t changes; /* writes that changed global memory */
+    SimCounters counters;
+};
+
+static inline int agent_of(const Warp *warp, AgentKind kind) {
+    int position = kind == AGENT_WARPGROUP ? warp->index / WARPGROUP_WARPS : warp->index;
+    return (int)kind * warp->block->grid->warp_count + position;
+}
+
+static inline int first_mbarrier_agent(const SimGrid *grid) {
+    return AGENT_WARPGROUP * grid->warp_count +
+           (grid->warp_count + WARPGROUP_WARPS - 1) / WARPGROUP_WARPS;
+}
+
+static inline const SimInstruction *instruction_at(const Warp *warp, uint32_t position) {
+    return &warp->block->grid->module->instructions.items[position];
+}
+
+static inline uint32_t current_position(const Warp *warp) {
+    return (uint32_t)(warp->instruction - instruction_at(warp, 0));
+}
+
+/* ---- faults.c ---- */
+
+/* Ends the launch at the warp's instruction. `lane` may be ANY_LANE. */
+_Noreturn void sim_fault(const Warp *warp, int lane, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Names an instruction and its source line, for the other party to a fault. */
+const char *sim_describe(const Warp *warp, uint32_t position);
+const char *sim_describe_access(const Warp *warp, const AccessRecord *access);
+_Noreturn void sim_report_deadlock(const ThreadBlock *block, const char *cause);
+
+/* ---- warp.c and block.c ---- */
+
+/* Runs until the warp exits, has to wait, or has had its turn. */
+void sim_run_warp(Warp *warp);
+
+/* The value of an operand that every active lane must agree on. */
+uint64_t sim_uniform(const Warp *warp, const SimOperand *operand, const char *what);
+
+ThreadBlock *sim_block_create(SimGrid *grid);
+void sim_block_start(ThreadBlock *block, uint64_t number);
+
+/* Gives each warp a turn. */
+void sim_block_run_round(ThreadBlock *block);
+uint64_t sim_block_hash(const ThreadBlock *block);
+
+/* ---- ordering.c ---- */
+
+static inline Accessor accessor_of(Warp *warp, AccessKind kind) {
+    AccessRecord access = {
+        warp->clocks.seen[warp->index], current_position(warp), warp->index, ANY_LANE, kind, false};
+    return (Accessor){warp, &warp->clocks, access, 0};
+}
+
+/* Whether synchronisation within the block puts `earlier` before the accessor. Two lanes of one
+ * warp need it too. */
+static inline bool follows(const Accessor *accessor, const AccessRecord *earlier) {
+    uint32_t seen = accessor->clocks->seen[earlier->agent];
+    if (seen != earlier->clock)
+        return seen > earlier->clock;
+    int lane = accessor->access.lane;
+    return earlier->agent != accessor->warp->index || earlier->lane == lane ||
+           ((earlier->lane | lane) & ANY_LANE);
+}
+
+/* Whether atomics do, for an access by block `serial`, made when `sim_ordering_age` was `age`. */
+bool sim_follows_by_atomics(const Accessor *accessor, uint32_t serial, const AccessRecord *earlier,
+                            uint32_t age);
+uint32_t sim_ordering_age(const SimGrid *grid);
+Ordering *sim_ordering_create(Context *context);
+
+void sim_join(const ThreadBlock *block, Clocks *into, const Clocks *from);
+
+/* Adds the warp's past to `into`, which may be NULL. What it does next is not included. */
+void sim_release(Warp *warp, Clocks *into);
+
+/* What strong writes of this order hand to whoever reads them. */
+Knowledge sim_knowledge_to_publish(Warp *warp, int order);
+void sim_publish(Warp *warp, const void *place, Knowledge knowledge, bool keeps_earlier);
+void sim_observe(Warp *warp, const void *place, int order);
+
+/* ---- addresses.c ---- */
+
+/* One instruction's accesses to one space. */
+typedef struct {
+    Space space;
+    uint32_t lanes;
+    int bytes;
+    uint64_t addresses[LANES];
+    uint8_t *memory[LANES];
+} MemoryRequest;
+
+/* Resolves and checks the addresses of `lanes`, each aligned to `bytes`. Of generic addresses, it
+ * takes only the lanes that share the first one's space. */
+void sim_resolve(Warp *warp, const SimOperand *address, Space space, uint32_t lanes, int bytes,
+                 MemoryRequest *request);
+
+/* These check bounds and alignment. */
+uint8_t *sim_locate(Warp *warp, int lane, Space space, uint64_t address, uint64_t bytes,
+                    int alignment);
+uint32_t sim_shared_address(Warp *warp, const SimOperand *address, int lane, uint64_t bytes,
+                            int alignment);
+
+/* Adds the request's sectors or bank conflicts to the counters. */
+void sim_count(SimGrid *grid, const MemoryRequest *request);
+
+/* ---- shared_checks.c and global_checks.c ---- */
+
+/* A write comes before the bytes change; `fresh` is what they will be, or NULL if unknown. */
+void sim_check_shared_read(const Accessor *accessor, uint32_t address, uint32_t bytes);
+void sim_check_shared_write(const Accessor *accessor, uint32_t address, uint32_t bytes,
+                            const uint8_t *fresh);
+
+/* Records `access` as the last write of these bytes, with no checks. */
+void sim_reassign_shared(ThreadBlock *block, uint32_t address, uint32_t bytes, AccessRecord access);
+
+GlobalRecord *sim_global_record_create(Context *context);
+void sim_check_global_read(Accessor *accessor, const uint8_t *memory, size_t bytes);
+void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t bytes,
+                            const uint8_t *fresh);
+
+/* ---- memory.c and atomics.c ---- */
+
+/* Check and make one lane's access. */
+void sim_load(Accessor *accessor, const MemoryRequest *request, int lane, void *value);
+void sim_store(Accessor *accessor, const MemoryRequest *request, int lane, const void *value);
+
+/* Notes that the warp looked at something that another agent might be about to change. */
+static inline void note_poll(Warp *warp, uint64_t what) {
+    warp->polled = hash_word(warp->polled, what) | 1;
+}
+
+uint64_t sim_combine(AtomicOperation combination, const PtxType *type, uint64_t old,
+                     uint64_t value);
+
+/* ---- barriers.c and mbarriers.c ---- */
+
+void sim_warp_exited(Warp *warp);
+
+/* The mbarrier that `lane` names, checked. */
+Mbarrier *sim_mbarrier_at(Warp *warp, const SimOperand *address, int lane);
+
+/* The access to record for a copy that completes on the mbarrier's current phase. */
+AccessRecord sim_mbarrier_copy(Warp *warp, Mbarrier *barrier, AccessKind kind);
+void sim_mbarrier_update(Warp *warp, int lane, Mbarrier *barrier, int64_t arrivals, int64_t bytes);
+
+/* ---- matrices.c and warpgroups.c ---- */
+
+enum { WIDEST_MATRIX = 256, DEEPEST_MATRIX = 32 };
+
+/* One warp's share of a product. Rows of `b` and `sums` are packed, `n` to a row. */
+typedef struct {
+    int m, n, k;
+    double a[16][DEEPEST_MATRIX];
+    double *b, *sums;
+} WarpMma;
+
+/* Lays out the 8 rows that one register holds. */
+void sim_spread(const Row *rows, const PtxType *type, double *matrix, int row_step,
+                int column_step);
+void sim_read_left_fragment(const Warp *warp, const SimOperand *list, const PtxType *type,
+                            WarpMma *product);
+void sim_read_sums(const Warp *warp, const SimOperand *list, const PtxType *type, WarpMma *product);
+void sim_multiply_into(Warp *warp, const SimOperand *list, const PtxType *type, WarpMma *product);
+
+/* Whether a list of registers holds `elements` of `type` for each lane. */
+bool sim_holds_fragment(const SimOperand *list, const PtxType *type, int elements);
+
+/* Checks the instruction's registers against the wgmma in flight, and notes those that it writes.
+ */
+void sim_check_row_uses(Warp *warp, const SimInstruction *instruction);
+
+#endif

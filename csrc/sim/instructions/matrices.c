@@ -1,0 +1,235 @@
+/* A warp's matrix instructions: `ldmatrix`, `stmatrix`, `movmatrix` and `mma.sync`.
+ *
+ * All fragments are built from one pattern. A register holds 8 rows of 16 bytes: row `lane / 4`,
+ * word `lane % 4`. The left operand's registers go down, then along the depth; the right operand's
+ * hold columns as rows. Sums come in pairs of neighbours, whatever their width.
+ *
+ * Products are summed in double and rounded once for each instruction. */
+#include "sim/instructions/lanes.h"
+
+enum { MATRIX_ROW_BYTES = 16 };
+
+/* ---- Moving matrices of 8 x 8 halves ---- */
+
+static Row transposed(const Row *matrix) {
+    uint16_t from[8][8], to[8][8];
+    memcpy(from, matrix, sizeof from);
+    for (int row = 0; row < 8; row++)
+        for (int column = 0; column < 8; column++)
+            to[row][column] = from[column][row];
+    Row result;
+    memcpy(&result, to, sizeof to);
+    return result;
+}
+
+static void require_whole_warp(const Warp *warp) {
+    if (warp->active != ALL_LANES)
+        sim_fault(warp, ANY_LANE,
+                  "a matrix instruction needs all 32 threads of the warp, and some have exited or "
+                  "never existed");
+}
+
+/* Eight lanes give the addresses of each matrix's rows. */
+static void resolve_rows(Warp *warp, const SimOperand *address, MemoryRequest *request) {
+    require_whole_warp(warp);
+    uint32_t lanes = (uint32_t)low_bits(8 * warp->instruction->modifiers.count);
+    sim_resolve(warp, address, warp->instruction->modifiers.space, lanes, MATRIX_ROW_BYTES,
+                request);
+    if (request->space != SPACE_SHARED || request->lanes != lanes)
+        sim_fault(warp, ANY_LANE, "out of bounds: a matrix row is not in shared memory");
+    sim_count(warp->block->grid, request);
+}
+
+static void execute_load_matrix(Warp *warp, const SimInstruction *instruction) {
+    MemoryRequest request;
+    resolve_rows(warp, &instruction->operands[1], &request);
+    Accessor accessor = accessor_of(warp, ACCESS_PLAIN);
+    for (int item = 0; item < instruction->modifiers.count; item++) {
+        Row matrix;
+        for (int row = 0; row < 8; row++)
+            sim_load(&accessor, &request, 8 * item + row, &matrix.lanes[4 * row]);
+        if (instruction->modifiers.is_transposed)
+            matrix = transposed(&matrix);
+        sim_write_rows(warp, &instruction->operands[0].items[item], &matrix);
+    }
+}
+
+static void execute_store_matrix(Warp *warp, const SimInstruction *instruction) {
+    MemoryRequest request;
+    resolve_rows(warp, &instruction->operands[0], &request);
+    Accessor accessor = accessor_of(warp, ACCESS_PLAIN);
+    for (int item = 0; item < instruction->modifiers.count; item++) {
+        const Row *held = rows_of(warp, &instruction->operands[1].items[item]);
+        Row matrix = instruction->modifiers.is_transposed ? transposed(held) : *held;
+        for (int row = 0; row < 8; row++)
+            sim_store(&accessor, &request, 8 * item + row, &matrix.lanes[4 * row]);
+    }
+}
+
+static void execute_transpose(Warp *warp, const SimInstruction *instruction) {
+    require_whole_warp(warp);
+    Row matrix = transposed(rows_of(warp, &instruction->operands[1]));
+    sim_write_rows(warp, &instruction->operands[0], &matrix);
+}
+
+/* ---- Fragments ---- */
+
+static int per_register(const PtxType *type) {
+    return MAXIMUM(32 / type->bits, 1);
+}
+
+bool sim_holds_fragment(const SimOperand *list, const PtxType *type, int elements) {
+    for (int item = 0; item < list->count; item++)
+        if (list->items[item].bits != MAXIMUM(type->bits, 32))
+            return false;
+    return list->count * per_register(type) == elements;
+}
+
+void sim_spread(const Row *rows, const PtxType *type, double *matrix, int row_step,
+                int column_step) {
+    int parts = per_register(type);
+    for (int part = 0; part < parts; part++) {
+        double values[LANES];
+        sim_decode(rows, type, part, values);
+        for (int row = 0; row < 8; row++)
+            for (int word = 0; word < 4; word++)
+                matrix[row * row_step + (word * parts + part) * column_step] =
+                    values[4 * row + word];
+    }
+}
+
+void sim_read_left_fragment(const Warp *warp, const SimOperand *list, const PtxType *type,
+                            WarpMma *product) {
+    int halves = product->m / 8;
+    for (int item = 0; item < list->count; item++)
+        sim_spread(rows_of(warp, &list->items[item]), type,
+                   &product->a[item % halves * 8][item / halves * 4 * per_register(type)],
+                   DEEPEST_MATRIX, 1);
+}
+
+/* Where lane 0's `element`th sum lies. Other lanes' are whole rows and pairs of columns away. */
+static double *first_sum(const WarpMma *product, int element) {
+    return &product->sums[element / 2 % 2 * 8 * product->n + element / 4 * 8 + element % 2];
+}
+
+void sim_read_sums(const Warp *warp, const SimOperand *list, const PtxType *type,
+                   WarpMma *product) {
+    int parts = per_register(type), n = product->n;
+    for (int element = 0; element < list->count * parts; element++) {
+        double values[LANES], *sums = first_sum(product, element);
+        sim_decode(rows_of(warp, &list->items[element / parts]), type, element % parts, values);
+        FOR_EACH_LANE (lane)
+            sums[lane / 4 * n + lane % 4 * 2] = values[lane];
+    }
+}
+
+static void write_sums(Warp *warp, const SimOperand *list, const PtxType *type,
+                       const WarpMma *product) {
+    int parts = per_register(type), n = product->n;
+    Row result[2];
+    for (int element = 0; element < list->count * parts; element++) {
+        double values[LANES], *sums = first_sum(product, element);
+        FOR_EACH_LANE (lane)
+            values[lane] = sums[lane / 4 * n + lane % 4 * 2];
+        if (type->kind == KIND_FLOAT)
+            sim_encode(values, type, &(Modifiers){0}, element % parts, result);
+        else if (warp->instruction->modifiers.stays_finite)
+            FOR_EACH_LANE (lane)
+                result->lanes[lane] = (int32_t)MAXIMUM(MINIMUM(values[lane], INT32_MAX), INT32_MIN);
+        else
+            FOR_EACH_LANE (lane)
+                result->lanes[lane] = (uint32_t)(int64_t)values[lane];
+        if (element % parts == parts - 1)
+            sim_write_rows(warp, &list->items[element / parts], result);
+    }
+}
+
+/* Blocks of 4 x 8 sums stay in vector registers. */
+VECTORISED static void accumulate(const WarpMma *product) {
+    typedef double Four __attribute__((vector_size(32), aligned(8)));
+    int n = product->n;
+    for (int column = 0; column < n; column += 8) {
+        for (int top = 0; top < product->m; top += 4) {
+            Four sums[8];
+#pragma GCC unroll 8
+            for (int at = 0; at < 8; at++)
+                sums[at] = *(Four *)&product->sums[(top + at / 2) * n + column + at % 2 * 4];
+            for (int depth = 0; depth < product->k; depth++) {
+#pragma GCC unroll 8
+                for (int at = 0; at < 8; at++)
+                    sums[at] += product->a[top + at / 2][depth] *
+                                *(Four *)&product->b[depth * n + column + at % 2 * 4];
+            }
+#pragma GCC unroll 8
+            for (int at = 0; at < 8; at++)
+                *(Four *)&product->sums[(top + at / 2) * n + column + at % 2 * 4] = sums[at];
+        }
+    }
+}
+
+void sim_multiply_into(Warp *warp, const SimOperand *list, const PtxType *type, WarpMma *product) {
+    accumulate(product);
+    write_sums(warp, list, type, product);
+}
+
+static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
+    const SimOperand *operands = instruction->operands;
+    const PtxType *const *types = instruction->types;
+    require_whole_warp(warp);
+    double b[DEEPEST_MATRIX * 8], sums[16 * 8];
+    WarpMma product;
+    product.m = instruction->m, product.n = 8, product.k = instruction->k, product.b = b,
+    product.sums = sums;
+    sim_read_left_fragment(warp, &operands[1], types[1], &product);
+    for (int item = 0; item < operands[2].count; item++)
+        sim_spread(rows_of(warp, &operands[2].items[item]), types[2],
+                   &b[item * 4 * per_register(types[2]) * 8], 1, 8);
+    sim_read_sums(warp, &operands[3], types[3], &product);
+    sim_multiply_into(warp, &operands[0], types[0], &product);
+}
+
+static const char *check_multiply(const SimInstruction *instruction) {
+    int m = instruction->m, n = instruction->n, k = instruction->k;
+    int elements[] = {m * n, m * k, k * n, m * n};
+    for (int operand = 0; operand < 4; operand++)
+        if (!sim_holds_fragment(&instruction->operands[operand], instruction->types[operand],
+                                elements[operand] / LANES))
+            return "has a fragment with the wrong number or width of registers";
+    return NULL;
+}
+
+static const char *check_matrix_list(const SimInstruction *instruction) {
+    const SimOperand *list = &instruction->operands[instruction->form->operation];
+    return sim_holds_fragment(list, instruction->types[0], 2 * instruction->modifiers.count)
+               ? NULL
+               : "needs one 32-bit register for each matrix";
+}
+
+#define MATRICES " sync aligned m8n8 x1|x2|x4 trans? shared|shared::cta? b16"
+#define BYTES " satfinite? s32 s8|u8 s8|u8 s32"
+#define EIGHTS " e4m3|e5m2 e4m3|e5m2 "
+#define MULTIPLY_FORM(words, capability, version)                                                  \
+    FORM("mma sync aligned row col " words, "Rrrr", execute_multiply, 0, capability, version,      \
+         MEET_WARP, .check = check_multiply)
+
+const Form SIM_MATRIX_FORMS[] = {
+    FORM("ldmatrix" MATRICES, "Rm", execute_load_matrix, 0, 75, 65, MEET_WARP,
+         .check = check_matrix_list),
+    FORM("stmatrix" MATRICES, "mr", execute_store_matrix, 1, 90, 78, MEET_WARP,
+         .check = check_matrix_list),
+    FORM("movmatrix sync aligned m8n8 trans b16", "Uu", execute_transpose, 0, 75, 78, MEET_WARP),
+    MULTIPLY_FORM("m16n8k8 f32 f16 f16 f32", 75, 65),
+    MULTIPLY_FORM("m16n8k8 f16 f16 f16 f16", 75, 65),
+    MULTIPLY_FORM("m16n8k16 f32 f16 f16 f32", 80, 70),
+    MULTIPLY_FORM("m16n8k16 f16 f16 f16 f16", 80, 70),
+    MULTIPLY_FORM("m16n8k8|m16n8k16 f32 bf16 bf16 f32", 80, 70),
+    MULTIPLY_FORM("m16n8k4|m16n8k8 f32 tf32 tf32 f32", 80, 70),
+    MULTIPLY_FORM("m8n8k16" BYTES, 75, 65),
+    MULTIPLY_FORM("m16n8k16|m16n8k32" BYTES, 80, 70),
+    MULTIPLY_FORM("m16n8k32 f32" EIGHTS "f32", 89, 84),
+    MULTIPLY_FORM("m16n8k16 f32" EIGHTS "f32", 89, 87),
+    MULTIPLY_FORM("m16n8k16|m16n8k32 f16" EIGHTS "f16", 89, 87),
+    MULTIPLY_FORM("m8n8k4 rn? f64 f64 f64 f64", 80, 70),
+    MULTIPLY_FORM("m16n8k4|m16n8k8|m16n8k16 rn? f64 f64 f64 f64", 90, 78),
+    {0},
+};

@@ -1,0 +1,326 @@
+/* Instructions of four warps together: `wgmma` with its fences and groups, and `setmaxnreg`.
+ *
+ * The last warp to arrive multiplies for all four. Until a wait covers its group, the operation
+ * owns its registers and counts as reading its shared memory. */
+#include "sim/device/tensor_map.h"
+#include "sim/instructions/lanes.h"
+
+enum { CHUNK = 16, DEPTH_BYTES = 32 };
+
+enum { SUMS, LEFT, RIGHT, KEEPS_SUMS, LEFT_SCALE, RIGHT_SCALE, FIRST_TRANSPOSITION };
+
+static Warp *first_of_warpgroup(Warp *warp) {
+    int first = warp->index & -WARPGROUP_WARPS;
+    if (warp->active != ALL_LANES || (first + WARPGROUP_WARPS) * LANES > warp->block->grid->threads)
+        sim_fault(warp, ANY_LANE,
+                  "this needs a whole warpgroup: 128 threads, starting at a multiple of 128");
+    return &warp->block->warps[first];
+}
+
+/* ---- Operands in shared memory ---- */
+
+typedef struct {
+    uint32_t start, leading_offset, stride_offset;
+    int swizzle_bytes;
+    bool is_transposed; /* rows of memory run along M or N, not along K */
+    const PtxType *type;
+} Descriptor;
+
+static Descriptor read_descriptor(Warp *warp, int side) {
+    static const int SWIZZLES[] = {0, 128, 64, 32};
+    const SimInstruction *instruction = warp->instruction;
+    uint64_t bits = sim_uniform(warp, &instruction->operands[side], "a matrix descriptor");
+    if (SWIZZLES[bits >> 62] && bits >> 49 & 7)
+        sim_fault(warp, ANY_LANE,
+                  "the simulator does not know descriptors with a base offset; align the matrix to "
+                  "its swizzle pattern");
+    const SimOperand *flag =
+        &instruction->operands[side == LEFT ? FIRST_TRANSPOSITION : instruction->operand_count - 1];
+    return (Descriptor){(bits & 0x3FFF) << 4,
+                        (bits >> 16 & 0x3FFF) << 4,
+                        (bits >> 32 & 0x3FFF) << 4,
+                        SWIZZLES[bits >> 62],
+                        instruction->types[side]->bits == 16 && flag->value,
+                        instruction->types[side]};
+}
+
+/* The first of the 8 rows of 16 bytes that are `outer`th along M or N, and `inner`th along K. */
+static uint32_t core_matrix_address(const Descriptor *matrix, int outer, int inner) {
+    if (!matrix->swizzle_bytes)
+        return matrix->start + outer * matrix->stride_offset + inner * matrix->leading_offset;
+    if (!matrix->is_transposed)
+        return matrix->start + outer * matrix->stride_offset + inner * CHUNK;
+    int chunks = matrix->swizzle_bytes / CHUNK;
+    return matrix->start + outer % chunks * CHUNK + outer / chunks * matrix->leading_offset +
+           inner * matrix->stride_offset;
+}
+
+/* Reads `count` rows or columns from `first` on; the steps say how `values` is laid out. */
+static void read_shared_matrix(const Accessor *accessor, const Descriptor *matrix, int first,
+                               int count, double *values, int outer_step, int depth_step) {
+    int pitch = MAXIMUM(matrix->swizzle_bytes, CHUNK), depth = CHUNK * 8 / matrix->type->bits;
+    for (int outer = 0; outer < count / 8; outer++) {
+        for (int inner = 0; inner < DEPTH_BYTES / CHUNK; inner++) {
+            uint32_t start = core_matrix_address(matrix, first / 8 + outer, inner);
+            Row core;
+            for (int row = 0; row < 8; row++) {
+                uint32_t address = swizzled(start + row * pitch, matrix->swizzle_bytes);
+                memcpy(&core.lanes[4 * row],
+                       sim_locate(accessor->warp, ANY_LANE, SPACE_SHARED, address, CHUNK, CHUNK),
+                       CHUNK);
+                sim_check_shared_read(accessor, address, CHUNK);
+            }
+            double *corner = values + 8 * outer * outer_step + depth * inner * depth_step;
+            sim_spread(&core, matrix->type, corner, matrix->is_transposed ? depth_step : outer_step,
+                       matrix->is_transposed ? outer_step : depth_step);
+        }
+    }
+}
+
+static Accessor matrix_accessor(Warp *warp, const Clocks *clocks) {
+    Accessor accessor = accessor_of(warp, ACCESS_ASYNC_PROXY);
+    accessor.clocks = clocks;
+    accessor.access.agent = agent_of(warp, AGENT_WARPGROUP);
+    accessor.access.clock = warp->matrix_groups + 1;
+    return accessor;
+}
+
+/* Any of the warps may be the first to read the right operand. */
+static void intersect_clocks(const Warp *first, Clocks *common) {
+    *common = first->clocks;
+    for (const Warp *warp = first + 1; warp < first + WARPGROUP_WARPS; warp++) {
+        for (int agent = 0; agent < warp->block->agent_count; agent++)
+            common->seen[agent] = MINIMUM(common->seen[agent], warp->clocks.seen[agent]);
+        for (int other = 0; other < MOST_WARPS; other++)
+            common->fenced_shared[other] =
+                MINIMUM(common->fenced_shared[other], warp->clocks.fenced_shared[other]);
+    }
+}
+
+/* ---- Operands in registers ---- */
+
+static bool is_in_flight(const Warp *warp, const RowUse *use) {
+    return use->group > warp->awaited_matrix_groups;
+}
+
+static _Noreturn void report_in_flight(const Warp *warp, const RowUse *use, bool is_written) {
+    sim_fault(warp, ANY_LANE,
+              "this %s a register of the unfinished asynchronous %s; wgmma.commit_group and "
+              "wgmma.wait_group must come first",
+              is_written ? "writes" : "reads", sim_describe(warp, use->instruction));
+}
+
+static void check_row_use(Warp *warp, const SimOperand *operand) {
+    if (operand->constant || !operand->row)
+        return;
+    RowUse *use = &warp->row_uses[operand->row];
+    if (is_in_flight(warp, use) && (use->is_accumulator || operand->is_written))
+        report_in_flight(warp, use, operand->is_written);
+    if (operand->is_written)
+        *use = (RowUse){.fences = warp->matrix_fences, .instruction = current_position(warp)};
+}
+
+static void execute_multiply(Warp *warp, const SimInstruction *instruction);
+
+/* Compilers move sums that are in flight, and the assembler makes that a renaming. */
+static bool renames_sums(Warp *warp, const SimInstruction *instruction) {
+    const SimOperand *to = &instruction->operands[0], *from = &instruction->operands[1];
+    if (instruction->form->operands[0] != 'N' || from->constant || from->count)
+        return false;
+    RowUse use = warp->row_uses[from->row];
+    if (!use.is_accumulator || !is_in_flight(warp, &use))
+        return false;
+    warp->row_uses[to->row] = use;
+    for (int item = 0; item < to->count; item++)
+        warp->row_uses[to->items[item].row] = use;
+    return true;
+}
+
+void sim_check_row_uses(Warp *warp, const SimInstruction *instruction) {
+    if (instruction->form->execute == execute_multiply || renames_sums(warp, instruction))
+        return;
+    for (int position = instruction->operand_count - 1; position >= 0; position--) {
+        const SimOperand *operand = &instruction->operands[position];
+        check_row_use(warp, operand);
+        for (int item = 0; item < operand->count; item++)
+            check_row_use(warp, &operand->items[item]);
+    }
+}
+
+/* Only a wgmma of the same shape may add to sums that are still in flight. */
+static void claim_registers(Warp *warp, const SimOperand *list, bool is_accumulator) {
+    for (const SimOperand *item = list->items; item < list->items + list->count; item++) {
+        if (item->constant)
+            continue;
+        RowUse *use = &warp->row_uses[item->row];
+        bool is_chained =
+            use->is_accumulator == is_accumulator &&
+            (!is_accumulator || instruction_at(warp, use->instruction)->n == warp->instruction->n);
+        if (is_in_flight(warp, use) && !is_chained)
+            report_in_flight(warp, use, is_accumulator);
+        if (!warp->matrix_fences)
+            sim_fault(warp, ANY_LANE, "missing wgmma.fence before the first wgmma");
+        if (use->fences == warp->matrix_fences)
+            sim_fault(warp, ANY_LANE,
+                      "missing wgmma.fence: %s wrote one of these registers since the last",
+                      sim_describe(warp, use->instruction));
+        *use =
+            (RowUse){warp->matrix_groups + 1, use->fences, current_position(warp), is_accumulator};
+    }
+}
+
+/* ---- Multiplying ---- */
+
+static void multiply_share(Warp *warp, WarpMma *product) {
+    const SimInstruction *instruction = warp->instruction;
+    const SimOperand *operands = instruction->operands;
+    if (operands[LEFT].count) {
+        sim_read_left_fragment(warp, &operands[LEFT], instruction->types[LEFT], product);
+    } else {
+        Descriptor left = read_descriptor(warp, LEFT);
+        Accessor accessor = matrix_accessor(warp, &warp->clocks);
+        read_shared_matrix(&accessor, &left, warp->index % WARPGROUP_WARPS * 16, 16, product->a[0],
+                           DEEPEST_MATRIX, 1);
+    }
+    if (operands[LEFT_SCALE].value != operands[RIGHT_SCALE].value)
+        for (int at = 0; at < 16 * product->k; at++)
+            product->a[at % 16][at / 16] *= -1;
+    if (read_predicate(warp, &operands[KEEPS_SUMS]))
+        sim_read_sums(warp, &operands[SUMS], instruction->types[SUMS], product);
+    else
+        memset(product->sums, 0, sizeof(double[16]) * product->n);
+    sim_multiply_into(warp, &operands[SUMS], instruction->types[SUMS], product);
+}
+
+static void check_agreement(const Warp *first, const Warp *warp) {
+    const SimInstruction *instruction = first->instruction;
+    if (warp->instruction != instruction)
+        sim_fault(warp, ANY_LANE,
+                  "the warps of a warpgroup must run the same wgmma, but one is at %s",
+                  sim_describe(first, current_position(first)));
+    for (int side = LEFT; side <= RIGHT; side++) {
+        const SimOperand *descriptor = &instruction->operands[side];
+        if (!descriptor->count && sim_uniform(warp, descriptor, "a matrix descriptor") !=
+                                      lane_value(first, descriptor, 0))
+            sim_fault(warp, ANY_LANE,
+                      "the warps of a warpgroup disagree about a matrix descriptor");
+    }
+}
+
+static void multiply_together(Warp *first) {
+    const SimInstruction *instruction = first->instruction;
+    SimGrid *grid = first->block->grid;
+    for (Warp *warp = first + 1; warp < first + WARPGROUP_WARPS; warp++)
+        check_agreement(first, warp);
+    if (!grid->matrix_space)
+        grid->matrix_space =
+            NEW_ARRAY(grid->context, double, (16 + DEEPEST_MATRIX) * WIDEST_MATRIX);
+    WarpMma product = {.m = 16,
+                       .n = instruction->n,
+                       .k = instruction->k,
+                       .sums = grid->matrix_space,
+                       .b = grid->matrix_space + 16 * instruction->n};
+    Clocks common;
+    intersect_clocks(first, &common);
+    Accessor accessor = matrix_accessor(first, &common);
+    Descriptor right = read_descriptor(first, RIGHT);
+    read_shared_matrix(&accessor, &right, 0, product.n, product.b, 1, product.n);
+    for (Warp *warp = first; warp < first + WARPGROUP_WARPS; warp++) {
+        multiply_share(warp, &product);
+        warp->is_parked = false;
+    }
+}
+
+static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
+    Warp *first = first_of_warpgroup(warp);
+    claim_registers(warp, &instruction->operands[LEFT], false);
+    claim_registers(warp, &instruction->operands[SUMS], true);
+    warp->is_parked = true;
+    uint32_t *arrived = &warp->block->at_wgmma, all = (uint32_t)low_bits(WARPGROUP_WARPS)
+                                                      << first->index;
+    *arrived |= 1u << warp->index;
+    if ((*arrived & all) == all) {
+        *arrived &= ~all;
+        multiply_together(first);
+    }
+}
+
+static const char *check_multiply(const SimInstruction *instruction) {
+    const SimOperand *operands = instruction->operands;
+    const PtxType *left = instruction->types[LEFT];
+    int n = instruction->n, transpositions = left->bits != 16 ? 0 : operands[LEFT].count ? 1 : 2;
+    bool is_float = left->kind == KIND_FLOAT;
+    if (n < 8 || n > WIDEST_MATRIX || n % (is_float || n <= 24 ? 8 : 16))
+        return "has a width that no wgmma has";
+    if (!sim_holds_fragment(&operands[SUMS], instruction->types[SUMS], n / 2) ||
+        (operands[LEFT].count && !sim_holds_fragment(&operands[LEFT], left, instruction->k / 2)))
+        return "has a fragment with the wrong number or width of registers";
+    if (instruction->operand_count !=
+        (is_float ? FIRST_TRANSPOSITION + transpositions : LEFT_SCALE))
+        return "has the wrong number of scales and transpositions";
+    for (int position = LEFT_SCALE; position < instruction->operand_count; position++)
+        if (operands[position].value != 1 &&
+            operands[position].value != (position < FIRST_TRANSPOSITION ? -1 : 0))
+            return "takes scales of 1 or -1, and transpositions of 0 or 1";
+    return NULL;
+}
+
+static void execute_fence(Warp *warp, const SimInstruction *instruction) {
+    (void)instruction;
+    first_of_warpgroup(warp);
+    warp->matrix_fences++;
+}
+
+static void execute_commit(Warp *warp, const SimInstruction *instruction) {
+    (void)instruction;
+    warp->matrix_groups++;
+}
+
+static void execute_wait(Warp *warp, const SimInstruction *instruction) {
+    int64_t finished = warp->matrix_groups - instruction->operands[0].value;
+    warp->awaited_matrix_groups = (uint32_t)MAXIMUM(warp->awaited_matrix_groups, finished);
+    uint32_t *seen = &warp->clocks.seen[agent_of(warp, AGENT_WARPGROUP)];
+    *seen = MAXIMUM(*seen, warp->awaited_matrix_groups);
+}
+
+/* ---- Handing registers between warpgroups ---- */
+
+/* The operation is the sign of the change. A warp waits until others have given up enough. */
+static void execute_set_registers(Warp *warp, const SimInstruction *instruction) {
+    first_of_warpgroup(warp);
+    int wanted = (int)instruction->operands[0].value, more = wanted - warp->registers;
+    if (more * instruction->form->operation < 0)
+        sim_fault(warp, ANY_LANE, "each thread has %d registers, so this cannot take it to %d",
+                  warp->registers, wanted);
+    warp->must_retry = more > warp->block->spare_registers;
+    if (!warp->must_retry) {
+        warp->block->spare_registers -= more;
+        warp->registers = wanted;
+    }
+}
+
+static const char *check_registers(const SimInstruction *instruction) {
+    int64_t count = instruction->operands[0].value;
+    return count < 24 || count > 256 || count % 8 ? "takes a multiple of 8 from 24 to 256" : NULL;
+}
+
+#define HOPPER HOPPER_ONLY, 80, MEET_WARP
+#define MULTIPLY_FORM(words)                                                                       \
+    FORM("wgmma mma_async sync aligned " words, "Ryzp?iiii", execute_multiply, 0, HOPPER,          \
+         .check = check_multiply)
+
+const Form SIM_WARPGROUP_FORMS[] = {
+    MULTIPLY_FORM("m64n#k16 f16|f32 f16 f16"),
+    MULTIPLY_FORM("m64n#k16 f32 bf16 bf16"),
+    MULTIPLY_FORM("m64n#k8 f32 tf32 tf32"),
+    MULTIPLY_FORM("m64n#k32 f16|f32 e4m3|e5m2 e4m3|e5m2"),
+    MULTIPLY_FORM("m64n#k32 satfinite? s32 s8|u8 s8|u8"),
+    FORM("wgmma fence sync aligned", "", execute_fence, 0, HOPPER),
+    FORM("wgmma commit_group sync aligned", "", execute_commit, 0, HOPPER),
+    FORM("wgmma wait_group sync aligned", "i", execute_wait, 0, HOPPER),
+    FORM("setmaxnreg inc sync aligned u32", "i", execute_set_registers, 1, HOPPER,
+         .check = check_registers),
+    FORM("setmaxnreg dec sync aligned u32", "i", execute_set_registers, -1, HOPPER,
+         .check = check_registers),
+    {0},
+};
