@@ -8,7 +8,7 @@
 #define TILEWRIGHT_CODEGEN_PTX_GENERATOR_H
 
 #include "codegen/ptx/ptx.h"
-#include "codegen/ptx/shared.h"
+#include "codegen/ptx/tiles/shared.h"
 #include "target/instructions.h"
 
 enum { WARP_THREADS = 32, WARPGROUP_BITS = 7, REGISTERS_PER_MULTIPROCESSOR = 65536 };

@@ -1,5 +1,5 @@
 /* Prints the finished instruction stream, with the user's source lines for profilers. */
-#include "codegen/ptx/code.h"
+#include "codegen/ptx/code/code.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "codegen/ptx/tile.h"
+#include "codegen/ptx/tiles/tile.h"
 
 #include <string.h>
 

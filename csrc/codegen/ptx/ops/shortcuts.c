@@ -2,7 +2,7 @@
  *
  * A mask made from ranges is all true for most tiles: those below a diagonal, or short of an edge.
  * A running sum is rescaled by exp(old - new), which is exactly 1 once the maximum has settled. */
-#include "codegen/ptx/elements.h"
+#include "codegen/ptx/ops/elements.h"
 
 enum { FEWEST_WORTH_SKIPPING = 16, DEEPEST_MASK = 8 };
 

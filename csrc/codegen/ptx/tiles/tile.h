@@ -3,10 +3,10 @@
  * Each element has an operand of its own: a predicate for a bool, and 32 bits, extended by its
  * signedness, for a byte. Narrow elements remember the word they came from, so packing what was
  * unpacked costs nothing. Elements in the padding of an extent hold arbitrary values. */
-#ifndef TILEWRIGHT_CODEGEN_PTX_TILE_H
-#define TILEWRIGHT_CODEGEN_PTX_TILE_H
+#ifndef TILEWRIGHT_CODEGEN_PTX_TILES_TILE_H
+#define TILEWRIGHT_CODEGEN_PTX_TILES_TILE_H
 
-#include "codegen/ptx/integers.h"
+#include "codegen/ptx/code/integers.h"
 #include "ir/ir.h"
 
 /* ---- The bits of an index ---- */

@@ -1,6 +1,6 @@
 /* Casts. Where the hardware's differ from the IR's, at NaN or past the largest value, a few more
  * instructions put that right. */
-#include "codegen/ptx/elements.h"
+#include "codegen/ptx/ops/elements.h"
 
 static bool is_wide_float(DType dtype) {
     return dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64;

@@ -1,5 +1,5 @@
 /* The layouts of a matmul's result and of its factors. */
-#include "codegen/ptx/matmul.h"
+#include "codegen/ptx/matmul/matmul.h"
 
 enum { LONGEST_TRACE = 64 };
 

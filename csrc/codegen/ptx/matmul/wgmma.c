@@ -1,6 +1,6 @@
 /* Matrix products on Hopper: groups of four warps multiply straight from shared memory, or take the
  * left factor from registers. This file spells the instructions; overlap.c says when they run. */
-#include "codegen/ptx/matmul.h"
+#include "codegen/ptx/matmul/matmul.h"
 
 enum {
     MAX_COLUMN_BITS = 8,

@@ -1,6 +1,6 @@
 /* What the files that emit elementwise ops share. */
-#ifndef TILEWRIGHT_CODEGEN_PTX_ELEMENTS_H
-#define TILEWRIGHT_CODEGEN_PTX_ELEMENTS_H
+#ifndef TILEWRIGHT_CODEGEN_PTX_OPS_ELEMENTS_H
+#define TILEWRIGHT_CODEGEN_PTX_OPS_ELEMENTS_H
 
 #include "codegen/ptx/generator.h"
 

@@ -1,8 +1,8 @@
 /* Tiles in shared memory, and changes of layout. */
-#ifndef TILEWRIGHT_CODEGEN_PTX_SHARED_H
-#define TILEWRIGHT_CODEGEN_PTX_SHARED_H
+#ifndef TILEWRIGHT_CODEGEN_PTX_TILES_SHARED_H
+#define TILEWRIGHT_CODEGEN_PTX_TILES_SHARED_H
 
-#include "codegen/ptx/tile.h"
+#include "codegen/ptx/tiles/tile.h"
 
 /* Swizzled panels repeat with this period, and the hardware counts it from address zero. */
 enum { PANEL_ALIGNMENT = 1024 };

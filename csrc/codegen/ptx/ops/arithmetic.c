@@ -1,7 +1,7 @@
 /* Elementwise ops: which the hardware has, and the instructions for them.
  *
  * Rounding is always spelled out, which stops ptxas from fusing what the IR left apart. */
-#include "codegen/ptx/elements.h"
+#include "codegen/ptx/ops/elements.h"
 
 /* ---- What the hardware has ---- */
 

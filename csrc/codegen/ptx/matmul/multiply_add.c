@@ -1,6 +1,6 @@
 /* Matrix products that no tensor core takes: each thread sums its own patch of the result, term by
  * term, from factors in shared memory. */
-#include "codegen/ptx/matmul.h"
+#include "codegen/ptx/matmul/matmul.h"
 
 enum { MOST_UNROLLED_FMAS = 4096, FMA_STEP = 4, LONGEST_TRIP = 64 };
 

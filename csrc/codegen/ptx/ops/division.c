@@ -6,7 +6,7 @@
  * the normal range. One test covers all of a thread's elements, and a small loop serves those that
  * fail.
  */
-#include "codegen/ptx/elements.h"
+#include "codegen/ptx/ops/elements.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Builds the instruction stream: formats, value numbering, and motion out of loops. */
-#include "codegen/ptx/code.h"
+#include "codegen/ptx/code/code.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  *
  * Both work from the marks in the finished instruction stream, so they see every path through
  * loops and branches, and no other part of the generator reasons about either. */
-#include "codegen/ptx/code.h"
+#include "codegen/ptx/code/code.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* What the three ways of multiplying tiles share. */
-#ifndef TILEWRIGHT_CODEGEN_PTX_MATMUL_H
-#define TILEWRIGHT_CODEGEN_PTX_MATMUL_H
+#ifndef TILEWRIGHT_CODEGEN_PTX_MATMUL_MATMUL_H
+#define TILEWRIGHT_CODEGEN_PTX_MATMUL_MATMUL_H
 
 #include "codegen/ptx/generator.h"
 

@@ -9,7 +9,7 @@
  *     attention's second product does beside the softmax.
  *
  * Either way the stage that it reads is held until the wait that shows it to be done. */
-#include "codegen/ptx/matmul.h"
+#include "codegen/ptx/matmul/matmul.h"
 
 enum { SPARE_REGISTERS = 48, FEWEST_STAGES_TO_LAG = 4 };
 

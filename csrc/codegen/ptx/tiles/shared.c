@@ -1,6 +1,6 @@
 /* Every transfer between registers and shared memory is planned from the two layouts alone: the
  * widest vector that they allow, or `ldmatrix` and `stmatrix` where the lanes happen to fit. */
-#include "codegen/ptx/shared.h"
+#include "codegen/ptx/tiles/shared.h"
 
 typedef struct {
     VectorShape shape;

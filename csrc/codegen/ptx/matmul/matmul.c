@@ -3,7 +3,7 @@
  * The result's layout dictates those of the operands. The left one stays in registers if it is
  * already in its own, as the result of an earlier product is. Anything else is read from shared
  * memory, one step of the contraction at a time. */
-#include "codegen/ptx/matmul.h"
+#include "codegen/ptx/matmul/matmul.h"
 
 /* ---- Operands ---- */
 

@@ -1,9 +1,9 @@
 /* Integer and predicate arithmetic that folds what it can, for addresses and bounds. */
-#ifndef TILEWRIGHT_CODEGEN_PTX_INTEGERS_H
-#define TILEWRIGHT_CODEGEN_PTX_INTEGERS_H
+#ifndef TILEWRIGHT_CODEGEN_PTX_CODE_INTEGERS_H
+#define TILEWRIGHT_CODEGEN_PTX_CODE_INTEGERS_H
 
 #include "algebra/linear_layout.h"
-#include "codegen/ptx/code.h"
+#include "codegen/ptx/code/code.h"
 
 typedef enum { IS_EQUAL, IS_UNEQUAL, IS_LESS, IS_AT_MOST } Comparison;
 typedef enum { UNSIGNED, SIGNED } Signedness;

@@ -2,7 +2,7 @@
  *
  * ptxas would do both. But it serialises a `wgmma` whose accumulators are moved about, and PTX
  * without the litter assembles and simulates faster and can be read. */
-#include "codegen/ptx/code.h"
+#include "codegen/ptx/code/code.h"
 
 #include <string.h>
 

@@ -7,8 +7,8 @@
  *
  * A register is written once, unless it is used as a variable: `emit_move` assigns one, and only
  * `emit_copy` may read it. */
-#ifndef TILEWRIGHT_CODEGEN_PTX_CODE_H
-#define TILEWRIGHT_CODEGEN_PTX_CODE_H
+#ifndef TILEWRIGHT_CODEGEN_PTX_CODE_CODE_H
+#define TILEWRIGHT_CODEGEN_PTX_CODE_CODE_H
 
 #include "base/list.h"
 #include "base/table.h"

@@ -1,4 +1,4 @@
-#include "codegen/ptx/integers.h"
+#include "codegen/ptx/code/integers.h"
 
 static const char *integer_type(Signedness signedness, Width width) {
     static const char *const TYPES[][WIDTH_COUNT] = {{"", "u16", "u32", "u64"},
