@@ -9,6 +9,9 @@ from importlib.machinery import ModuleSpec
 
 __all__ = ["install"]
 
+# The private modules that define cuTile's public names. Libraries import those names from them.
+_DEFINING_MODULES = ("_datatype", "_numeric_semantics", "_stub")
+
 
 def install() -> None:
     """Make `import cuda.tile` give Tilewright, from now on in this process.
@@ -21,3 +24,5 @@ def install() -> None:
     tilewright = importlib.import_module("tilewright")
     sys.modules["cuda.tile"] = vars(importlib.import_module("cuda"))["tile"] = tilewright
     sys.modules["cuda.tile.tune"] = importlib.import_module("tilewright.tune")
+    for name in _DEFINING_MODULES:
+        sys.modules[f"cuda.tile.{name}"] = vars(tilewright)[name] = tilewright
