@@ -1,10 +1,14 @@
-"""The exceptions, and how they quote the user's source."""
+"""The exceptions and the warning, and how they quote the user's source."""
 
 from __future__ import annotations
 
 import linecache
+import sys
 import unicodedata
+import warnings
+import weakref
 from collections.abc import Iterable
+from typing import Any
 
 __all__ = [
     "TileCompilerExecutionError",
@@ -20,6 +24,7 @@ __all__ = [
     "TileTypeError",
     "TileUnsupportedFeatureError",
     "TileValueError",
+    "TileWarning",
 ]
 
 # File, line, first column and end column. Columns count UTF-8 bytes, as in `ast`.
@@ -127,3 +132,31 @@ class TileCompilerTimeoutError(TileInternalError):
 
 class SimulationError(TileError):
     """The simulator found a fault in GPU code, or an instruction that it does not know."""
+
+
+class TileWarning(UserWarning):
+    """A line does something other than NumPy or PyTorch would. The message says what to write."""
+
+
+# The warnings that each kernel or tensor function has given.
+_GIVEN: weakref.WeakKeyDictionary[Any, set[tuple[str, str, int]]] = weakref.WeakKeyDictionary()
+
+
+def _calling_line() -> tuple[str, int]:
+    """The file and line of the innermost Python frame that is outside this package."""
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] == "tilewright":
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def warn_once(function: object, message: str, span: Span | None = None) -> None:
+    """Give a `TileWarning`, unless `function`, a kernel or tensor function, gave it before.
+
+    It is reported at `span`, or else at the user's line that called into Tilewright.
+    """
+    file, line = span[:2] if span else _calling_line()
+    given = _GIVEN.setdefault(function, set())
+    if (message, file, line) not in given:
+        warnings.warn_explicit(message, TileWarning, file, line)
+        given.add((message, file, line))  # not reached if a filter makes the warning an error
