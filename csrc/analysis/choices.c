@@ -21,7 +21,7 @@ static const char *describe_tiles(Context *context, const Op *op) {
 static Choice choose_instruction(const AnalysedKernel *kernel, const Op *op) {
     Context *context = kernel->function->context;
     Choice choice = {op->code == OP_GATHER ? "load" : op_title(op), describe_tiles(context, op),
-                     .location = op->location};
+                     op->location, .provenance = op->provenance};
     const Site *site = kernel->sites[op->id];
     if (!site) {
         choice.chosen = op->code == OP_MMA ? "fma" : op_title(op);
@@ -48,7 +48,7 @@ static Choice choose_arithmetic(Context *context, const Op *op, Expansion actual
     const char *chosen = form_of(actual);
     Choice choice = {"elementwise",
                      context_format(context, "%s %s", op_title(op), type_string(context, operand)),
-                     op->location, .chosen = chosen};
+                     op->location, op->provenance, .chosen = chosen};
     const char *lacking = context_format(context, "the target has none for `%s` on %s",
                                          op_title(op), dtype_name(operand->dtype));
     const char *const forms[] = {NATIVE, SPECIAL, SOFTWARE};

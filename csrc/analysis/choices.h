@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     const char *op, *detail;
     const Location *location;
+    int provenance;
     const char *chosen;
     LIST_OF(Option) options;
     bool fills_shared_memory;

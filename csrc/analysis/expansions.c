@@ -1,18 +1,13 @@
-/* Lowering passes each op's location on to all that it builds. So the real pass is run on a copy in
- * which every op has a location of its own, and the results are counted by that. */
+/* Runs the real lowering pass on a copy of the kernel in which each op's provenance is its own id,
+ * and then counts the lowered ops by provenance. */
 #include "analysis/expansions.h"
 
 #include "passes/rewrite.h"
 
-typedef struct {
-    Location location; /* first, so that a pointer to it is one to the tag */
-    const Op *origin;
-} Tag;
-
-static bool tag_op(Rewriter *rewriter, const Op *op) {
-    Tag *tag = NEW(rewriter->old->context, Tag);
-    *tag = (Tag){op->location ? *op->location : (Location){.file = ""}, op};
-    rewriter->builder->location = &tag->location;
+static bool number_op(Rewriter *rewriter, const Op *op) {
+    const Op **origins = rewriter->data;
+    rewriter->builder->provenance = op->id + 1;
+    origins[op->id + 1] = op;
     return false;
 }
 
@@ -29,16 +24,16 @@ static void count_instruction(Expansion *expansion, const Op *op, const Op *orig
 }
 
 Expansion *find_expansions(const Function *function, Arithmetic arithmetic, bool fast_math) {
-    Function *tagged = rewrite_run(rewrite_begin(function, tag_op, NULL));
-    tagged->hints.fast_math = fast_math;
-    Function *lowered = lower_arithmetic(lower_index(tagged), arithmetic);
+    const Op **origins = NEW_ARRAY(function->context, const Op *, function->op_count + 1);
+    Function *numbered = rewrite_run(rewrite_begin(function, number_op, origins));
+    numbered->hints.fast_math = fast_math;
+    Function *lowered = lower_arithmetic(lower_index(numbered), arithmetic);
     remove_dead_code(lowered);
     Expansion *expansions = NEW_ARRAY(function->context, Expansion, function->op_count);
     FOR_EACH_NESTED_OP (op, lowered->body) {
-        if (!op_has(op, TRAIT_ELEMENTWISE))
-            continue;
-        const Op *origin = ((const Tag *)op->location)->origin;
-        count_instruction(&expansions[origin->id], op, origin);
+        const Op *origin = origins[op->provenance];
+        if (origin && op_has(op, TRAIT_ELEMENTWISE))
+            count_instruction(&expansions[origin->id], op, origin);
     }
     return expansions;
 }

@@ -5,7 +5,8 @@ bool op_has_choice(const Op *op) {
            op->code == OP_STORE;
 }
 
-/* Lowering keeps the location of each such op, and the order of those that share one. */
+/* Finds the lowered form of each matmul, load and store by its provenance. Ops that share a
+ * provenance, such as the two loads of a fused `a + b`, keep their order. */
 static const Site **match_sites(const Function *function, const CodeRecord *record) {
     Context *context = function->context;
     const Site **sites = NEW_ARRAY(context, const Site *, function->op_count);
@@ -18,7 +19,7 @@ static const Site **match_sites(const Function *function, const CodeRecord *reco
         for (int position = first_unclaimed; op_has_choice(op) && position < lowered.count;
              position++) {
             const Op *match = lowered.items[position];
-            if (match && match->code == op->code && match->location == op->location) {
+            if (match && match->code == op->code && match->provenance == op->provenance) {
                 sites[op->id] = &record->sites[match->id];
                 lowered.items[position] = NULL;
                 break;

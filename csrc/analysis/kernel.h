@@ -7,7 +7,7 @@
 
 #include "analysis/expansions.h"
 #include "analysis/profile.h"
-#include "analysis/record.h"
+#include "codegen/record.h"
 
 typedef enum { LEVEL_GLOBAL, LEVEL_SHARED, LEVEL_REGISTERS, LEVEL_COUNT } Level;
 

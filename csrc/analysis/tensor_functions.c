@@ -180,10 +180,10 @@ static const char *describe_share(const Profile *profile, const Op *reshard,
     return text_string(&text);
 }
 
-/* The position of the first choice for `op` at `location`, or the count of choices. */
-static int find_choice(const ChoiceList *choices, const Location *location, const char *op) {
+/* The position of the first choice for an `op` that came from `source`, or the count of choices. */
+static int find_choice(const ChoiceList *choices, const Op *source, const char *op) {
     int found = 0;
-    while (found < choices->count && (choices->items[found].location != location ||
+    while (found < choices->count && (choices->items[found].provenance != source->provenance ||
                                       strcmp(choices->items[found].op, op) != 0))
         found++;
     return found;
@@ -191,7 +191,7 @@ static int find_choice(const ChoiceList *choices, const Location *location, cons
 
 static bool reads_shared_memory(const Op *reshard, const ChoiceList *choices) {
     const Op *source = value_from(value_holder(op_operand(reshard, 0)), OP_RESHARD);
-    int found = source ? find_choice(choices, source->location, "reshard") : choices->count;
+    int found = source ? find_choice(choices, source, "reshard") : choices->count;
     return found < choices->count && choices->items[found].fills_shared_memory &&
            reshard->attributes.storage == STORAGE_REGISTERS;
 }
@@ -201,9 +201,10 @@ static bool reads_shared_memory(const Op *reshard, const ChoiceList *choices) {
 static void list_reshard(const Profile *profile, const Op *reshard, ChoiceList *choices) {
     Context *context = profile->function->context;
     const char *access = reshard->attributes.storage == STORAGE_GLOBAL ? "store" : "load";
-    int found = find_choice(choices, reshard->location, access);
+    int found = find_choice(choices, reshard, access);
     if (found == choices->count) {
         Choice within = {.location = reshard->location,
+                         .provenance = reshard->provenance,
                          .chosen = reads_shared_memory(reshard, choices) ? "ld.shared" : "none"};
         LIST_APPEND(context, &within.options, (Option){within.chosen, NULL});
         LIST_APPEND(context, choices, within);

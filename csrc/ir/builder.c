@@ -19,6 +19,7 @@ static Op *start_op(Builder *builder, Opcode code, Attributes attributes, int co
     Op *op = op_new(builder->function, code, count, operands);
     op->attributes = attributes;
     op->location = builder->location;
+    op->provenance = builder->provenance;
     return op;
 }
 

@@ -12,10 +12,17 @@ typedef struct {
     Block *block;             /* new ops go at its end */
     Block *closed_scope;      /* the function's body, or the combine region being built */
     const Location *location; /* given to new ops and to errors */
+    int provenance;           /* given to new ops */
     Table known;              /* pure ops, for deduplication */
 } Builder;
 
 Builder *builder_new(Function *function);
+
+/* New ops will have the location and the provenance of `source`. */
+static inline void builder_derive_from(Builder *builder, const Op *source) {
+    builder->location = source->location;
+    builder->provenance = source->provenance;
+}
 
 #define BUILDER_FAIL(builder, kind, ...)                                                           \
     context_fail((builder)->context, kind, (builder)->location, __VA_ARGS__)

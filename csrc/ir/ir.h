@@ -56,6 +56,10 @@ struct Op {
     ValueList operands, results;
     Attributes attributes;
     const Location *location; /* may be NULL */
+    /* The source operation that this op came from, numbered from 1 by the front end; or 0. A pass
+     * gives the ops that it builds the provenance of the op that they replace, so the id ties
+     * together the forms of one operation in every stage of the IR. */
+    int provenance;
     Block *block;
     Op *previous, *next;
     int region_count;

@@ -199,6 +199,7 @@ static void parse_op(IrParser *parser, Block *block) {
     Op *op = op_new(parser->function, parse_choice(scanner, "an op", OPCODE_COUNT, name_of_opcode),
                     0, NULL);
     op->location = location;
+    op->provenance = op->id + 1;
     op_insert(parser->function, op, block, NULL);
     if (op->region_count && scan_accept(scanner, "^"))
         bind(parser, &parser->labels, scan_word(scanner), op);

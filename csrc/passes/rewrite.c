@@ -55,7 +55,7 @@ static void rewrite_copy(Rewriter *rewriter, const Op *op);
 
 static void rewrite_block(Rewriter *rewriter, const Block *block) {
     FOR_EACH_OP (op, block) {
-        rewriter->builder->location = op->location;
+        builder_derive_from(rewriter->builder, op);
         if (!rewriter->rule || !rewriter->rule(rewriter, op))
             rewrite_copy(rewriter, op);
     }
@@ -71,7 +71,7 @@ static void copy_with_regions(Rewriter *rewriter, const Op *op, Value **operands
         rewrite_block(rewriter, op->regions[region]);
         builder_leave(builder);
     }
-    builder->location = op->location;
+    builder_derive_from(builder, op);
     build_close(builder, copy);
     replace_all(rewriter, &op->results, &copy->results);
 }

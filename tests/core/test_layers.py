@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[2] / "csrc"
@@ -8,9 +9,9 @@ LAYERS = [
     "ir",
     "target",
     "passes",
-    "analysis",
     "codegen",
     "runtime",
+    "analysis",
     "sim",
     "binding",
 ]
@@ -22,3 +23,18 @@ def test_a_folder_includes_only_the_layers_before_it():
         for included in re.findall(r'#include "(\w+)/', text):
             assert LAYERS.index(included) <= LAYERS.index(layer), path
         assert layer == "binding" or not re.search(r"#include <(Python\.h|numpy/)", text), path
+
+
+def test_no_type_name_is_defined_twice():
+    """A search for a type's name should find one definition, even if both would be private."""
+    with_body = r"^typedef (?:struct|union|enum)[^;{]*\{(?:[^\n]*|.*?\n)\} (\w+);"
+    on_one_line = r"^typedef (?!struct \w+ \w+;)[^{;\n]*?(?:\(\*(\w+)\)\(|(\w+);)"
+    tagged = r"^struct (\w+) \{"
+    files = defaultdict(set)
+    for path in SOURCE.rglob("*.[ch]"):
+        for match in re.finditer(
+            f"{with_body}|{on_one_line}|{tagged}", path.read_text(), re.M | re.S
+        ):
+            files[match[match.lastindex]].add(str(path.relative_to(SOURCE)))
+    assert files["Op"] == files["Value"] == files["OpList"] == {"ir/ir.h"}
+    assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}

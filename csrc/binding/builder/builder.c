@@ -102,6 +102,7 @@ static void locate_job(void *data) {
     location->column = (int)numbers[2];
     location->end_column = (int)numbers[3];
     builder->location = location;
+    builder->provenance++; /* the front end locates each source operation before it builds it */
     if (!builder->function->location)
         builder->function->location = location;
 }

@@ -2,8 +2,8 @@
 #ifndef TILEWRIGHT_CODEGEN_CPU_CPU_H
 #define TILEWRIGHT_CODEGEN_CPU_CPU_H
 
-#include "analysis/record.h"
 #include "codegen/cpu/support.h"
+#include "codegen/record.h"
 
 #define CPU_ENTRY_NAME "tilewright_entry"
 

@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_CODEGEN_PTX_PTX_H
 #define TILEWRIGHT_CODEGEN_PTX_PTX_H
 
-#include "analysis/record.h"
+#include "codegen/record.h"
 
 enum { NO_SLOT = -1 };
 

@@ -188,10 +188,11 @@ EmittedTile emit_node(Emitter *emitter, FusionNode *node) {
         return *node->tile;
     Builder *builder = emitter->builder;
     const Location *location = builder->location;
+    int provenance = builder->provenance;
     const Op *op = node->value->op;
     /* A load belongs to the line that needs it, rather than to the one that named the array. */
     if (op && op->location && !node->address.buffer && op->code != OP_READ)
-        builder->location = op->location;
+        builder_derive_from(builder, op);
     Attributes access = emitter->access;
     if (op && !node->address.buffer && (op->code == OP_RESHARD || !only_moves_points(op)))
         emitter->access = load_attributes(op);
@@ -199,6 +200,7 @@ EmittedTile emit_node(Emitter *emitter, FusionNode *node) {
     EmittedTile tile = block == builder->block ? build_node(emitter, node)
                                                : build_before_loop(emitter, node, block);
     builder->location = location;
+    builder->provenance = provenance;
     emitter->access = access;
     node->tile = context_copy(emitter->context, &tile, 1, sizeof tile);
     return tile;
@@ -238,7 +240,7 @@ void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel) {
     if (!function->hints.num_warps)
         function->hints.num_warps = count_warps(planner, kernel);
     Emitter emitter = {planner->context, planner, kernel, .builder = builder_new(function)};
-    emitter.builder->location = kernel->op->location;
+    builder_derive_from(emitter.builder, kernel->op);
     kernel->launch.kernel = function;
     kernel->launch.blocks = open_windows(&emitter);
 

@@ -1,7 +1,7 @@
-/* What a back end made of a kernel. Reports are read from this, so they cannot disagree with the
- * code. */
-#ifndef TILEWRIGHT_ANALYSIS_RECORD_H
-#define TILEWRIGHT_ANALYSIS_RECORD_H
+/* The decisions that a back end made for one kernel. The analysis reads these instead of repeating
+ * them, so a report cannot disagree with the generated code. */
+#ifndef TILEWRIGHT_CODEGEN_RECORD_H
+#define TILEWRIGHT_CODEGEN_RECORD_H
 
 #include "passes/passes.h"
 #include "target/instructions.h"
@@ -10,10 +10,10 @@ typedef struct {
     const Function *function; /* as lowered for the target */
     Arithmetic arithmetic;
 
-    /* The rest is of a GPU. */
-    Site *sites; /* by op id: what the instruction of each matmul, load and store came from */
+    /* For a GPU only. */
+    Site *sites; /* by op id: the inputs to instruction selection for a matmul, load or store */
     int threads, shared_bytes;
-    int stages; /* of the loads that run ahead in loops */
+    int stages; /* the depth of software pipelining */
 } CodeRecord;
 
 /* Fails if a `using=` names no instruction, or one that the GPU's code could not use. */

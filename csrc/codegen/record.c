@@ -1,14 +1,15 @@
-/* Code generation never fails over a pin: it falls back, and the pins are checked once it is done,
- * against what it knew when it last chose. */
-#include "analysis/record.h"
+/* A `using=` argument pins an op to one instruction. Code generation never fails because of a pin:
+ * it falls back to another instruction, and the pins are checked here afterwards. */
+#include "codegen/record.h"
 
 #include <string.h>
 
-/* A matmul that tensor cores refuse is widened, which would hide the reason. */
+/* The operands of a matmul that tensor cores cannot run are widened to float32. The reason for the
+ * refusal lies in the dtypes from before that cast. */
 static DType dtype_as_written(const Op *matmul, int position) {
     const Value *operand = op_operand(matmul, position);
     const Op *cast = value_from(operand, OP_CAST);
-    return (cast && cast->location == matmul->location ? op_operand(cast, 0) : operand)
+    return (cast && cast->provenance == matmul->provenance ? op_operand(cast, 0) : operand)
         ->type->dtype;
 }
 
