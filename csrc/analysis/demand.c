@@ -69,7 +69,7 @@ static void add_gpu_matmul(const Workload *workload, const Op *op, const Site *s
         reads[0] = 1;
         reads[1] = (double)result->extents[result->rank - 2] / WGMMA_ROWS;
         share = WGMMA_SHARE;
-    } else if (site->target->capability >= 90) {
+    } else if (gpu_architecture(site->target)->features & FEATURE_WGMMA) {
         share = MMA_SYNC_SHARE_ON_HOPPER;
     }
     if (kind == INSTRUCTION_FMA)

@@ -46,7 +46,7 @@ void device_query(Context *context, Device *device) {
     };
     device->cache_bytes = attribute(context, device, CUDA_L2_BYTES);
     device->memory_bus_bits = attribute(context, device, CUDA_MEMORY_BUS_BITS);
-    if (device->target.capability < 75)
+    if (!gpu_architecture(&device->target))
         context_fail(context, ERROR_UNSUPPORTED, NULL, "%s is sm_%d, but sm_75 or later is needed",
                      device->name, device->target.capability);
 }

@@ -3,6 +3,8 @@
 
 #include "runtime/sequence.h"
 
+#include <stdlib.h>
+
 static void check_pass(void *data, const char *pass, Function *function) {
     Plan *plan = data;
     function_verify(function);
@@ -40,7 +42,9 @@ void plan_compile(Plan *plan, Function *function) {
         plan->cpu.scratch_bytes = program.scratch_bytes;
         plan->cpu.block_cost = program.block_cost;
     } else {
-        plan->ptx = ptx_generate(lowered, &plan->device->target, observer);
+        const GpuTarget *target = gpu_target_without(function->context, &plan->device->target,
+                                                     getenv("TILEWRIGHT_GPU_DISABLE"));
+        plan->ptx = ptx_generate(lowered, target, observer);
         plan->source = plan->ptx.source;
         plan->record = plan->ptx.record;
     }

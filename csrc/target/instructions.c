@@ -5,12 +5,17 @@
 
 #include <string.h>
 
-enum { HOPPER = 90, AMPERE = 80, WGMMA_ROWS = 64, MAX_TMA_BOX = 256, SMALLEST_STAGED_BYTES = 256 };
+enum { WGMMA_ROWS = 64, MAX_TMA_BOX = 256, SMALLEST_STAGED_BYTES = 256 };
+
+static const char *lack_of(const Site *site, GpuFeature feature, const char *reason) {
+    bool is_in_hardware = gpu_architecture(site->target)->features & feature;
+    return is_in_hardware ? "TILEWRIGHT_GPU_DISABLE turns it off" : reason;
+}
 
 /* ---- Matmuls ---- */
 
 int tensor_core_depth(const GpuTarget *target, DType operand) {
-    return (target->capability >= AMPERE ? 32 : 16) / dtype_bytes(operand);
+    return (gpu_has(target, FEATURE_WIDE_MMA) ? 32 : 16) / dtype_bytes(operand);
 }
 
 static bool is_byte_integer(DType dtype) {
@@ -42,8 +47,8 @@ static const char *refuse_tensor_cores(const Site *site) {
 
 static const char *refuse_wgmma(const Site *site) {
     const Value *result = op_result(site->op);
-    if (site->target->capability != HOPPER)
-        return "only sm_90 has it";
+    if (!gpu_has(site->target, FEATURE_WGMMA))
+        return lack_of(site, FEATURE_WGMMA, "only sm_90 has it");
     if (site->warps < 4)
         return "it takes a group of four warps; raise num_warps";
     if (extent_from_end(result, 3) > 1)
@@ -56,7 +61,7 @@ static const char *refuse_wgmma(const Site *site) {
 }
 
 static const char *refuse_mma_sync(const Site *site) {
-    if (site->target->capability < AMPERE && site->left != DTYPE_FLOAT16)
+    if (!gpu_has(site->target, FEATURE_WIDE_MMA) && site->left != DTYPE_FLOAT16)
         return "before sm_80 it takes float16 operands only";
     if (dtype_is_float8(site->left))
         return "float8 operands are widened to float16 for it";
@@ -162,8 +167,8 @@ static const char *refuse_staging(const Site *site) {
 }
 
 static const char *refuse_tma_load(const Site *site) {
-    if (site->target->capability != HOPPER)
-        return ONLY_ON_HOPPER;
+    if (!gpu_has(site->target, FEATURE_TMA))
+        return lack_of(site, FEATURE_TMA, ONLY_ON_HOPPER);
     const char *refusal = refuse_staging(site);
     if (!refusal)
         refusal = site->feeds_wgmma ? refuse_tensor_map(site) : "it is used only to feed wgmma";
@@ -177,8 +182,8 @@ static const char *refuse_tma_load(const Site *site) {
 }
 
 static const char *refuse_cp_async(const Site *site) {
-    if (site->target->capability < AMPERE)
-        return "it needs sm_80 or later";
+    if (!gpu_has(site->target, FEATURE_CP_ASYNC))
+        return lack_of(site, FEATURE_CP_ASYNC, "it needs sm_80 or later");
     if (site->op->attributes.order != ORDER_WEAK)
         return "it cannot be ordered";
     if (site->op->code == OP_GATHER &&
@@ -196,8 +201,8 @@ static const char *refuse_cp_async(const Site *site) {
 
 static const char *refuse_tma_store(const Site *site) {
     const Type *type = access_type(site->op);
-    if (site->target->capability != HOPPER)
-        return ONLY_ON_HOPPER;
+    if (!gpu_has(site->target, FEATURE_TMA))
+        return lack_of(site, FEATURE_TMA, ONLY_ON_HOPPER);
     if (!site->follows_wgmma)
         return "it is used only in kernels that use wgmma";
     const char *refusal = refuse_tensor_map(site);

@@ -20,7 +20,7 @@ enum { KIB = 1024 };
 /* clang-format off */
 
 /* All assumed. A call starts with a cold cache, as under `tw.benchmark`. */
-#define GPU_HABITS .issue_share = 1, .least_lanes = 128, .warm_size = 0, .launch_ns = 3000
+#define ASSUMED_RATES .issue_share = 1, .least_lanes = 128, .warm_size = 0, .launch_ns = 3000
 
 #define HOPPER(gpu, memory_rate) { \
     gpu, 90, \
@@ -37,7 +37,7 @@ enum { KIB = 1024 };
         .memory_bytes = (memory_rate), \
         .cache_bytes = 9000, /* assumed: 3/4 of the peak in [8] */ \
         .latency_ns = 400,   /* [8] */ \
-        GPU_HABITS, \
+        ASSUMED_RATES, \
     }, \
 }
 
@@ -57,7 +57,7 @@ static const GpuTarget TARGETS[] = {
             .tensor_flops = {130e3, 65e3, 0},              /* [7] */
             .memory_bytes = 320,                           /* [3] */
             .cache_bytes = 1300, .latency_ns = 400,        /* assumed */
-            GPU_HABITS,
+            ASSUMED_RATES,
         },
     },
     {
@@ -74,7 +74,7 @@ static const GpuTarget TARGETS[] = {
             .tensor_flops = {624e3, 312e3, 156e3},           /* [2] */
             .memory_bytes = 2039,                            /* [2] */
             .cache_bytes = 5000, .latency_ns = 400,          /* assumed */
-            GPU_HABITS,
+            ASSUMED_RATES,
         },
     },
     HOPPER("h100", 3350), /* SXM5 [5] */

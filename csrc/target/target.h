@@ -16,6 +16,32 @@ typedef struct {
     double latency_ns, launch_ns;
 } Rates;
 
+/* What a GPU can do beyond sm_75. Code asks `gpu_has`, and never compares capabilities. */
+typedef enum {
+    /* Optional paths, which TILEWRIGHT_GPU_DISABLE can turn off. */
+    FEATURE_CP_ASYNC = 1 << 0,
+    FEATURE_TMA = 1 << 1,
+    FEATURE_WGMMA = 1 << 2,
+    FEATURE_CLUSTERS = 1 << 3, /* no code uses this or the next */
+    FEATURE_TCGEN05 = 1 << 4,
+
+    FEATURE_WIDE_MMA = 1 << 5, /* `mma.sync` 32 bytes deep, on bfloat16, tfloat32 and int8 too */
+    FEATURE_HALF_MIN_MAX = 1 << 6, /* `min` and `max` on float16 */
+    FEATURE_NAN_MIN_MAX = 1 << 7,  /* their `.NaN` forms */
+    FEATURE_BFLOAT16 = 1 << 8,     /* casts to it, casts of pairs, `fma`, `min` and `max` */
+    FEATURE_BFLOAT16_ADD = 1 << 9, /* `add`, `sub`, `mul` and atomic `add` on it */
+    FEATURE_FLOAT8_CASTS = 1 << 10,
+    FEATURE_STMATRIX = 1 << 11,
+    FEATURE_VECTOR_ATOMICS = 1 << 12, /* `.v2`, `.v4` and `.v8` forms of `atom` and `red` */
+} GpuFeature;
+
+/* Capabilities and versions are written without their dot: 90 and 78 for sm_90 and PTX 7.8. */
+typedef struct {
+    int since; /* the first capability that it covers */
+    int ptx_target, ptx_version, float8_ptx_version;
+    unsigned features;
+} GpuArchitecture;
+
 /* A real device is described by its own attributes; the named ones come from a table. */
 typedef struct {
     const char *name;
@@ -23,12 +49,19 @@ typedef struct {
     int multiprocessors;
     int shared_bytes_per_block; /* the most that a kernel can opt in to */
     int shared_bytes_per_multiprocessor;
+    unsigned disabled; /* features that the user has turned off */
 
     /* Only for analysis, and only in the table. */
     int threads_per_multiprocessor, blocks_per_multiprocessor;
     double clock_ghz;
     Rates rates;
 } GpuTarget;
+
+const GpuArchitecture *gpu_architecture(const GpuTarget *target); /* NULL if it is too old */
+bool gpu_has(const GpuTarget *target, GpuFeature feature);
+
+/* A copy with the optional paths in a list such as "tma,wgmma" turned off. `paths` may be NULL. */
+const GpuTarget *gpu_target_without(Context *context, const GpuTarget *target, const char *paths);
 
 /* By GPU ("h100") or architecture ("sm_90"); NULL if there is none. */
 const GpuTarget *gpu_target_find(const char *name);

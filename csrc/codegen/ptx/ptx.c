@@ -2,20 +2,13 @@
 #include "codegen/ptx/generator.h"
 
 enum {
-    OLDEST_CAPABILITY = 75,
     USUAL_STAGES = 4,
     USUAL_SCRATCH_BYTES = 32 * 1024,
     LEAST_SCRATCH_BYTES = 8 * 1024,
     TENSOR_MAP_BYTES = 128,
     USUAL_PARAMETER_BYTES = 4096,
     MOST_PARAMETER_BYTES = 32764,
-
 };
-
-/* Later GPUs take the PTX of the last row that they reach. */
-static const struct {
-    int capability, version;
-} ARCHITECTURES[] = {{90, 78}, {89, 78}, {80, 70}, {OLDEST_CAPABILITY, 65}};
 
 static int parameter_bits(const Value *parameter) {
     return dtype_bytes(held_dtype(parameter->type)) == 8 ? 64 : 32;
@@ -47,7 +40,7 @@ static PtxGenerator *generator_new(Function *function, const GpuTarget *target, 
                                 NEW_ARRAY(context, ValueState, function->value_count),
                                 .ops = NEW_ARRAY(context, OpState, function->op_count)};
     generator->program.record.sites = NEW_ARRAY(context, Site, function->op_count);
-    *generator->code = (Code){context, target->capability, .scratch_bytes = budget.scratch_bytes,
+    *generator->code = (Code){context, target, .scratch_bytes = budget.scratch_bytes,
                               .location = function->location};
     const int *use_counts = function_count_uses(function);
     for (int id = 0; id < function->value_count; id++)
@@ -164,12 +157,10 @@ static const char *print_module(const PtxGenerator *generator) {
             : "bar.sync 0";
     code_print(code, barrier, &entry, &files);
 
-    int row = 0;
-    while (ARCHITECTURES[row].capability > code->capability)
-        row++;
-    require_version(code, generator->uses_hopper ? 80 : ARCHITECTURES[row].version);
+    const GpuArchitecture *architecture = gpu_architecture(code->target);
+    require_version(code, generator->uses_hopper ? 80 : architecture->ptx_version);
     text_format(&module, ".version %d.%d\n.target sm_%d%s\n.address_size 64\n\n",
-                code->version / 10, code->version % 10, ARCHITECTURES[row].capability,
+                code->version / 10, code->version % 10, architecture->ptx_target,
                 generator->uses_hopper ? "a" : "");
     if (code->buffers.count)
         text_format(&module, ".extern .shared .align %d .b8 shared_memory[];\n\n", PANEL_ALIGNMENT);
@@ -180,7 +171,7 @@ static const char *print_module(const PtxGenerator *generator) {
 
 PtxProgram ptx_generate(const Function *function, const GpuTarget *target,
                         const PassObserver *observer) {
-    if (target->capability < OLDEST_CAPABILITY)
+    if (!gpu_architecture(target))
         context_fail(function->context, ERROR_UNSUPPORTED, function->location,
                      "%s has compute capability %d.%d, and Tilewright needs 7.5 or later; use the "
                      "'cpu' back end",

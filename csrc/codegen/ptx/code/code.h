@@ -13,6 +13,7 @@
 #include "base/list.h"
 #include "base/table.h"
 #include "base/text.h"
+#include "target/target.h"
 
 typedef enum { WIDTH_PREDICATE, WIDTH_16, WIDTH_32, WIDTH_64, WIDTH_COUNT } Width;
 
@@ -103,7 +104,7 @@ struct PtxInstruction {
 
 typedef struct {
     Context *context;
-    int capability;
+    const GpuTarget *target;
     int version;       /* of PTX that the instructions need: 78 for 7.8 */
     int thread_bits;   /* 2 to this power threads hold the tiles */
     int scratch_bytes; /* the most shared memory that one change of layout should take */

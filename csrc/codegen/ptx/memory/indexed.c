@@ -67,7 +67,7 @@ static void emit_atomic(PtxGenerator *generator, const Op *op, GatherRequest req
         context_fail(generator->context, ERROR_UNSUPPORTED, op->location,
                      "a GPU has no atomic %s on %s; use a 32-bit or 64-bit integer array",
                      NAMES[update], dtype_name(dtype));
-    if (dtype == DTYPE_BFLOAT16 && generator->target->capability < 90)
+    if (dtype == DTYPE_BFLOAT16 && !gpu_has(generator->target, FEATURE_BFLOAT16_ADD))
         emulate_bfloat16_add(generator, op, request, old);
     else
         emit_effect(generator->code, request.guard,

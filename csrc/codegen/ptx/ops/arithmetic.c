@@ -7,20 +7,20 @@
 
 typedef struct {
     const char *name;
-    const char *shortcut;           /* on float32 */
-    bool rounds;                    /* it takes a rounding mode */
-    int since_half, since_bfloat16; /* the capabilities that have it on those */
+    const char *shortcut;          /* on float32 */
+    bool rounds;                   /* it takes a rounding mode */
+    unsigned on_half, on_bfloat16; /* what it needs on those; without the second, neither has it */
 } FloatForm;
 
 static const FloatForm FLOAT_FORMS[OPCODE_COUNT] = {
-    [OP_ADD] = {"add", NULL, true, 75, 90},
-    [OP_SUB] = {"sub", NULL, true, 75, 90},
-    [OP_MUL] = {"mul", NULL, true, 75, 90},
-    [OP_FMA] = {"fma", NULL, true, 75, 80},
-    [OP_NEG] = {"neg", NULL, false, 75, 80},
-    [OP_ABS] = {"abs", NULL, false, 75, 80},
-    [OP_MIN] = {"min", NULL, false, 80, 80},
-    [OP_MAX] = {"max", NULL, false, 80, 80},
+    [OP_ADD] = {"add", NULL, true, 0, FEATURE_BFLOAT16_ADD},
+    [OP_SUB] = {"sub", NULL, true, 0, FEATURE_BFLOAT16_ADD},
+    [OP_MUL] = {"mul", NULL, true, 0, FEATURE_BFLOAT16_ADD},
+    [OP_FMA] = {"fma", NULL, true, 0, FEATURE_BFLOAT16},
+    [OP_NEG] = {"neg", NULL, false, 0, FEATURE_BFLOAT16},
+    [OP_ABS] = {"abs", NULL, false, 0, FEATURE_BFLOAT16},
+    [OP_MIN] = {"min", NULL, false, FEATURE_HALF_MIN_MAX, FEATURE_BFLOAT16},
+    [OP_MAX] = {"max", NULL, false, FEATURE_HALF_MIN_MAX, FEATURE_BFLOAT16},
     [OP_DIV] = {"div", "div.full", .rounds = true},
     [OP_SQRT] = {"sqrt", "sqrt.approx", .rounds = true},
     [OP_RSQRT] = {.shortcut = "rsqrt.approx"},
@@ -32,14 +32,14 @@ static const FloatForm FLOAT_FORMS[OPCODE_COUNT] = {
 };
 
 static bool has_instruction(const void *target, const ArithmeticQuery *query) {
-    int capability = ((const GpuTarget *)target)->capability;
     const Attributes *attributes = &query->attributes;
     const FloatForm *form = &FLOAT_FORMS[query->code];
     if (query->code == OP_CAST)
-        return has_cast(capability, query);
+        return has_cast(target, query);
     if (is_half(query->operand)) {
-        int since = query->operand == DTYPE_FLOAT16 ? form->since_half : form->since_bfloat16;
-        return since && capability >= since && !attributes->rounding && !attributes->flush;
+        unsigned needed = query->operand == DTYPE_FLOAT16 ? form->on_half : form->on_bfloat16;
+        return form->on_bfloat16 && (!needed || gpu_has(target, needed)) && !attributes->rounding &&
+               !attributes->flush;
     }
     if (attributes->rounding == ROUND_APPROXIMATE)
         return query->operand == DTYPE_FLOAT32 && form->shortcut &&
@@ -47,7 +47,7 @@ static bool has_instruction(const void *target, const ArithmeticQuery *query) {
     if (!form->name || attributes->rounding > ROUND_UP)
         return false;
     if (query->operand == DTYPE_FLOAT32)
-        return !attributes->propagate_nan || capability >= 80;
+        return !attributes->propagate_nan || gpu_has(target, FEATURE_NAN_MIN_MAX);
     return query->operand == DTYPE_FLOAT64 && !attributes->flush && !attributes->propagate_nan;
 }
 
@@ -151,7 +151,7 @@ Operand emit_element(Code *code, const Op *op, const Operand *operands) {
 static bool emit_pair(Code *code, const Op *op, const Tile *in, int position, Operand results[2]) {
     if (op->code == OP_CAST)
         return emit_cast_pair(code, op, in->elements + position, results);
-    if (!is_half(in->dtype) || !FLOAT_FORMS[op->code].since_half)
+    if (!is_half(in->dtype) || !FLOAT_FORMS[op->code].on_bfloat16)
         return false;
     Operand packed[3] = {0};
     for (int operand = 0; operand < op->operands.count; operand++)

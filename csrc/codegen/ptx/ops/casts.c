@@ -6,21 +6,24 @@ static bool is_wide_float(DType dtype) {
     return dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64;
 }
 
-bool has_cast(int capability, const ArithmeticQuery *query) {
+bool has_cast(const GpuTarget *target, const ArithmeticQuery *query) {
     DType from = query->operand, to = query->result;
     Rounding rounding = query->attributes.rounding;
     if (rounding > ROUND_UP)
         return false;
     if (dtype_is_float8(from))
-        return capability >= 89 && (to == DTYPE_FLOAT16 || to == DTYPE_FLOAT32);
+        return gpu_has(target, FEATURE_FLOAT8_CASTS) &&
+               (to == DTYPE_FLOAT16 || to == DTYPE_FLOAT32);
     if (is_half(from))
         return to == DTYPE_FLOAT32;
     if (dtype_is_float8(to))
-        return capability >= 89 && from == DTYPE_FLOAT32 && rounding == ROUND_NEAREST_EVEN;
+        return gpu_has(target, FEATURE_FLOAT8_CASTS) && from == DTYPE_FLOAT32 &&
+               rounding == ROUND_NEAREST_EVEN;
     if (to == DTYPE_FLOAT16)
         return is_wide_float(from) && rounding <= ROUND_TO_ZERO;
     if (to == DTYPE_BFLOAT16)
-        return capability >= 80 && from == DTYPE_FLOAT32 && rounding <= ROUND_TO_ZERO;
+        return gpu_has(target, FEATURE_BFLOAT16) && from == DTYPE_FLOAT32 &&
+               rounding <= ROUND_TO_ZERO;
     return is_wide_float(to) && (is_wide_float(from) || dtype_is(from, KIND_INTEGER));
 }
 
@@ -90,14 +93,14 @@ static void narrow_to_float8(Code *code, DType to, const Operand operands[2], Op
 bool emit_cast_pair(Code *code, const Op *op, const Operand operands[2], Operand results[2]) {
     DType from = op_operand(op, 0)->type->dtype, to = op_result(op)->type->dtype;
     if (dtype_is_float8(from) || dtype_is_float8(to)) {
-        require_version(code, code->capability == 89 ? 81 : 78);
+        require_version(code, gpu_architecture(code->target)->float8_ptx_version);
         if (dtype_is_float8(from))
             widen_float8(code, from, to, operands, results);
         else
             narrow_to_float8(code, to, operands, results);
         return true;
     }
-    if (from != DTYPE_FLOAT32 || !is_half(to) || code->capability < 80)
+    if (from != DTYPE_FLOAT32 || !is_half(to) || !gpu_has(code->target, FEATURE_BFLOAT16))
         return false;
     unpack_halves(code,
                   compute(code, WIDTH_32, "cvt%s.%sx2.f32 %n, %v, %v",

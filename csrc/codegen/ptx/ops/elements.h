@@ -15,7 +15,7 @@ Operand compare_floats(Code *code, const char *comparison, DType dtype, Operand 
 
 Tile emit_each_element(PtxGenerator *generator, const Op *op, const ThreadLayout *layout);
 
-bool has_cast(int capability, const ArithmeticQuery *query);
+bool has_cast(const GpuTarget *target, const ArithmeticQuery *query);
 Operand emit_cast(Code *code, const Op *op, Operand operand);
 
 /* Casts two elements with one instruction, if there is one. */

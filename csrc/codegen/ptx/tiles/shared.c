@@ -144,8 +144,9 @@ Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layou
 /* Only threads that pass `guard`, and hold the first copy, write. */
 static void shared_write(Code *code, const SharedTile *target, const Tile *tile, Operand guard) {
     guard = bitwise_and(code, guard, is_first_copy(code, &tile->layout));
-    SharedTransfer transfer = plan_transfer(target, &tile->layout, &(VectorShape){0},
-                                            code->capability >= 90 && !guard.is_register);
+    SharedTransfer transfer =
+        plan_transfer(target, &tile->layout, &(VectorShape){0},
+                      gpu_has(code->target, FEATURE_STMATRIX) && !guard.is_register);
     SharedCursor cursor = shared_cursor(code, target, &transfer.addressing);
     mark_buffer(code, target->buffer, true);
     uint32_t steps = tile->layout.registers & ~vector_bits(&transfer.shape), index = 0;

@@ -1,0 +1,37 @@
+"""TILEWRIGHT_GPU_DISABLE takes one path away, and the next one gives the same result."""
+
+import numpy as np
+import pytest
+from kernels import matmul, poison, wide
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+
+SPELLINGS = {"tma": "cp.async.bulk", "wgmma": "wgmma.mma_async", "cp.async": "cp.async.cg"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "used"),
+    [
+        ("", {"tma", "wgmma"}),
+        ("tma", {"wgmma", "cp.async"}),
+        ("tma, cp.async", {"wgmma"}),
+        ("wgmma,tma,clusters", {"cp.async"}),
+        ("tma,wgmma,cp.async,tcgen05", set()),
+    ],
+)
+def test_a_path_that_is_turned_off_is_not_used(hopper, small, monkeypatch, setting, used):
+    monkeypatch.setenv("TILEWRIGHT_GPU_DISABLE", setting)
+    kernel = tw.kernel(matmul.__wrapped__)
+    a, b, c = small(64, 192, dtype="float16"), small(192, 64, dtype="float16"), poison(64, 64)
+    hopper.run(kernel, 1, a, b, c, 64, 64, 64)
+    assert_array_equal(c, wide(a) @ wide(b))
+    source = hopper.source(kernel, a, b, c, 64, 64, 64)
+    assert {path for path, spelling in SPELLINGS.items() if spelling in source} == used
+
+
+def test_an_unknown_path_is_named(hopper, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_GPU_DISABLE", "tma,wmma")
+    x = np.zeros((64, 64), np.float16)
+    with pytest.raises(tw.TileValueError, match=r"TILEWRIGHT_GPU_DISABLE names 'wmma'.*'wgmma'"):
+        hopper.source(tw.kernel(matmul.__wrapped__), x, x, x, 64, 64, 64)
