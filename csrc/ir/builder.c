@@ -27,7 +27,7 @@ static void append(Builder *builder, Op *op) {
     op_insert(builder->function, op, builder->block, NULL);
 }
 
-/* ---- Deduplication ---- */
+/* ---- Common subexpression elimination ---- */
 
 /* Operands are summed so that both orders of a commutative op hash alike. The scope is part of
  * the hash so that a combine function never finds the kernel's constants. */
@@ -56,14 +56,14 @@ static bool is_same_op(const void *item, const void *key) {
 
 static Value *place_pure_op(Builder *builder, Op *op) {
     uint64_t hash = hash_op(builder, op);
-    const Op *known = table_find(&builder->known, hash, is_same_op, op);
-    if (known && known->block->is_open)
-        return op_result(known);
+    const Op *earlier = table_find(&builder->cse_table, hash, is_same_op, op);
+    if (earlier && earlier->block->is_open)
+        return op_result(earlier);
     if (op->code == OP_CONSTANT)
         op_insert(builder->function, op, builder->closed_scope, builder->closed_scope->first);
     else
         append(builder, op);
-    table_put(builder->context, &builder->known, hash, is_same_op, op, op);
+    table_put(builder->context, &builder->cse_table, hash, is_same_op, op, op);
     return op_result(op);
 }
 

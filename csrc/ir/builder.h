@@ -1,6 +1,6 @@
-/* The builder: the one way to make ops. It checks types, folds, and deduplicates as it goes, so
- * what comes back may be a constant or an older value. Constants of any shape go to the top of the
- * kernel, or of the combine function that is being built. */
+/* The builder: the one way to make ops. It checks types, folds constants and eliminates common
+ * subexpressions (CSE) as it goes, so what comes back may be a constant or an older value.
+ * Constants of any shape go to the top of the kernel, or of the combine function being built. */
 #ifndef TILEWRIGHT_IR_BUILDER_H
 #define TILEWRIGHT_IR_BUILDER_H
 
@@ -13,7 +13,7 @@ typedef struct {
     Block *closed_scope;      /* the function's body, or the combine region being built */
     const Location *location; /* given to new ops and to errors */
     int provenance;           /* given to new ops */
-    Table known;              /* pure ops, for deduplication */
+    Table cse_table;          /* pure ops, by opcode and operands */
 } Builder;
 
 Builder *builder_new(Function *function);

@@ -1,5 +1,5 @@
-/* Ranges, divisors and alias groups. Each value's facts follow from its operands' in one step, as
- * it is built; a carried value gets only what its type implies. */
+/* Ranges, divisibility and alias groups. Each value's facts follow from its operands' in one step,
+ * as it is built; a carried value gets only what its type implies. */
 #include "ir/ir.h"
 
 enum { LARGEST_DIVISOR = 1 << 30 };
@@ -63,8 +63,8 @@ static Range quotient_range(Opcode code, Range left, Range right, Range unknown)
     return range_floor_divide(left, right);
 }
 
-/* Ops whose result depends on the order of their operands, which a range gives only where it
- * reads their sign rightly. */
+/* The range of an op that compares or divides its operands. The caller excludes uint64 values
+ * above INT64_MAX, which a range reads as negative. */
 static Range ordered_range(const Op *op, Range left, Range right, Range unknown) {
     Facts factor;
     switch (op->code) {

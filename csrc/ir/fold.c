@@ -1,3 +1,4 @@
+/* Constant folding and algebraic simplification, applied by the builder to each new op. */
 #include "ir/fold.h"
 
 #include "ir/evaluate.h"
@@ -50,7 +51,8 @@ static Value *fold_by_range(Builder *builder, const Op *op) {
     if (left->type->dtype == DTYPE_UINT64 && (a.low < 0 || b.low < 0))
         return NULL;
     bool at_most = left == right || a.high <= b.low, at_least = left == right || a.low >= b.high;
-    bool below = a.high<b.low, above = a.low> b.high;
+    bool below = a.high < b.low;
+    bool above = a.low > b.high;
     switch (op->code) {
     case OP_LT: return decided(builder, op, below, at_least);
     case OP_LE: return decided(builder, op, at_most, above);
@@ -63,7 +65,7 @@ static Value *fold_by_range(Builder *builder, const Op *op) {
     }
 }
 
-/* Whether an integer cast gives the very number that it was given. */
+/* Whether an integer cast cannot wrap. */
 static bool keeps_value(const Op *cast) {
     const Value *source = op_operand(cast, 0);
     DType from = source->type->dtype, to = result_type(cast)->dtype;
@@ -91,7 +93,8 @@ static Value *fold_select(const Op *op) {
     return op_operand(op, 1) == op_operand(op, 2) ? op_operand(op, 1) : NULL;
 }
 
-/* Arithmetic on nothing but like broadcasts and constants is done before broadcasting. */
+/* Sinks broadcasts: op(broadcast(a), broadcast(b)) becomes broadcast(op(a, b)) if a and b have
+ * one shape. Constants match any shape. */
 static Value *fold_broadcast_operands(Builder *builder, const Op *op) {
     const Type *shaped = NULL;
     Value *operands[3];

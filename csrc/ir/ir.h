@@ -31,7 +31,7 @@ typedef struct {
 /* What is known of every element of a value. The builder works it out as it goes. */
 typedef struct {
     Range range;           /* of a bool or an integer */
-    int64_t divisor;       /* a power of two that divides an integer, or a pointer's address */
+    int64_t divisor;       /* divisibility: a power of two that divides the integer or address */
     uint64_t alias_groups; /* a pointer may overlap only pointers that share a bit with it */
 } Facts;
 
@@ -39,7 +39,7 @@ typedef struct Op Op;
 typedef struct Block Block;
 
 typedef struct {
-    int id; /* below `value_count`, for tables on the side */
+    int id; /* below `value_count`, to index side tables */
     const Type *type;
     Op *op;       /* that has it as a result; NULL for an argument of `block` */
     Block *block; /* where it is defined */
@@ -83,7 +83,7 @@ typedef struct {
 } Hints;
 
 typedef struct {
-    const char *name;     /* the user's text, for messages; never fit to be an identifier */
+    const char *name;     /* the user's text, for messages; unsafe as an identifier */
     const Atom *variable; /* the dim whose value this is, or NULL */
 } Parameter;
 

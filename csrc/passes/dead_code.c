@@ -1,5 +1,6 @@
-/* Removes ops, results and carried values that no effect depends on. Everything starts dead and is
- * marked from the effects backwards, so a value that only feeds itself round a loop goes too. */
+/* Dead code elimination (DCE): removes ops, results and carried values that no effect depends on.
+ * Liveness is marked backwards from the effects, so a value that only feeds itself in a loop goes.
+ */
 #include "passes/passes.h"
 
 typedef struct {
@@ -56,8 +57,8 @@ static void mark_value(Marker *marker, const Value *value) {
         LIST_APPEND(marker->context, &marker->values, paired_value(value));
 }
 
-/* Drops from `list`, past `first`, the entries whose match in `model`, past `model_first`, is dead.
- */
+/* Removes each entry of `list`, from `first` on, whose counterpart in `model`, from
+ * `model_first` on, is dead. */
 static void filter(const Marker *marker, ValueList *list, int first, const ValueList *model,
                    int model_first) {
     int kept = first;

@@ -30,8 +30,8 @@ int64_t record_words(const Op *print);
  * A function that has neither comes back as it is. */
 const Function *lower_messages(const Function *function, MessageLog *log);
 
-/* Makes the kernel run on a one-dimensional grid of as many blocks. The extents of the grid that
- * it believes in become three last int32 parameters. */
+/* Makes the kernel run on a one-dimensional grid of as many blocks. The original extents of the
+ * grid become three last int32 parameters. */
 Function *flatten_grid(const Function *function);
 
 enum { MAX_GRID_EXTENT = (1 << 24) - 1 };

@@ -1,6 +1,14 @@
-/* Rewrites each elementwise op that the target lacks, one difficulty at a time: a narrow dtype, an
- * attribute, then the op itself. What a step builds goes through `lower_expression` again, so a
- * target's own instruction is used as soon as one fits. */
+/* Legalises elementwise ops: rewrites each one that the target lacks in terms of ops that it
+ * has.
+ *
+ *     %y = rsqrt %x : float16    =>    %w = cast %x : float32
+ *                                      %r = sqrt %w
+ *                                      %q = div 1.0, %r
+ *                                      %y = cast %q : float16
+ *
+ * Each step removes one obstacle: a narrow dtype, then an attribute, then the op itself. What a
+ * step builds goes through `lower_expression` again, so a target's own instruction is used as
+ * soon as one fits. */
 #include "passes/arithmetic/rewrites.h"
 #include "passes/rewrite.h"
 
@@ -45,8 +53,8 @@ bool target_has(Opcode code, Attributes attributes, Expression operand) {
     return is_native(operand.lowering, (ArithmeticQuery){code, dtype, dtype, attributes});
 }
 
-/* float32 has over twice the digits, so rounding its result again is rounding once. It has so many
- * that the hardware's quickest `exp` is exact enough. */
+/* Computes a narrow float op in float32, which has over twice the digits, so double rounding is
+ * harmless. With that margin even the approximate `exp` is accurate enough. */
 static Expression in_float32(Opcode code, Attributes attributes, DType result, int count,
                              const Expression *operands) {
     Expression wide[3];
@@ -73,7 +81,7 @@ static Expression with_flushing(Opcode code, Attributes attributes, int count,
 static Expression lower_float_op(Opcode code, Attributes attributes, int count,
                                  const Expression *x) {
     Expression result;
-    if (lower_with_shortcut(code, attributes, x, &result))
+    if (lower_with_approximation(code, attributes, x, &result))
         return result;
     if (attributes.flush)
         return with_flushing(code, attributes, count, x);
@@ -144,10 +152,10 @@ static bool flushing_is_quicker(Opcode code, Expression x) {
 
 static Attributes chosen_attributes(const Function *function, const Op *op, Expression x) {
     Attributes attributes = op->attributes;
-    bool has_shortcut = op->code == OP_DIV || op->code == OP_SQRT || UNARY_REWRITES[op->code];
+    bool has_approximation = op->code == OP_DIV || op->code == OP_SQRT || UNARY_REWRITES[op->code];
     if (attributes.rounding == ROUND_FULL) {
         attributes.rounding = ROUND_NEAREST_EVEN;
-    } else if (has_shortcut && !attributes.rounding &&
+    } else if (has_approximation && !attributes.rounding &&
                (function->hints.fast_math || is_exp_of_difference(op))) {
         attributes.rounding = ROUND_APPROXIMATE;
         attributes.flush |= flushing_is_quicker(op->code, x);

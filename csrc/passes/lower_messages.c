@@ -171,7 +171,7 @@ static bool lower_message(Rewriter *rewriter, const Op *op) {
     return op->code == OP_PRINT || op->code == OP_ASSERT;
 }
 
-static void survey(MessageLowering *lowering, const Function *function) {
+static void find_messages(MessageLowering *lowering, const Function *function) {
     MessageLog *log = lowering->log;
     FOR_EACH_NESTED_OP (op, function->body) {
         if (op->code == OP_PRINT)
@@ -186,7 +186,7 @@ static void survey(MessageLowering *lowering, const Function *function) {
 const Function *lower_messages(const Function *function, MessageLog *log) {
     MessageLowering lowering = {.log = log,
                                 .may_wait = NEW_ARRAY(function->context, bool, function->op_count)};
-    survey(&lowering, function);
+    find_messages(&lowering, function);
     log->is_used = lowering.has_assertions || log->capacity > 0;
     if (!log->is_used)
         return function;

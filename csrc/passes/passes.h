@@ -24,7 +24,7 @@ typedef struct {
  *     TRAIT_COMPOUND; on bool: `and`, `or`, `xor`;
  *   - `cast` among bool, integers, float32 and float64; `select` and `bitcast` on any dtype.
  * So a target that denies everything sees narrow floats only as bits to move, and as operands of
- * `mma` and `atomic`. ROUND_APPROXIMATE asks for the hardware's shortcut on float32: lowering
+ * `mma` and `atomic`. ROUND_APPROXIMATE asks for the hardware's approximation on float32: lowering
  * builds on approximate `exp2`, `log2`, `rsqrt`, `sqrt`, `div`, `tanh`, `sin` and `cos`, with and
  * without `flush`, where they exist. */
 typedef struct {

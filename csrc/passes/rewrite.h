@@ -1,5 +1,5 @@
-/* Passes that replace ops do so by building the function anew. The builder then folds and
- * deduplicates whatever a rule exposes, facts stay right, and the old function stays as it was. */
+/* Passes that replace ops do so by building the function anew. The builder then applies folding
+ * and CSE to whatever a rule exposes, facts stay right, and the old function stays as it was. */
 #ifndef TILEWRIGHT_PASSES_REWRITE_H
 #define TILEWRIGHT_PASSES_REWRITE_H
 

@@ -58,7 +58,7 @@ CValue compute_select(Writer *writer, CValue condition, CValue if_true, CValue i
     CValue sides[] = {splat(writer, if_true, MAXIMUM(if_true.lanes, condition.lanes)), if_false};
     CValue form = unify(writer, 2, sides);
     form.is_invariant &= condition.is_invariant;
-    form.is_number = if_true.is_number && if_false.is_number;
+    form.is_never_nan = if_true.is_never_nan && if_false.is_never_nan;
     if (form.lanes == 1)
         return define(writer, form, "%s ? %s : %s", condition.text, sides[0].text, sides[1].text);
     CValue mask = resize_mask(writer, splat(writer, condition, form.lanes), form.bytes);
@@ -105,16 +105,17 @@ static CValue pick_beyond(Writer *writer, Opcode code, CValue first, CValue seco
     return compute_select(writer, beyond, operands[0], operands[1]);
 }
 
-/* One instruction does, in the right order, if either operand is known to be a number. */
+/* One instruction suffices, with the operands in the right order, if either is known not to be
+ * NaN. */
 static CValue extreme(Writer *writer, const Op *op, CValue left, CValue right) {
     if (!dtype_is(left.dtype, KIND_FLOAT))
         return pick_beyond(writer, op->code, left, right);
-    CValue known = left.is_number ? left : right, unknown = left.is_number ? right : left;
+    CValue known = left.is_never_nan ? left : right, unknown = left.is_never_nan ? right : left;
     bool propagates = op->attributes.propagate_nan;
     CValue result = propagates ? pick_beyond(writer, op->code, known, unknown)
                                : pick_beyond(writer, op->code, unknown, known);
-    if (known.is_number) {
-        result.is_number = !propagates || unknown.is_number;
+    if (known.is_never_nan) {
+        result.is_never_nan = !propagates || unknown.is_never_nan;
         return result;
     }
     CValue is_nan = compute_binary(writer, OP_NE, known, known);

@@ -2,7 +2,7 @@
  * vectors, and the tiles are computed in the same loop.
  *
  * Along an outer axis, lanes are independent and rows are taken in order, so any function will do.
- * Along the inner axis, a scan doubles its way across each vector, which keeps the order too; a
+ * Along the inner axis, a scan takes log2(lanes) steps within each vector, also in order; a
  * reduction that commutes keeps several vectors of partial results and folds them at the end. */
 #include "codegen/cpu/generator.h"
 
@@ -42,12 +42,12 @@ static CpuCombiner start_combiner(CpuGenerator *generator, const Op *op) {
     combiner.identity = NEW_ARRAY(generator->context, CValue, combiner.count);
     for (int i = 0; i < combiner.count; i++) {
         combiner.identity[i] = scalar_of(generator, op_operand(op, combiner.count + i));
-        const ValueSchedule *tile = placement_of(generator, op_operand(op, i));
+        const ValueSchedule *tile = schedule_of(generator, op_operand(op, i));
         combiner.widest = MAXIMUM(combiner.widest, widest_in(generator, op_operand(op, i)));
         combiner.work += tile->is_inlined ? tile->work : 0;
-        if (home_of(generator, op_operand(op, i))->span)
-            combiner.span = home_of(generator, op_operand(op, i))->span;
-        make_home(generator, op->results.items[i], NULL);
+        if (storage_of(generator, op_operand(op, i))->span)
+            combiner.span = storage_of(generator, op_operand(op, i))->span;
+        allocate_value(generator, op->results.items[i], NULL);
     }
     FOR_EACH_OP (step, op->regions[0]) {
         combiner.work += step->results.count;
@@ -67,21 +67,21 @@ static Tuple combine(const CpuCombiner *combiner, Tuple earlier, Tuple later) {
     CpuGenerator *generator = combiner->generator;
     const Block *region = combiner->op->regions[0];
     for (int i = 0; i < combiner->count; i++) {
-        home_of(generator, region->arguments.items[i])->value = earlier[i];
-        home_of(generator, region->arguments.items[combiner->count + i])->value = later[i];
+        storage_of(generator, region->arguments.items[i])->value = earlier[i];
+        storage_of(generator, region->arguments.items[combiner->count + i])->value = later[i];
     }
     for (const Op *op = region->first; op != region->last; op = op->next) {
         CValue operands[3];
         for (int i = 0; i < MINIMUM(op->operands.count, COUNT_OF(operands)); i++)
-            operands[i] = home_of(generator, op_operand(op, i))->value;
+            operands[i] = storage_of(generator, op_operand(op, i))->value;
         CValue result = op->code == OP_CONSTANT
-                            ? evaluate_afresh(generator, op, NULL)
+                            ? evaluate_uncached(generator, op, NULL)
                             : compute_elementwise(combiner->writer, op, operands);
-        home_of(generator, op_result(op))->value = result;
+        storage_of(generator, op_result(op))->value = result;
     }
     Tuple results = new_tuple(combiner);
     for (int i = 0; i < combiner->count; i++)
-        results[i] = home_of(generator, op_operand(region->last, i))->value;
+        results[i] = storage_of(generator, op_operand(region->last, i))->value;
     return results;
 }
 
@@ -94,11 +94,12 @@ static Tuple read_tiles(const CpuCombiner *combiner, const LoopPoint *point) {
 
 static void write_results(const CpuCombiner *combiner, const LoopPoint *point, Tuple elements) {
     for (int i = 0; i < combiner->count; i++)
-        write_home(combiner->generator, combiner->op->results.items[i], point, elements[i]);
+        write_value(combiner->generator, combiner->op->results.items[i], point, elements[i]);
 }
 
-/* Whether the function is a plain minimum or maximum, which turns no number into NaN. */
-static bool keeps_numbers(const CpuCombiner *combiner) {
+/* Whether the function is a plain minimum or maximum, whose result is NaN only if both operands
+ * are. */
+static bool ignores_nan(const CpuCombiner *combiner) {
     const Block *region = combiner->op->regions[0];
     const Op *only = region->first;
     return combiner->count == 1 && (only->code == OP_MIN || only->code == OP_MAX) &&
@@ -111,7 +112,7 @@ static Tuple new_accumulator(const CpuCombiner *combiner, Tuple initial, int lan
     for (int i = 0; i < combiner->count; i++) {
         variables[i] =
             define_variable(combiner->writer, splat(combiner->writer, initial[i], lanes));
-        variables[i].is_number = initial[i].is_number && keeps_numbers(combiner);
+        variables[i].is_never_nan = initial[i].is_never_nan && ignores_nan(combiner);
     }
     return variables;
 }
@@ -155,7 +156,7 @@ static LoopPoint *point_along(const CpuCombiner *combiner, const LoopPoint *base
     return point;
 }
 
-/* ---- Along an outer axis: a row of running results in memory takes in each row in turn ---- */
+/* ---- Along an outer axis: each row is combined into a row of accumulators in memory ---- */
 
 static void combine_rows(const CpuCombiner *combiner) {
     CpuGenerator *generator = combiner->generator;
@@ -171,31 +172,32 @@ static void combine_rows(const CpuCombiner *combiner) {
             extents[axis] = axis == inner ? width : 1;
         running[i] = is_scan ? *reserve_view(generator, result->type->dtype, result->type->rank,
                                              extents, generator->now)
-                             : *home_of(generator, result)->view;
+                             : *storage_of(generator, result)->view;
         for (int axis = 0; axis < inner; axis++)
             if (is_scan || axis == combiner->axis)
                 running[i].strides[axis].bytes = 0;
     }
     Rows rows;
     open_rows(generator, &rows, combiner->shape, 1u << inner | 1u << combiner->axis);
-    for (Sweep sweep = start_sweep(&rows.point, inner, width, lanes);
-         continue_sweep(generator, &sweep);)
+    for (VectorLoop row_loop = start_vector_loop(&rows.point, inner, width, lanes);
+         continue_vector_loop(generator, &row_loop);)
         for (int i = 0; i < combiner->count; i++)
-            write_view(generator, &running[i], sweep.point, combiner->identity[i]);
+            write_view(generator, &running[i], row_loop.point, combiner->identity[i]);
     Loop down = open_counted_loop(combiner->writer, 0, combiner->extent, 1);
     LoopPoint *row = point_along(combiner, &rows.point, down.counter, 0, 1);
 
-    for (Sweep sweep = start_sweep(row, inner, width, lanes); continue_sweep(generator, &sweep);) {
+    for (VectorLoop row_loop = start_vector_loop(row, inner, width, lanes);
+         continue_vector_loop(generator, &row_loop);) {
         Tuple earlier = new_tuple(combiner);
         for (int i = 0; i < combiner->count; i++) {
-            earlier[i] = read_view(generator, &running[i], sweep.point);
-            earlier[i].is_number = combiner->identity[i].is_number && keeps_numbers(combiner);
+            earlier[i] = read_view(generator, &running[i], row_loop.point);
+            earlier[i].is_never_nan = combiner->identity[i].is_never_nan && ignores_nan(combiner);
         }
-        Tuple results = combine(combiner, earlier, read_tiles(combiner, sweep.point));
+        Tuple results = combine(combiner, earlier, read_tiles(combiner, row_loop.point));
         for (int i = 0; i < combiner->count; i++)
-            write_view(generator, &running[i], sweep.point, results[i]);
+            write_view(generator, &running[i], row_loop.point, results[i]);
         if (is_scan)
-            write_results(combiner, sweep.point, results);
+            write_results(combiner, row_loop.point, results);
     }
     close_loop(combiner->writer, down);
     close_rows(generator, &rows);
@@ -203,58 +205,61 @@ static void combine_rows(const CpuCombiner *combiner) {
 
 /* ---- Reductions in registers ---- */
 
-/* A loop that takes in `ways` registers on each trip. */
+/* A reduction loop with `unroll` independent accumulators. */
 typedef struct {
     const LoopPoint *base;
-    int ways;
+    int unroll;
     int width; /* of a register along the axis: its lanes, or 1 if they lie across the axis */
-} Pass;
+} ReductionLoop;
 
-static void reduce_run(const CpuCombiner *combiner, Pass pass, Tuple total, const char *from,
-                       const char *to, int64_t length) {
+static void reduce_run(const CpuCombiner *combiner, ReductionLoop reduction, Tuple total,
+                       const char *from, const char *to, int64_t length) {
     Tuple partial[MOST_ACCUMULATORS] = {total};
-    for (int way = 1; way < pass.ways; way++)
-        partial[way] = new_accumulator(combiner, combiner->identity, total[0].lanes);
-    int step = pass.ways * pass.width;
+    for (int copy = 1; copy < reduction.unroll; copy++)
+        partial[copy] = new_accumulator(combiner, combiner->identity, total[0].lanes);
+    int step = reduction.unroll * reduction.width;
     Loop loop = open_loop(combiner->writer, from, to, step, (double)length / step);
     if (combiner->axis < inner_axis(combiner->shape))
         stop_hoisting(combiner->writer); /* what is the same across lanes differs between trips */
-    for (int way = 0; way < pass.ways; way++) {
-        const LoopPoint *point =
-            point_along(combiner, pass.base, loop.counter, way * pass.width, pass.width);
-        accumulate(combiner, partial[way], read_tiles(combiner, point));
+    for (int copy = 0; copy < reduction.unroll; copy++) {
+        const LoopPoint *point = point_along(combiner, reduction.base, loop.counter,
+                                             copy * reduction.width, reduction.width);
+        accumulate(combiner, partial[copy], read_tiles(combiner, point));
     }
     close_loop(combiner->writer, loop);
-    for (int half = pass.ways / 2; half > 0; half /= 2)
-        for (int way = 0; way < half; way++)
-            accumulate(combiner, partial[way], partial[way + half]);
+    for (int half = reduction.unroll / 2; half > 0; half /= 2)
+        for (int copy = 0; copy < half; copy++)
+            accumulate(combiner, partial[copy], partial[copy + half]);
 }
 
-/* A long run is cut into parts that each start afresh, as often as it takes. */
-static void reduce_in_parts(const CpuCombiner *combiner, Pass pass, Tuple total, const char *from,
-                            const char *to, int64_t length) {
+/* Blocked summation: a long row is cut, recursively, into parts with their own accumulators,
+ * which bounds the rounding error. */
+static void reduce_in_parts(const CpuCombiner *combiner, ReductionLoop reduction, Tuple total,
+                            const char *from, const char *to, int64_t length) {
     Writer *writer = combiner->writer;
-    int64_t step = pass.ways * pass.width, part = step;
+    int64_t step = reduction.unroll * reduction.width, part = step;
     while (2 * LONGEST_RUN * part < length)
         part *= LONGEST_RUN;
     if (part == step) {
-        reduce_run(combiner, pass, total, from, to, length);
+        reduce_run(combiner, reduction, total, from, to, length);
         return;
     }
     Loop parts = open_loop(writer, from, to, part, (double)length / (double)part);
     Tuple partial = new_accumulator(combiner, combiner->identity, total[0].lanes);
     const char *end = FORMAT(writer, "%s + %" PRId64, parts.counter, part);
-    reduce_in_parts(combiner, pass, partial, parts.counter, smaller_of(writer, end, to), part);
+    reduce_in_parts(combiner, reduction, partial, parts.counter, smaller_of(writer, end, to), part);
     accumulate(combiner, total, partial);
     close_loop(writer, parts);
 }
 
-/* Takes in as many whole trips as there are from `start` on. Returns where they end. */
-static int64_t reduce_from(const CpuCombiner *combiner, Pass pass, Tuple total, int64_t start) {
-    int64_t end = combiner->extent - (combiner->extent - start) % (pass.ways * pass.width);
+/* Reduces as many whole trips as fit from `start` on. Returns where they end. */
+static int64_t reduce_from(const CpuCombiner *combiner, ReductionLoop reduction, Tuple total,
+                           int64_t start) {
+    int64_t end =
+        combiner->extent - (combiner->extent - start) % (reduction.unroll * reduction.width);
     const char *to = combiner->span ? combiner->span : integer_text(combiner->writer, end);
     if (end > start)
-        reduce_in_parts(combiner, pass, total, integer_text(combiner->writer, start), to,
+        reduce_in_parts(combiner, reduction, total, integer_text(combiner->writer, start), to,
                         end - start);
     return end;
 }
@@ -262,12 +267,12 @@ static int64_t reduce_from(const CpuCombiner *combiner, Pass pass, Tuple total, 
 /* Several accumulators hide the function's latency, unless other work already does. */
 static int64_t reduce_whole_registers(const CpuCombiner *combiner, const LoopPoint *base,
                                       Tuple total, int width) {
-    int ways = combiner->op->attributes.commutative ? MOST_ACCUMULATORS : 1;
-    while (ways > 1 && (ways * width > MINIMUM(combiner->extent / 2, SPAN_GRANULE) ||
-                        ways * combiner->work > 2 * WORK_THAT_HIDES_LATENCY))
-        ways /= 2;
-    int64_t done = reduce_from(combiner, (Pass){base, ways, width}, total, 0);
-    return reduce_from(combiner, (Pass){base, 1, width}, total, done);
+    int unroll = combiner->op->attributes.commutative ? MOST_ACCUMULATORS : 1;
+    while (unroll > 1 && (unroll * width > MINIMUM(combiner->extent / 2, SPAN_GRANULE) ||
+                          unroll * combiner->work > 2 * WORK_THAT_HIDES_LATENCY))
+        unroll /= 2;
+    int64_t done = reduce_from(combiner, (ReductionLoop){base, unroll, width}, total, 0);
+    return reduce_from(combiner, (ReductionLoop){base, 1, width}, total, done);
 }
 
 /* Along an outer axis, a vector of columns at a time. */
@@ -277,12 +282,12 @@ static void reduce_columns(const CpuCombiner *combiner) {
     int64_t width = combiner->shape->extents[inner];
     Rows rows;
     open_rows(generator, &rows, combiner->shape, 1u << inner | 1u << combiner->axis);
-    Sweep sweep =
-        start_sweep(&rows.point, inner, width, choose_lanes(generator, combiner->widest, width));
-    while (continue_sweep(generator, &sweep)) {
-        Tuple total = new_accumulator(combiner, combiner->identity, sweep.point->lanes);
-        reduce_whole_registers(combiner, sweep.point, total, 1);
-        write_results(combiner, sweep.point, total);
+    VectorLoop row_loop = start_vector_loop(&rows.point, inner, width,
+                                            choose_lanes(generator, combiner->widest, width));
+    while (continue_vector_loop(generator, &row_loop)) {
+        Tuple total = new_accumulator(combiner, combiner->identity, row_loop.point->lanes);
+        reduce_whole_registers(combiner, row_loop.point, total, 1);
+        write_results(combiner, row_loop.point, total);
     }
     close_rows(generator, &rows);
 }
@@ -298,7 +303,8 @@ static Tuple fold_lanes(const CpuCombiner *combiner, Tuple vectors, int lanes) {
     return first_lanes(combiner, vectors);
 }
 
-/* Every element past the span equals the last one in it. Doubling takes them in. */
+/* Every element past the span equals the last one in it, so they are combined by repeated
+ * doubling. */
 static void reduce_beyond_span(const CpuCombiner *combiner, const LoopPoint *row, Tuple total) {
     Writer *writer = combiner->writer;
     Section outside = open_block(
@@ -326,7 +332,7 @@ static Tuple reduce_row_exactly(const CpuCombiner *combiner, const LoopPoint *ro
     int64_t done = reduce_whole_registers(combiner, row, total, lanes);
     total = fold_lanes(combiner, total, lanes);
     total = new_accumulator(combiner, total, 1);
-    reduce_from(combiner, (Pass){row, 1, 1}, total, done);
+    reduce_from(combiner, (ReductionLoop){row, 1, 1}, total, done);
     if (combiner->span)
         reduce_beyond_span(combiner, row, total);
     return total;
@@ -338,7 +344,7 @@ static Tuple reduce_row(const CpuCombiner *combiner, const LoopPoint *row) {
     Writer *writer = combiner->writer;
     DType dtype = combiner->shape->dtype;
     uint64_t bits;
-    if (!keeps_numbers(combiner) || !dtype_is(dtype, KIND_FLOAT) ||
+    if (!ignores_nan(combiner) || !dtype_is(dtype, KIND_FLOAT) ||
         !value_is_constant(op_operand(combiner->op, 1), &bits) || !isnan(bits_to_real(dtype, bits)))
         return reduce_row_exactly(combiner, row);
     bool is_max = combiner->op->regions[0]->first->code == OP_MAX;
@@ -346,7 +352,7 @@ static Tuple reduce_row(const CpuCombiner *combiner, const LoopPoint *row) {
     CpuCombiner variant = *combiner;
     variant.identity = &infinity;
     Tuple result = reduce_row_exactly(&variant, row);
-    result->is_number = false;
+    result->is_never_nan = false;
     Section outside =
         open_block(writer, FORMAT(writer, "if (%s == %s)", result->text, infinity.text), 0);
     variant.identity = combiner->identity;
@@ -376,9 +382,10 @@ static Tuple scan_lanes(const CpuCombiner *combiner, Tuple vectors, int lanes) {
     return vectors;
 }
 
-/* The carry does not wait for the results, so one combination is all that links the trips. */
-static void scan_stretch(const CpuCombiner *combiner, const LoopPoint *row, Tuple carry,
-                         int64_t start, int64_t end) {
+/* The carry is updated from the local scan, not from the results, so the loop-carried dependency
+ * is a single combine. */
+static void scan_range(const CpuCombiner *combiner, const LoopPoint *row, Tuple carry,
+                       int64_t start, int64_t end) {
     int lanes = carry[0].lanes, picks[MOST_LANES];
     for (int lane = 0; lane < lanes; lane++)
         picks[lane] = combiner->op->attributes.reverse ? 0 : lanes - 1;
@@ -399,10 +406,10 @@ static void scan_row(const CpuCombiner *combiner, const LoopPoint *row) {
     int lanes = choose_lanes(combiner->generator, combiner->widest, combiner->extent);
     int64_t whole = combiner->extent - combiner->extent % lanes;
     Tuple carry = new_accumulator(combiner, combiner->identity, lanes);
-    scan_stretch(combiner, row, carry, 0, whole);
+    scan_range(combiner, row, carry, 0, whole);
     if (whole < combiner->extent)
-        scan_stretch(combiner, row, new_accumulator(combiner, first_lanes(combiner, carry), 1),
-                     whole, combiner->extent);
+        scan_range(combiner, row, new_accumulator(combiner, first_lanes(combiner, carry), 1), whole,
+                   combiner->extent);
 }
 
 void emit_combine(CpuGenerator *generator, const Op *op) {

@@ -6,15 +6,15 @@ enum { GUESSED_TRIPS = 8 };
 
 /* ---- Passing values on ---- */
 
-/* The operands are all read before any is overwritten, so one that another still needs waits in a
- * temporary. */
+/* A parallel copy: all operands are read before any target is overwritten, through a temporary
+ * where necessary. */
 static void transfer(CpuGenerator *generator, const Op *exit, Value *const *targets) {
     int count = exit->operands.count;
-    Home *waiting = NEW_ARRAY(generator->context, Home, count);
+    ValueStorage *waiting = NEW_ARRAY(generator->context, ValueStorage, count);
     find_reads(generator, exit);
     for (int i = 0; i < count; i++) {
         const Value *source = op_operand(exit, i);
-        const View *target = home_of(generator, targets[i])->view;
+        const View *target = storage_of(generator, targets[i])->view;
         if (!target)
             waiting[i].value = define_variable(generator->writer, scalar_of(generator, source));
         else if (target->buffer->read_at == generator->now && target->buffer->sole_reader != i)
@@ -23,11 +23,11 @@ static void transfer(CpuGenerator *generator, const Op *exit, Value *const *targ
             fill_view(generator, target, source);
     }
     for (int i = 0; i < count; i++) {
-        const Home *home = home_of(generator, targets[i]);
+        const ValueStorage *storage = storage_of(generator, targets[i]);
         if (waiting[i].view)
-            copy_view(generator, home->view, waiting[i].view, targets[i]->type);
-        else if (!home->view)
-            assign(generator->writer, home->value, waiting[i].value);
+            copy_view(generator, storage->view, waiting[i].view, targets[i]->type);
+        else if (!storage->view)
+            assign(generator->writer, storage->value, waiting[i].value);
     }
 }
 
@@ -45,15 +45,15 @@ static void emit_exit(CpuGenerator *generator, const Op *exit) {
 }
 
 static void reserve_throughout(CpuGenerator *generator, const Op *op, const Value *value) {
-    const View *view = home_of(generator, value)->view;
+    const View *view = storage_of(generator, value)->view;
     if (view)
         view->buffer->reserved_until =
-            MAXIMUM(view->buffer->reserved_until, generator->plan.ops[op->id].end);
+            MAXIMUM(view->buffer->reserved_until, generator->schedule.ops[op->id].end);
 }
 
-static void make_result_homes(CpuGenerator *generator, const Op *op) {
+static void allocate_results(CpuGenerator *generator, const Op *op) {
     for (int i = 0; i < op->results.count; i++) {
-        make_home(generator, op->results.items[i], NULL);
+        allocate_value(generator, op->results.items[i], NULL);
         reserve_throughout(generator, op, op->results.items[i]);
     }
 }
@@ -64,13 +64,13 @@ static void start_carried(CpuGenerator *generator, const Op *loop) {
     ScratchBuffer **recyclable = find_reads(generator, loop);
     Value *const *carried = loop->regions[0]->arguments.items + loop_first_carried(loop);
     for (int i = loop_first_initial(loop); i < loop->operands.count; i++, carried++) {
-        make_home(generator, *carried, recyclable[i]);
+        allocate_value(generator, *carried, recyclable[i]);
         reserve_throughout(generator, loop, *carried);
-        const Home *home = home_of(generator, *carried);
-        if (home->view)
-            fill_view(generator, home->view, op_operand(loop, i));
+        const ValueStorage *storage = storage_of(generator, *carried);
+        if (storage->view)
+            fill_view(generator, storage->view, op_operand(loop, i));
         else
-            assign(generator->writer, home->value, scalar_of(generator, op_operand(loop, i)));
+            assign(generator->writer, storage->value, scalar_of(generator, op_operand(loop, i)));
     }
 }
 
@@ -121,11 +121,12 @@ static void emit_for(CpuGenerator *generator, const Op *loop) {
     Value *const *arguments = loop->regions[0]->arguments.items;
     start_carried(generator, loop);
     for (int i = 0; i < loop->results.count; i++) {
-        const Home *carried = home_of(generator, arguments[loop_first_carried(loop) + i]);
-        *home_of(generator, loop->results.items[i]) = *carried;
+        const ValueStorage *carried =
+            storage_of(generator, arguments[loop_first_carried(loop) + i]);
+        *storage_of(generator, loop->results.items[i]) = *carried;
     }
     CValue counter = define_variable(writer, scalar_of(generator, op_operand(loop, 0)));
-    home_of(generator, arguments[0])->value = counter;
+    storage_of(generator, arguments[0])->value = counter;
     const char *left = new_name(writer, "trips");
     emit_trips(generator, loop,
                FORMAT(generator, "for (u64 %s = %s; %s; %s--, %s += %s)", left,
@@ -135,7 +136,7 @@ static void emit_for(CpuGenerator *generator, const Op *loop) {
 
 static void emit_control(CpuGenerator *generator, const Op *op) {
     if (op->code != OP_FOR)
-        make_result_homes(generator, op);
+        allocate_results(generator, op);
     if (op->code == OP_FOR) {
         emit_for(generator, op);
     } else if (op->code == OP_LOOP) {
@@ -151,16 +152,16 @@ static void emit_control(CpuGenerator *generator, const Op *op) {
     write_line(generator->writer, "end%d:;", op->id);
     for (int i = 0; i < op->results.count; i++) {
         const Value *result = op->results.items[i];
-        if (home_of(generator, result)->view)
-            home_of(generator, result)->view->buffer->needed_until =
-                placement_of(generator, result)->last_use;
+        if (storage_of(generator, result)->view)
+            storage_of(generator, result)->view->buffer->needed_until =
+                schedule_of(generator, result)->last_use;
     }
 }
 
 /* ---- Blocks ---- */
 
 static void emit_grid_value(CpuGenerator *generator, const Op *op) {
-    CValue *value = &home_of(generator, op_result(op))->value;
+    CValue *value = &storage_of(generator, op_result(op))->value;
     *value = define(generator->writer, register_form(op_result(op)->type->dtype, 1),
                     op->code == OP_BLOCK_INDEX ? "block%d" : "grid[%d]", op->attributes.axis);
 }
@@ -172,7 +173,7 @@ static void emit_pointer(CpuGenerator *generator, const Op *op) {
         address = define(generator->writer, address, "%s + %s * %d",
                          scalar_of(generator, op_operand(op, 0)).text, address.text,
                          dtype_bytes(op_result(op)->type->dtype));
-    home_of(generator, op_result(op))->value = address;
+    storage_of(generator, op_result(op))->value = address;
 }
 
 static void (*const emitters[OPCODE_COUNT])(CpuGenerator *, const Op *) = {
@@ -199,9 +200,9 @@ static void (*const emitters[OPCODE_COUNT])(CpuGenerator *, const Op *) = {
 
 void emit_block(CpuGenerator *generator, const Block *block) {
     FOR_EACH_OP (op, block) {
-        generator->now = generator->plan.ops[op->id].start;
+        generator->now = generator->schedule.ops[op->id].start;
         const ValueSchedule *result =
-            op->results.count ? placement_of(generator, op_result(op)) : NULL;
+            op->results.count ? schedule_of(generator, op_result(op)) : NULL;
         if (result && (result->is_inlined || result->is_deferred))
             continue;
         if (emitters[op->code])

@@ -119,7 +119,7 @@ CValue first_lane(Writer *writer, CValue source) {
         return source;
     CValue form = with_dtype(source, source.dtype);
     form.lanes = 1;
-    form.is_number = source.is_number;
+    form.is_never_nan = source.is_never_nan;
     return define(writer, form, source.dtype == DTYPE_BOOL ? "%s[0] & 1" : "%s[0]", source.text);
 }
 
@@ -132,7 +132,7 @@ CValue shuffle(Writer *writer, CValue first, CValue second, const int *picks) {
         text_format(&list, ", %d", picks[lane]);
     CValue form = first;
     form.is_invariant &= second.is_invariant;
-    form.is_number &= second.is_number;
+    form.is_never_nan &= second.is_never_nan;
     return define(writer, form, "SHUFFLE(%s, %s, %s%s)", signed_register_type(writer, form),
                   first.text, second.text, text_string(&list));
 }

@@ -85,13 +85,13 @@ void write_view(CpuGenerator *generator, const View *view, const LoopPoint *poin
                        value.text, lane);
 }
 
-void write_home(CpuGenerator *generator, const Value *value, const LoopPoint *point,
-                CValue element) {
-    const Home *home = home_of(generator, value);
-    if (home->view)
-        write_view(generator, home->view, point, element);
+void write_value(CpuGenerator *generator, const Value *value, const LoopPoint *point,
+                 CValue element) {
+    const ValueStorage *storage = storage_of(generator, value);
+    if (storage->view)
+        write_view(generator, storage->view, point, element);
     else
-        assign(generator->writer, home->value, element);
+        assign(generator->writer, storage->value, element);
 }
 
 /* ---- Shape ops ---- */
@@ -118,8 +118,8 @@ bool find_view(CpuGenerator *generator, const Value *value, View *view) {
     const Op *op = value->op;
     const Type *type = value->type;
     View source;
-    if (home_of(generator, value)->view) {
-        *view = *home_of(generator, value)->view;
+    if (storage_of(generator, value)->view) {
+        *view = *storage_of(generator, value)->view;
         return true;
     }
     if (type->size == 1 || (op->code != OP_RESHAPE && op->code != OP_PERMUTE) ||
@@ -181,7 +181,7 @@ static CValue evaluate_iota(CpuGenerator *generator, Coordinate at, int lanes) {
                   text_string(&ramp), first.text);
 }
 
-CValue evaluate_afresh(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
+CValue evaluate_uncached(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
     if (op_has(op, TRAIT_ELEMENTWISE)) {
         CValue operands[3];
         for (int i = 0; i < op->operands.count; i++)
@@ -203,36 +203,37 @@ CValue evaluate_afresh(CpuGenerator *generator, const Op *op, const LoopPoint *p
 }
 
 CValue scalar_of(CpuGenerator *generator, const Value *value) {
-    CValue scalar = home_of(generator, value)->value;
+    CValue scalar = storage_of(generator, value)->value;
     scalar.is_invariant = true;
     return scalar;
 }
 
-/* The first loop over a single row keeps memory busy by itself, so a later one does this. */
-static void prefetch_next_tile(CpuGenerator *generator, Forecast *forecast,
+/* Prefetches in one loop over the tile. For a tile of one row that is the second loop, since the
+ * first is already bound by memory. */
+static void prefetch_next_tile(CpuGenerator *generator, Prefetch *prefetch,
                                const LoopPoint *point) {
     int now = generator->now;
-    if (!forecast->first_read_at)
-        forecast->first_read_at = now;
-    if (point->lanes == 1 || moving_axis(&forecast->view, point) < 0 ||
-        (forecast->has_one_row && forecast->first_read_at == now) ||
-        (forecast->prefetched_at && forecast->prefetched_at != now))
+    if (!prefetch->first_read_at)
+        prefetch->first_read_at = now;
+    if (point->lanes == 1 || moving_axis(&prefetch->view, point) < 0 ||
+        (prefetch->has_one_row && prefetch->first_read_at == now) ||
+        (prefetch->prefetched_at && prefetch->prefetched_at != now))
         return;
-    forecast->prefetched_at = now;
+    prefetch->prefetched_at = now;
     write_line(generator->writer, "__builtin_prefetch((void *)(%s), 0, 2);",
-               address_at(generator, &forecast->view, point));
+               address_at(generator, &prefetch->view, point));
 }
 
 CValue evaluate(CpuGenerator *generator, const Value *value, const LoopPoint *point) {
-    Home *home = home_of(generator, value);
+    ValueStorage *storage = storage_of(generator, value);
     if (value->type->size == 1)
         return scalar_of(generator, value);
-    if (home->point != point) {
-        if (home->forecast)
-            prefetch_next_tile(generator, home->forecast, point);
-        home->value = home->view ? read_view(generator, home->view, point)
-                                 : evaluate_afresh(generator, value->op, point);
-        home->point = point;
+    if (storage->point != point) {
+        if (storage->prefetch)
+            prefetch_next_tile(generator, storage->prefetch, point);
+        storage->value = storage->view ? read_view(generator, storage->view, point)
+                                       : evaluate_uncached(generator, value->op, point);
+        storage->point = point;
     }
-    return home->value;
+    return storage->value;
 }

@@ -1,7 +1,7 @@
 /* The entry function: it unpacks the parameters, then runs the kernel for each of its blocks. */
 #include "codegen/cpu/cpu.h"
 #include "codegen/cpu/generator.h"
-#include "codegen/cpu/products.h"
+#include "codegen/cpu/prepare_gemm.h"
 
 #include <math.h>
 
@@ -19,7 +19,7 @@ static void unpack_parameters(CpuGenerator *generator, const Function *function)
         DType dtype = parameter->type->is_pointer ? DTYPE_UINT64 : parameter->type->dtype;
         CValue bits = define(writer, register_form(dtype_integer(dtype_bytes(dtype), false), 1),
                              "slots[%d]", i);
-        home_of(generator, parameter)->value =
+        storage_of(generator, parameter)->value =
             from_memory_form(writer, reinterpret(writer, bits, dtype), dtype);
     }
 }
@@ -51,15 +51,15 @@ CpuProgram cpu_generate(const Function *function, const PassObserver *observer) 
     Context *context = function->context;
     const Machine *machine = machine_select(context);
     Arithmetic arithmetic = {machine_has, machine};
-    function = lower(prepare_products(function), arithmetic, observer);
+    function = lower(prepare_gemm(function), arithmetic, observer);
     CodeRecord record = {.function = function, .arithmetic = arithmetic};
     check_pins(&record);
 
     Text code = {.context = context};
     Writer writer = {context, machine, .declarations = code, .code = {&code, .trips = 1}};
-    CpuGenerator generator = {&writer, context, plan_function(function),
-                              .homes = NEW_ARRAY(context, Home, function->value_count)};
-    generator.scratch.expiring = NEW_ARRAY(context, ScratchBuffer *, generator.plan.end_time);
+    CpuGenerator generator = {&writer, context, schedule_function(function),
+                              .storages = NEW_ARRAY(context, ValueStorage, function->value_count)};
+    generator.scratch.expiring = NEW_ARRAY(context, ScratchBuffer *, generator.schedule.end_time);
     write_prelude(&writer);
     emit_entry(&generator, function);
     text_append(&writer.declarations, text_string(&code));

@@ -1,12 +1,12 @@
 /* What the parts of the CPU back end share.
  *
- * Each op that the plan does not inline becomes a loop nest, whose body asks `evaluate` for its
+ * Each op that the schedule does not inline becomes a loop nest, whose body asks `evaluate` for its
  * operands at the current point. That follows inlined ops back to tiles in memory, each of which
  * has a view: of scratch, or of the user's array itself. */
 #ifndef TILEWRIGHT_CODEGEN_CPU_GENERATOR_H
 #define TILEWRIGHT_CODEGEN_CPU_GENERATOR_H
 
-#include "codegen/cpu/plan.h"
+#include "codegen/cpu/schedule.h"
 #include "codegen/cpu/writer.h"
 
 #include <inttypes.h>
@@ -47,21 +47,22 @@ typedef struct {
     Coordinate axes[MAX_RANK];
 } LoopPoint;
 
-/* Where a load will probably read next, so that one loop over this tile can prefetch that one. */
+/* The predicted address of the next tile of a load, which one loop over this tile prefetches. */
 typedef struct {
     View view;
     int first_read_at, prefetched_at; /* times, or 0 */
     bool has_one_row;
-} Forecast;
+} Prefetch;
 
+/* Where the generated code holds a value. */
 typedef struct {
     View *view;             /* of a tile in memory */
-    CValue value;           /* of a single element; else what `evaluate` last gave... */
-    const LoopPoint *point; /* ...and where */
-    Forecast *forecast;     /* of a loaded tile */
+    CValue value;           /* of a single element; else the cached result of `evaluate` */
+    const LoopPoint *point; /* at which that result was computed */
+    Prefetch *prefetch;     /* of a loaded tile */
     const char *span;       /* if not NULL, only this many elements of each row are computed */
     int visit;              /* for `find_reads` */
-} Home;
+} ValueStorage;
 
 enum { SIZE_CLASS_COUNT = 40, SPAN_GRANULE = 64 /* divides every span */ };
 
@@ -76,48 +77,48 @@ typedef struct {
 typedef struct {
     Writer *writer;
     Context *context;
-    CpuSchedule plan;
-    Home *homes;
+    CpuSchedule schedule;
+    ValueStorage *storages;
     ScratchAllocator scratch;
     int now;          /* the time of the op being written */
     Section prologue; /* runs once for a batch of blocks */
     bool is_open_ended, has_streamed;
 } CpuGenerator;
 
-static inline ValueSchedule *placement_of(const CpuGenerator *generator, const Value *value) {
-    return &generator->plan.values[value->id];
+static inline ValueSchedule *schedule_of(const CpuGenerator *generator, const Value *value) {
+    return &generator->schedule.values[value->id];
 }
 
-static inline Home *home_of(const CpuGenerator *generator, const Value *value) {
-    return &generator->homes[value->id];
+static inline ValueStorage *storage_of(const CpuGenerator *generator, const Value *value) {
+    return &generator->storages[value->id];
 }
 
 /* ---- Scratch (scratch.c) ---- */
 
 View dense_view(const char *address, DType dtype, int rank, const int64_t *extents);
 
-/* Dense room, until the given time. */
+/* Allocates a dense buffer that lives until the given time. */
 View *reserve_view(CpuGenerator *generator, DType dtype, int rank, const int64_t *extents,
                    int until);
 View *reserve_tile(CpuGenerator *generator, const Type *type, int until);
 
-/* Notes on each buffer how `op` reads it. Returns, for each operand, a buffer that it could be
- * written over, or NULL. The operands of an elementwise op all count as the first. */
+/* Records on each buffer how `op` reads it. Returns, for each operand, a buffer that the result
+ * can overwrite in place, or NULL. The operands of an elementwise op all count as the first. */
 ScratchBuffer **find_reads(CpuGenerator *generator, const Op *op);
 
 /* Gives a value a variable, or a view: of `recycled`, unless that is NULL. */
-void make_home(CpuGenerator *generator, const Value *value, ScratchBuffer *recycled);
+void allocate_value(CpuGenerator *generator, const Value *value, ScratchBuffer *recycled);
 
 /* ---- Reading and writing elements (evaluate.c) ---- */
 
 CValue scalar_of(CpuGenerator *generator, const Value *value);
 CValue evaluate(CpuGenerator *generator, const Value *value, const LoopPoint *point);
-CValue evaluate_afresh(CpuGenerator *generator, const Op *op, const LoopPoint *point);
+CValue evaluate_uncached(CpuGenerator *generator, const Op *op, const LoopPoint *point);
 
 /* Whether the value is in memory, or is only another arrangement of one that is. */
 bool find_view(CpuGenerator *generator, const Value *value, View *view);
 
-/* `evaluate` remembers results by the address of the point, so each needs its own. */
+/* `evaluate` caches by the address of the point, so each distinct point needs its own copy. */
 LoopPoint *copy_point(CpuGenerator *generator, const LoopPoint *point);
 
 /* Where a shape op reads its operand. */
@@ -127,12 +128,13 @@ const char *stride_text(CpuGenerator *generator, Stride stride);
 const char *address_at(CpuGenerator *generator, const View *view, const LoopPoint *point);
 CValue read_view(CpuGenerator *generator, const View *view, const LoopPoint *point);
 void write_view(CpuGenerator *generator, const View *view, const LoopPoint *point, CValue value);
-void write_home(CpuGenerator *generator, const Value *value, const LoopPoint *point,
-                CValue element);
+void write_value(CpuGenerator *generator, const Value *value, const LoopPoint *point,
+                 CValue element);
 
 /* ---- Loop nests (nest.c) ---- */
 
-/* The widest element that `evaluate` meets, and how many such suit a row. */
+/* The bytes of the widest element involved in evaluating `value`, and the number of vector lanes
+ * to use for such elements in a row of `extent`. */
 int widest_in(const CpuGenerator *generator, const Value *value);
 int choose_lanes(const CpuGenerator *generator, int widest, int64_t extent);
 
@@ -146,19 +148,19 @@ typedef struct {
 void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped);
 void close_rows(CpuGenerator *generator, Rows *rows);
 
-/* A pass along one axis: whole vectors, then single elements. The caller writes the body, at
- * `point`, each time that `continue_sweep` returns true. */
+/* A vectorised loop along one axis, followed by a scalar remainder loop. The caller writes the
+ * body, at `point`, each time that `continue_vector_loop` returns true. */
 typedef struct {
     const LoopPoint *row, *point;
     int axis, lanes;
-    int ways; /* may be raised to a divisor of the number of vectors, for a trip to cover as many */
+    int unroll; /* vectors per trip; the caller may set it to a divisor of their number */
     int64_t done, extent;
     const char *span; /* may be set, to stop there instead */
     Loop loop;
-} Sweep;
+} VectorLoop;
 
-Sweep start_sweep(const LoopPoint *row, int axis, int64_t extent, int lanes);
-bool continue_sweep(CpuGenerator *generator, Sweep *sweep);
+VectorLoop start_vector_loop(const LoopPoint *row, int axis, int64_t extent, int lanes);
+bool continue_vector_loop(CpuGenerator *generator, VectorLoop *row_loop);
 
 /* Computes all of `value` into `target`. */
 void fill_view(CpuGenerator *generator, const View *target, const Value *value);
@@ -181,13 +183,13 @@ void emit_indexed(CpuGenerator *generator, const Op *op);
 
 /* ---- The rest ---- */
 
-void emit_spans(CpuGenerator *generator, const Function *function); /* spans.c */
+void emit_spans(CpuGenerator *generator, const Function *function); /* short_rows.c */
 
-void emit_load(CpuGenerator *generator, const Op *op); /* window.c */
+void emit_load(CpuGenerator *generator, const Op *op); /* load_store.c */
 void emit_store(CpuGenerator *generator, const Op *op);
 void emit_fence(CpuGenerator *generator, const Op *op, MemoryOrder side);
 void emit_combine(CpuGenerator *generator, const Op *op);     /* combine.c */
-void emit_mma(CpuGenerator *generator, const Op *op);         /* mma.c */
+void emit_mma(CpuGenerator *generator, const Op *op);         /* gemm.c */
 void emit_block(CpuGenerator *generator, const Block *block); /* control.c */
 
 #endif

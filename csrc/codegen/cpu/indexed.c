@@ -98,9 +98,9 @@ static void access_element(CpuGenerator *generator, const Op *op, const LoopPoin
     if (op->code == OP_SCATTER)
         write_element(generator, op, mask, address, operand);
     else
-        write_home(generator, op_result(op), point,
-                   op->code == OP_GATHER ? read_element(generator, op, mask, address, operand)
-                                         : update_element(generator, op, point, mask, address));
+        write_value(generator, op_result(op), point,
+                    op->code == OP_GATHER ? read_element(generator, op, mask, address, operand)
+                                          : update_element(generator, op, point, mask, address));
 }
 
 /* ---- Contiguous rows ---- */
@@ -113,7 +113,7 @@ typedef struct {
 } MaskInterval;
 
 static Pattern pattern_in(const CpuGenerator *generator, const Value *value) {
-    return pattern_of(generator->plan.patterns, value);
+    return pattern_of(generator->schedule.patterns, value);
 }
 
 static const char *first_as_int64(CpuGenerator *generator, const Value *value,
@@ -187,10 +187,11 @@ static void pad_row(CpuGenerator *generator, const Op *op, const MaskInterval *s
                                  FORMAT(generator, "if (%s - %s < %" PRId64 ")", stretch->high,
                                         stretch->low, stretch->length),
                                  0);
-    Sweep sweep = start_sweep(row, op_result(op)->type->rank - 1, stretch->length, lanes);
-    while (continue_sweep(generator, &sweep))
-        write_home(generator, op_result(op), sweep.point,
-                   evaluate(generator, op_operand(op, 3), sweep.point));
+    VectorLoop row_loop =
+        start_vector_loop(row, op_result(op)->type->rank - 1, stretch->length, lanes);
+    while (continue_vector_loop(generator, &row_loop))
+        write_value(generator, op_result(op), row_loop.point,
+                    evaluate(generator, op_operand(op, 3), row_loop.point));
     close_block(generator->writer, outside);
 }
 
@@ -229,7 +230,7 @@ static void move_vectors(CpuGenerator *generator, const Op *op, const MaskInterv
         write_line(writer, "__builtin_prefetch((void *)(%s + %s * %d));", next, loop.counter,
                    bytes);
     if (op->code == OP_GATHER)
-        write_home(generator, op_result(op), point, read_view(generator, &array, point));
+        write_value(generator, op_result(op), point, read_view(generator, &array, point));
     else
         write_view(generator, &array, point, evaluate(generator, op_operand(op, 3), point));
     close_loop(writer, loop);
@@ -274,7 +275,7 @@ static void access_contiguous_row(CpuGenerator *generator, const Op *op, const L
     Writer *writer = generator->writer;
     MaskInterval stretch = find_stretch(generator, op, row);
     const ValueSchedule *result =
-        op->code == OP_GATHER ? placement_of(generator, op_result(op)) : NULL;
+        op->code == OP_GATHER ? schedule_of(generator, op_result(op)) : NULL;
     if (!result || result->needs_copy || result->is_deferred ||
         op_result(op)->type->size > stretch.length) {
         move_stretch(generator, op, &stretch, row);
@@ -285,7 +286,7 @@ static void access_contiguous_row(CpuGenerator *generator, const Op *op, const L
     Section outside = open_block(writer, FORMAT(generator, "if (!%s)", is_whole.text), 0);
     move_stretch(generator, op, &stretch, row);
     close_block(writer, outside);
-    View *view = home_of(generator, op_result(op))->view;
+    View *view = storage_of(generator, op_result(op))->view;
     view->address = define(writer, register_form(DTYPE_UINT64, 1), "%s ? %s : %s", is_whole.text,
                            stretch.address, view->address)
                         .text;
@@ -295,7 +296,7 @@ void emit_indexed(CpuGenerator *generator, const Op *op) {
     const Type *shape = op_operand(op, 1)->type;
     int axis = inner_axis(shape);
     if (op->results.count > 0)
-        make_home(generator, op_result(op), NULL);
+        allocate_value(generator, op_result(op), NULL);
     emit_fence(generator, op, ORDER_RELEASE);
     Rows rows;
     open_rows(generator, &rows, shape, axis < 0 ? 0 : 1u << axis);

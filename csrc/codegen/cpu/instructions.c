@@ -75,7 +75,7 @@ bool machine_has(const void *machine, const ArithmeticQuery *query) {
            find(machine, OP_CAST, query->operand, query->result);
 }
 
-/* On x86, clang puts half a vector in a register only if it is called a double. */
+/* On x86, clang accepts an 8-byte vector as a register operand only if it is typed as a double. */
 static const char *input_text(Writer *writer, const InlineAssembly *row, CValue operand) {
     if (row->machines == ISA_NEON || operand.lanes * operand.bytes >= SMALLEST_VECTOR_BYTES)
         return operand.text;

@@ -2,14 +2,14 @@
 #include "codegen/cpu/generator.h"
 
 enum {
-    MOST_WAYS = 4,
+    MAX_UNROLL = 4,
     LONG_CHAIN = 16,
     LONGEST_INTERLEAVED_BODY = 256,
     SMALLEST_INTERLEAVED_TILE = 2048
 };
 
 int widest_in(const CpuGenerator *generator, const Value *value) {
-    int widest = home_of(generator, value)->view ? 0 : placement_of(generator, value)->widest;
+    int widest = storage_of(generator, value)->view ? 0 : schedule_of(generator, value)->widest;
     return MAXIMUM(widest, dtype_bytes(value->type->dtype));
 }
 
@@ -37,75 +37,77 @@ void close_rows(CpuGenerator *generator, Rows *rows) {
         close_loop(generator->writer, rows->loops[--rows->count]);
 }
 
-Sweep start_sweep(const LoopPoint *row, int axis, int64_t extent, int lanes) {
-    return (Sweep){.row = row, .axis = axis, .lanes = lanes, .ways = 1, .extent = extent};
+VectorLoop start_vector_loop(const LoopPoint *row, int axis, int64_t extent, int lanes) {
+    return (VectorLoop){.row = row, .axis = axis, .lanes = lanes, .unroll = 1, .extent = extent};
 }
 
-bool continue_sweep(CpuGenerator *generator, Sweep *sweep) {
-    if (sweep->point)
-        close_loop(generator->writer, sweep->loop);
-    int64_t left = sweep->extent - sweep->done;
+bool continue_vector_loop(CpuGenerator *generator, VectorLoop *row_loop) {
+    if (row_loop->point)
+        close_loop(generator->writer, row_loop->loop);
+    int64_t left = row_loop->extent - row_loop->done;
     if (left == 0)
         return false;
-    LoopPoint *point = copy_point(generator, sweep->row);
-    point->lanes = left >= sweep->lanes ? sweep->lanes : 1;
-    int64_t end = sweep->extent - left % point->lanes;
-    if (sweep->done > 0)
-        sweep->ways = 1;
-    int step = sweep->ways * point->lanes;
-    sweep->loop = sweep->span
-                      ? open_loop(generator->writer, "0", sweep->span, step, (double)end / step)
-                      : open_counted_loop(generator->writer, sweep->done, end, step);
-    if (sweep->axis >= 0 && sweep->extent > 1)
-        point->axes[sweep->axis] = (Coordinate){sweep->loop.counter, 1};
-    sweep->point = point;
-    sweep->done = end;
+    LoopPoint *point = copy_point(generator, row_loop->row);
+    point->lanes = left >= row_loop->lanes ? row_loop->lanes : 1;
+    int64_t end = row_loop->extent - left % point->lanes;
+    if (row_loop->done > 0)
+        row_loop->unroll = 1;
+    int step = row_loop->unroll * point->lanes;
+    row_loop->loop =
+        row_loop->span ? open_loop(generator->writer, "0", row_loop->span, step, (double)end / step)
+                       : open_counted_loop(generator->writer, row_loop->done, end, step);
+    if (row_loop->axis >= 0 && row_loop->extent > 1)
+        point->axes[row_loop->axis] = (Coordinate){row_loop->loop.counter, 1};
+    row_loop->point = point;
+    row_loop->done = end;
     return true;
 }
 
-/* A long chain of dependent instructions leaves the processor idle, unless the chains of a few
- * vectors are woven together. Small tiles are not worth the time to compile that. */
-static int choose_ways(const CpuGenerator *generator, const Value *value, const Sweep *sweep) {
-    int work = placement_of(generator, value)->work;
-    int ways = work >= LONG_CHAIN && value->type->size >= SMALLEST_INTERLEAVED_TILE ? MOST_WAYS : 1;
-    int64_t vectors = (sweep->span ? SPAN_GRANULE : sweep->extent) / sweep->lanes;
-    while (ways > 1 && (vectors % ways != 0 || ways * work > LONGEST_INTERLEAVED_BODY))
-        ways /= 2;
-    return ways;
+/* A long dependency chain leaves the processor idle, so the loop is unrolled and the chains of
+ * several vectors are interleaved. For small tiles that is not worth the compile time. */
+static int choose_unroll(const CpuGenerator *generator, const Value *value,
+                         const VectorLoop *row_loop) {
+    int work = schedule_of(generator, value)->work;
+    int unroll =
+        work >= LONG_CHAIN && value->type->size >= SMALLEST_INTERLEAVED_TILE ? MAX_UNROLL : 1;
+    int64_t vectors = (row_loop->span ? SPAN_GRANULE : row_loop->extent) / row_loop->lanes;
+    while (unroll > 1 && (vectors % unroll != 0 || unroll * work > LONGEST_INTERLEAVED_BODY))
+        unroll /= 2;
+    return unroll;
 }
 
 static void fill_trip(CpuGenerator *generator, const View *target, const Value *value,
-                      const Sweep *sweep) {
+                      const VectorLoop *row_loop) {
     Writer *writer = generator->writer;
-    Text *body = writer->code.text, texts[MOST_WAYS];
-    for (int way = 0; way < sweep->ways; way++) {
-        LoopPoint *point = copy_point(generator, sweep->point);
-        if (way > 0)
-            point->axes[sweep->axis].text =
-                FORMAT(generator, "(%s + %d)", sweep->loop.counter, way * point->lanes);
-        texts[way] = (Text){.context = generator->context};
-        writer->code.text = &texts[way];
+    Text *body = writer->code.text, texts[MAX_UNROLL];
+    for (int copy = 0; copy < row_loop->unroll; copy++) {
+        LoopPoint *point = copy_point(generator, row_loop->point);
+        if (copy > 0)
+            point->axes[row_loop->axis].text =
+                FORMAT(generator, "(%s + %d)", row_loop->loop.counter, copy * point->lanes);
+        texts[copy] = (Text){.context = generator->context};
+        writer->code.text = &texts[copy];
         write_view(generator, target, point, evaluate(generator, value, point));
     }
     writer->code.text = body;
-    interleave_lines(writer, sweep->ways, texts);
+    interleave_lines(writer, row_loop->unroll, texts);
 }
 
-static Sweep start_nest(CpuGenerator *generator, Rows *rows, const Type *shape, int widest) {
+static VectorLoop start_nest(CpuGenerator *generator, Rows *rows, const Type *shape, int widest) {
     int axis = inner_axis(shape);
     int64_t extent = axis < 0 ? 1 : shape->extents[axis];
     open_rows(generator, rows, shape, axis < 0 ? 0 : 1u << axis);
-    return start_sweep(&rows->point, axis, extent, choose_lanes(generator, widest, extent));
+    return start_vector_loop(&rows->point, axis, extent, choose_lanes(generator, widest, extent));
 }
 
 static void compute_into(CpuGenerator *generator, const View *target, const Value *value) {
     Rows rows;
-    Sweep sweep = start_nest(generator, &rows, value->type, widest_in(generator, value));
-    sweep.span = home_of(generator, value)->span;
-    sweep.ways = choose_ways(generator, value, &sweep);
+    VectorLoop row_loop = start_nest(generator, &rows, value->type, widest_in(generator, value));
+    row_loop.span = storage_of(generator, value)->span;
+    row_loop.unroll = choose_unroll(generator, value, &row_loop);
 
-    while (continue_sweep(generator, &sweep))
-        fill_trip(generator, target, value, &sweep);
+    while (continue_vector_loop(generator, &row_loop))
+        fill_trip(generator, target, value, &row_loop);
 
     close_rows(generator, &rows);
 }
@@ -131,9 +133,9 @@ void copy_view(CpuGenerator *generator, const View *target, const View *source, 
         return;
     }
     Rows rows;
-    Sweep sweep = start_nest(generator, &rows, shape, dtype_bytes(source->dtype));
-    while (continue_sweep(generator, &sweep))
-        write_view(generator, target, sweep.point, read_view(generator, source, sweep.point));
+    VectorLoop row_loop = start_nest(generator, &rows, shape, dtype_bytes(source->dtype));
+    while (continue_vector_loop(generator, &row_loop))
+        write_view(generator, target, row_loop.point, read_view(generator, source, row_loop.point));
     close_rows(generator, &rows);
 }
 
@@ -147,28 +149,28 @@ void fill_view(CpuGenerator *generator, const View *target, const Value *value) 
 
 void emit_computed(CpuGenerator *generator, const Op *op) {
     const Value *result = op_result(op);
-    Home *home = home_of(generator, result);
+    ValueStorage *storage = storage_of(generator, result);
     if (result->type->size == 1) {
-        home->value =
-            evaluate_afresh(generator, op, copy_point(generator, &(LoopPoint){.lanes = 1}));
+        storage->value =
+            evaluate_uncached(generator, op, copy_point(generator, &(LoopPoint){.lanes = 1}));
         return;
     }
     bool is_elementwise = op_has(op, TRAIT_ELEMENTWISE);
-    make_home(generator, result, is_elementwise ? find_reads(generator, op)[0] : NULL);
-    View *target = home->view;
-    home->view = NULL; /* so that it is computed, not read */
+    allocate_value(generator, result, is_elementwise ? find_reads(generator, op)[0] : NULL);
+    View *target = storage->view;
+    storage->view = NULL; /* so that it is computed, not read */
     fill_view(generator, target, result);
-    home->view = target;
+    storage->view = target;
 }
 
 void emit_concat(CpuGenerator *generator, const Op *op) {
     const Value *result = op_result(op);
     if (result->type->size == 1) {
-        home_of(generator, result)->value = scalar_of(generator, op_operand(op, 0));
+        storage_of(generator, result)->value = scalar_of(generator, op_operand(op, 0));
         return;
     }
-    make_home(generator, result, NULL);
-    const View *whole = home_of(generator, result)->view;
+    allocate_value(generator, result, NULL);
+    const View *whole = storage_of(generator, result)->view;
     int axis = op->attributes.axis;
     int64_t start = 0;
     for (int i = 0; i < op->operands.count; i++) {

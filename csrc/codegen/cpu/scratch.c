@@ -1,6 +1,6 @@
-/* Places tiles in the thread's scratch. Ops are written in the order of their times, so a buffer
- * whose time is past can serve the next tile of its size; and a tile that is computed element for
- * element from one that dies there takes over its buffer, which updates accumulators in place. */
+/* Allocates scratch buffers by a linear scan. Ops are generated in program order, so a buffer
+ * whose live range has ended serves the next tile of its size class. An elementwise result
+ * reuses the buffer of an operand that dies there, which updates accumulators in place. */
 #include "codegen/cpu/generator.h"
 
 enum {
@@ -23,7 +23,7 @@ static void push(ScratchBuffer **list, ScratchBuffer *buffer) {
     *list = buffer;
 }
 
-/* A buffer is listed under the time at which it was last expected to fall free. */
+/* Frees buffers whose live ranges have ended. One whose range was extended is requeued. */
 static void sweep_expired(ScratchAllocator *scratch, int now) {
     for (; scratch->swept_until < now; scratch->swept_until++) {
         ScratchBuffer *next = scratch->expiring[scratch->swept_until];
@@ -73,20 +73,21 @@ View *reserve_tile(CpuGenerator *generator, const Type *type, int until) {
     return reserve_view(generator, type->dtype, type->rank, type->extents, until);
 }
 
-void make_home(CpuGenerator *generator, const Value *value, ScratchBuffer *recycled) {
+void allocate_value(CpuGenerator *generator, const Value *value, ScratchBuffer *recycled) {
     const Type *type = value->type;
-    Home *home = home_of(generator, value);
-    int until = placement_of(generator, value)->last_use;
-    if (home->view)
+    ValueStorage *storage = storage_of(generator, value);
+    int until = schedule_of(generator, value)->last_use;
+    if (storage->view)
         return; /* a store has chosen it */
     if (type->size == 1)
-        home->value = define(generator->writer,
-                             register_form(type->is_pointer ? DTYPE_UINT64 : type->dtype, 1), "0");
+        storage->value =
+            define(generator->writer,
+                   register_form(type->is_pointer ? DTYPE_UINT64 : type->dtype, 1), "0");
     else if (recycled)
-        home->view = occupy(generator, recycled,
-                            dense_view(NULL, type->dtype, type->rank, type->extents), until);
+        storage->view = occupy(generator, recycled,
+                               dense_view(NULL, type->dtype, type->rank, type->extents), until);
     else
-        home->view = reserve_tile(generator, type, until);
+        storage->view = reserve_tile(generator, type, until);
 }
 
 /* ---- Which buffers an op reads ---- */
@@ -110,14 +111,14 @@ static void note_read(ReadSearch *search, ScratchBuffer *buffer, int reader) {
 
 /* A value is aligned if element i of it goes only to element i of the operand. */
 static void visit(ReadSearch *search, const Value *value, bool is_aligned) {
-    Home *home = home_of(search->generator, value);
+    ValueStorage *storage = storage_of(search->generator, value);
     int mark = search->visit + !is_aligned;
-    if (value->type->size == 1 || home->visit >= mark)
+    if (value->type->size == 1 || storage->visit >= mark)
         return;
-    home->visit = mark;
-    if (home->view) {
+    storage->visit = mark;
+    if (storage->view) {
         is_aligned &= dtype_bytes(value->type->dtype) == search->bytes;
-        note_read(search, home->view->buffer, is_aligned ? search->reader : SHARED);
+        note_read(search, storage->view->buffer, is_aligned ? search->reader : SHARED);
         return;
     }
     is_aligned &= op_has(value->op, TRAIT_ELEMENTWISE) || value->op->code == OP_RESHAPE;
@@ -140,7 +141,7 @@ ScratchBuffer **find_reads(CpuGenerator *generator, const Op *op) {
         ScratchBuffer *buffer = search.buffers.items[i];
         if (buffer->sole_reader == SHARED || buffer->needed_until != generator->now)
             continue;
-        /* A carried buffer is best, as the result is probably on its way back there. */
+        /* Prefer a loop-carried buffer, since the result is probably that value's next one. */
         ScratchBuffer **choice = &recyclable[buffer->sole_reader];
         if (!*choice || buffer->reserved_until > (*choice)->reserved_until)
             *choice = buffer;

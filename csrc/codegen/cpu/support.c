@@ -58,7 +58,7 @@ ALWAYS_INLINE Bytes interleave(Bytes a, Bytes b, int bytes, bool high) {
     }
 }
 
-/* Riffling the rows of a square log2(side) times transposes it. */
+/* Interleaving the rows of a square log2(side) times transposes it. */
 ALWAYS_INLINE void transpose_square(char *to, int64_t to_stride, const char *from,
                                     int64_t from_stride, int bytes) {
     const int side = VECTOR_BYTES / bytes;

@@ -215,12 +215,12 @@ CValue literal(Writer *writer, DType dtype, uint64_t bits) {
         return reinterpret(writer, literal(writer, dtype_integer(result.bytes, false), bits),
                            dtype);
     result.text = real_literal(writer, value, dtype == DTYPE_FLOAT32 ? "f" : "");
-    result.is_number = true;
+    result.is_never_nan = true;
     return result;
 }
 
 CValue define_variable(Writer *writer, CValue initial) {
-    initial.is_invariant = initial.is_number = false;
+    initial.is_invariant = initial.is_never_nan = false;
     return define(writer, initial, "%s", initial.text);
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     DType dtype;
     int bytes, lanes;
     bool is_invariant; /* the same on every trip of the innermost loop */
-    bool is_number;    /* a float that is never NaN */
+    bool is_never_nan; /* a float that is never NaN */
 } CValue;
 
 /* Somewhere to add statements. */

@@ -60,11 +60,11 @@ Expression lower_exp2(Expression x) {
 }
 
 /* Beyond this size, adding 1 to exp(x) changes nothing. */
-static double dwarfs_one(Expression x) {
+static double absorption_threshold(Expression x) {
     return (fraction_bits_of(x) + 3) * LOG_OF_2.high;
 }
 
-/* For |x| up to about `dwarfs_one`. */
+/* For |x| up to about `absorption_threshold`. */
 static Expression moderate_expm1(Expression x) {
     RangeReduction reduction = reduce(x);
     Expression rest = reduction.rest;
@@ -75,8 +75,9 @@ static Expression moderate_expm1(Expression x) {
 }
 
 Expression lower_expm1(Expression x) {
-    Expression result = choose(is_above(x, dwarfs_one(x)), lower_exp(x), moderate_expm1(x));
-    return choose(is_equal(x, 0), x, choose(is_below(x, -dwarfs_one(x)), -1, result));
+    Expression result =
+        choose(is_above(x, absorption_threshold(x)), lower_exp(x), moderate_expm1(x));
+    return choose(is_equal(x, 0), x, choose(is_below(x, -absorption_threshold(x)), -1, result));
 }
 
 /* exp(x) / 2 for x >= 0, which overflows later than exp(x). */
@@ -89,7 +90,7 @@ static Expression half_exp(Expression x) {
 Expression lower_sinh(Expression x) {
     Expression size = magnitude(x), t = moderate_expm1(size);
     Expression moderate = times(plus(t, over(t, plus(t, 1))), 0.5);
-    return flip_sign(choose(is_above(size, dwarfs_one(x)), half_exp(size), moderate),
+    return flip_sign(choose(is_above(size, absorption_threshold(x)), half_exp(size), moderate),
                      as_unsigned(x));
 }
 
@@ -100,7 +101,7 @@ Expression lower_cosh(Expression x) {
 
 Expression lower_tanh(Expression x) {
     Expression twice = times(magnitude(x), 2), t = moderate_expm1(twice);
-    Expression size = choose(is_above(twice, dwarfs_one(x)), 1, over(t, plus(t, 2)));
+    Expression size = choose(is_above(twice, absorption_threshold(x)), 1, over(t, plus(t, 2)));
     return flip_sign(size, as_unsigned(x));
 }
 

@@ -40,9 +40,9 @@ Expression lower_cos(Expression x);
 Expression lower_tan(Expression x);
 Expression lower_atan2(Expression y, Expression x);
 
-/* shortcuts.c: float32 ops built on the hardware's approximations. False if there is none that
+/* approximations.c: float32 ops built on the hardware's approximations. False if there is none that
  * the op's rounding allows. */
-bool lower_with_shortcut(Opcode code, Attributes attributes, const Expression *operands,
-                         Expression *result);
+bool lower_with_approximation(Opcode code, Attributes attributes, const Expression *operands,
+                              Expression *result);
 
 #endif

@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *name;
-    const char *shortcut;          /* on float32 */
+    const char *approximation;     /* on float32 */
     bool rounds;                   /* it takes a rounding mode */
     unsigned on_half, on_bfloat16; /* what it needs on those; without the second, neither has it */
 } FloatForm;
@@ -23,12 +23,12 @@ static const FloatForm FLOAT_FORMS[OPCODE_COUNT] = {
     [OP_MAX] = {"max", NULL, false, FEATURE_HALF_MIN_MAX, FEATURE_BFLOAT16},
     [OP_DIV] = {"div", "div.full", .rounds = true},
     [OP_SQRT] = {"sqrt", "sqrt.approx", .rounds = true},
-    [OP_RSQRT] = {.shortcut = "rsqrt.approx"},
-    [OP_EXP2] = {.shortcut = "ex2.approx"},
-    [OP_LOG2] = {.shortcut = "lg2.approx"},
-    [OP_SIN] = {.shortcut = "sin.approx"},
-    [OP_COS] = {.shortcut = "cos.approx"},
-    [OP_TANH] = {.shortcut = "tanh.approx"},
+    [OP_RSQRT] = {.approximation = "rsqrt.approx"},
+    [OP_EXP2] = {.approximation = "ex2.approx"},
+    [OP_LOG2] = {.approximation = "lg2.approx"},
+    [OP_SIN] = {.approximation = "sin.approx"},
+    [OP_COS] = {.approximation = "cos.approx"},
+    [OP_TANH] = {.approximation = "tanh.approx"},
 };
 
 static bool has_instruction(const void *target, const ArithmeticQuery *query) {
@@ -42,7 +42,7 @@ static bool has_instruction(const void *target, const ArithmeticQuery *query) {
                !attributes->flush;
     }
     if (attributes->rounding == ROUND_APPROXIMATE)
-        return query->operand == DTYPE_FLOAT32 && form->shortcut &&
+        return query->operand == DTYPE_FLOAT32 && form->approximation &&
                !(query->code == OP_TANH && attributes->flush);
     if (!form->name || attributes->rounding > ROUND_UP)
         return false;
@@ -69,14 +69,14 @@ static Operand emit_float_form(Code *code, const Op *op, const char *packing, co
         {"%s%s%s%s.%s%s %n, %v", "%s%s%s%s.%s%s %n, %v, %v", "%s%s%s%s.%s%s %n, %v, %v, %v"}};
     const FloatForm *form = &FLOAT_FORMS[op->code];
     const Attributes *attributes = &op->attributes;
-    bool is_shortcut = attributes->rounding == ROUND_APPROXIMATE;
-    const char *name = is_shortcut ? form->shortcut : form->name;
+    bool is_approximate = attributes->rounding == ROUND_APPROXIMATE;
+    const char *name = is_approximate ? form->approximation : form->name;
     if (!name)
         fail_unlowered(code, op);
     if (op->code == OP_TANH)
         require_version(code, 70);
     return compute(code, in[0].width, FORMATS[*packing != '\0'][op->operands.count - 1], name,
-                   form->rounds && !is_shortcut ? rounding_suffix(attributes->rounding) : "",
+                   form->rounds && !is_approximate ? rounding_suffix(attributes->rounding) : "",
                    attributes->flush ? ".ftz" : "", attributes->propagate_nan ? ".NaN" : "",
                    type_suffix(op_result(op)->type->dtype), packing, in[0], in[1], in[2]);
 }

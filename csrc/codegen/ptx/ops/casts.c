@@ -74,7 +74,8 @@ static void widen_float8(Code *code, DType from, DType to, const Operand operand
         results[part] = compute(code, WIDTH_32, "cvt.f32.f16 %n, %r", results[part]);
 }
 
-/* The hardware stops at the largest finite pattern. The next one is the infinity, or the NaN. */
+/* The hardware saturates at the largest finite value. Adding 1 to its bits gives the infinity or
+ * NaN that overflow needs. */
 static void narrow_to_float8(Code *code, DType to, const Operand operands[2], Operand results[2]) {
     bool is_e4m3 = to == DTYPE_FLOAT8_E4M3FN;
     Operand halfway = word(bits_of_float(is_e4m3 ? 464.0F : 61440.0F));
@@ -118,7 +119,7 @@ static Operand widen_bfloat16(Code *code, Operand operand) {
                       : shift(code, part->whole, 16);
 }
 
-/* Zeros cost less than a sign to extend with, and let ptxas multiply in halves. */
+/* Zero extension is cheaper than sign extension, and lets ptxas use 32 x 32-bit multiplies. */
 static Operand cast_integer(Code *code, const Value *source, DType to, Operand operand) {
     Signedness signedness =
         source->facts.range.low < 0 ? dtype_signedness(source->type->dtype) : UNSIGNED;

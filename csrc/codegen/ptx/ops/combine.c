@@ -1,9 +1,11 @@
 /* Reductions and scans.
  *
- * Both remove the bits of an axis one at a time, by combining the two halves that a bit tells
- * apart. Those are in two registers, or in two lanes that exchange by a shuffle; bits that choose a
- * warp are first moved to registers or idle lanes. Taking the lowest bit first keeps the operands
- * in order. A scan then puts the bits back, handing each half the total of all before it. */
+ * Both work on the bits of an element's index along the axis, one bit at a time, combining the
+ * two halves that the bit distinguishes. The halves are in two registers, or in two lanes (a
+ * butterfly shuffle). Bits that select a warp are first moved, through shared memory, to
+ * registers or idle lanes. Taking the lowest bit first keeps the operands in order. That is the
+ * up-sweep of a scan; its down-sweep then gives each half the total of everything before it
+ * (Blelloch). */
 #include "codegen/ptx/generator.h"
 
 enum { MOST_PARTIALS_IN_REGISTERS = 3 }; /* as a power of two */
@@ -171,7 +173,7 @@ static Tile *share_between_warps(const PtxCombiner *combiner, const Tile *tiles,
     return convert_tiles(combiner, tiles, &layout);
 }
 
-/* With freedom of order, registers go first, so that the least is shuffled. */
+/* A commutative function reduces within registers first, which minimises shuffles. */
 static uint32_t next_bit(const PtxCombiner *combiner, const ThreadLayout *layout, uint32_t bits) {
     uint32_t cheapest = bits & layout->registers ? layout->registers : layout_lane_bits(layout);
     return lowest_bit(combiner->op->attributes.commutative && bits & cheapest ? bits & cheapest

@@ -1,7 +1,9 @@
-/* Branches round work on a large tile when a cheap test shows that it would change nothing.
+/* Skips an elementwise op on a large tile, at run time, when a cheap test shows that its result
+ * equals one of its operands. Two cases matter, both in attention:
  *
- * A mask made from ranges is all true for most tiles: those below a diagonal, or short of an edge.
- * A running sum is rescaled by exp(old - new), which is exactly 1 once the maximum has settled. */
+ *     select(rows >= columns, x, -inf)     the mask is all true below the diagonal
+ *     sums * broadcast(exp(old - new))     the factor is exactly 1 once the maximum settles
+ */
 #include "codegen/ptx/ops/elements.h"
 
 enum { FEWEST_WORTH_SKIPPING = 16, DEEPEST_MASK = 8 };
@@ -74,7 +76,7 @@ static Operand is_everywhere(PtxGenerator *generator, const Value *mask, bool wa
                                                                        second);
 }
 
-static bool is_decay(const Value *factor) {
+static bool is_rescale_factor(const Value *factor) {
     const Op *spread = value_from(factor, OP_BROADCAST);
     return spread && factor->type->dtype == DTYPE_FLOAT32 &&
            value_from(op_operand(spread, 0), OP_EXP2);
@@ -94,29 +96,31 @@ static Operand all_ones(Code *code, const Tile *factors) {
     return all;
 }
 
-/* Returns when the op's result is just its operand `*kept`. */
-static Operand find_shortcut(PtxGenerator *generator, const Op *op, const ThreadLayout *layout,
-                             int *kept) {
+/* Returns the condition under which the result equals operand `*kept`. */
+static Operand find_skip_condition(PtxGenerator *generator, const Op *op,
+                                   const ThreadLayout *layout, int *kept) {
     if (op->code == OP_SELECT) {
         *kept = value_state(generator, op_operand(op, 1))->is_flexible ? 2 : 1;
         return is_everywhere(generator, op_operand(op, 0), *kept == 1, 0);
     }
     if (op->code != OP_MUL || attributes_present(&op->attributes))
         return NEVER;
-    *kept = is_decay(op_operand(op, 0));
-    if (!is_decay(op_operand(op, !*kept)) || op_operand(op, *kept)->op)
+    *kept = is_rescale_factor(op_operand(op, 0));
+    if (!is_rescale_factor(op_operand(op, !*kept)) || op_operand(op, *kept)->op)
         return NEVER;
     Tile factors = tile_in(generator, op_operand(op, !*kept), layout);
     return all_ones(generator->code, &factors);
 }
 
-/* Where warps may part ways, both operands are in registers first, so no barrier lies between. */
+/* Where warps may diverge, both operands are in registers first, so no barrier is inside the
+ * branch. */
 Tile emit_elementwise(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     Code *code = generator->code;
     bool is_worth_it = 1 << bit_count(layout->registers) >= FEWEST_WORTH_SKIPPING &&
                        op_is_in_loop(op) && !value_state(generator, op_result(op))->lazy_depth;
     int kept = 0;
-    Operand changes_nothing = is_worth_it ? find_shortcut(generator, op, layout, &kept) : NEVER;
+    Operand changes_nothing =
+        is_worth_it ? find_skip_condition(generator, op, layout, &kept) : NEVER;
     if (!changes_nothing.is_register)
         return emit_each_element(generator, op, layout);
     Tile tile = tile_in(generator, op_operand(op, kept), layout);

@@ -1,9 +1,9 @@
 /* Prepares matrix products for the CPU, before lowering.
  *
- * Operands are cast to the dtype in which they are multiplied, so that lowering spells the casts
- * out and they fuse into the packing. A product with one row or one column uses each element of its
- * matrix once, so packing cannot pay: it becomes a reduction, which reads the matrix as it lies. */
-#include "codegen/cpu/products.h"
+ * Operands are cast to the dtype in which they are multiplied, so that the lowered casts fuse
+ * into the packing. A matrix-vector product (GEMV) reads each matrix element once, so packing
+ * cannot pay: it becomes a multiply and a reduction over the matrix in place. */
+#include "codegen/cpu/prepare_gemm.h"
 
 #include "passes/rewrite.h"
 
@@ -82,7 +82,7 @@ static bool loads_columns(const Op *op) {
            !value_equals_integer(access_axis(op, type->rank - 1).stride, 1);
 }
 
-/* A matrix whose columns are contiguous is loaded as it lies, and then transposed. */
+/* A column-major matrix is loaded in memory order and then transposed. */
 static Value *rewrite_load(Rewriter *rewriter, const Op *op) {
     Value **operands = rewrite_operands(rewriter, op);
     int count = op->operands.count;
@@ -107,7 +107,7 @@ static bool prepare_op(Rewriter *rewriter, const Op *op) {
     return true;
 }
 
-const Function *prepare_products(const Function *function) {
+const Function *prepare_gemm(const Function *function) {
     FOR_EACH_NESTED_OP (op, function->body)
         if (op->code == OP_MMA)
             return rewrite_run(rewrite_begin(function, prepare_op, NULL));

@@ -2,22 +2,21 @@
  *
  * A tile of one element is a C variable. Any other is either held in memory or inlined: computed,
  * a vector at a time, inside whichever loop needs it. Inlining is what fuses loops. */
-#ifndef TILEWRIGHT_CODEGEN_CPU_PLAN_H
-#define TILEWRIGHT_CODEGEN_CPU_PLAN_H
+#ifndef TILEWRIGHT_CODEGEN_CPU_SCHEDULE_H
+#define TILEWRIGHT_CODEGEN_CPU_SCHEDULE_H
 
 #include "codegen/cpu/pattern.h"
 
-/* Times follow the text: an op runs at an even time, and its regions end at an odd one. */
+/* Times number the ops in program order: an op runs at an even time, and its regions end at an
+ * odd one. */
 typedef struct {
     int start, end;
-    ValueList
-        last_readers; /* of a store: loads still in their arrays, which it reads and may change */
+    ValueList last_readers; /* of a store: in-place loads that it both reads and may overwrite */
 } OpSchedule;
 
 typedef struct {
     bool is_inlined;
-    bool is_deferred; /* a `scan` or a `gather` that runs at its one use, a store, and writes there
-                       */
+    bool is_deferred; /* a `scan` or `gather` that writes directly to its only user, a store */
     bool needs_copy;  /* a loaded or gathered tile that may not be read from its array */
     int last_use;     /* through inlined values, and to the end of any loop entered on the way */
     int widest;       /* the bytes of the widest element that reading it involves */
@@ -32,7 +31,7 @@ typedef struct {
     uint64_t observed_groups; /* the alias groups that are read; all, if the kernel has a fence */
 } CpuSchedule;
 
-CpuSchedule plan_function(const Function *function);
+CpuSchedule schedule_function(const Function *function);
 
 /* The last axis with more than one element, along which vectors lie; -1 for a single element. */
 int inner_axis(const Type *type);

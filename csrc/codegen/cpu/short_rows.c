@@ -1,10 +1,10 @@
-/* Lets a row that is much shorter than its tile cost only its own length.
+/* Shortens loops over rows that are mostly padding, such as 300 columns in a tile of 4096.
  *
- * Past the end of the array a loaded row repeats its padding, and so does whatever is computed from
- * it element by element. Tiles linked in that way form a group. If the group's rows start at the
- * array's first column, and are only stored or reduced, then its loops stop at a span that is
- * worked out once from the arguments. The span takes in at least one of the repeated elements, from
- * which a reduction makes up for the rest. */
+ * Past the end of the array a loaded row repeats its padding value, and so does any elementwise
+ * function of it. Tiles connected by elementwise ops form a group. If a group's rows start at
+ * the array's first column and are only stored or reduced, its loops stop at a `span`: a length
+ * computed once from the arguments. The span includes at least one padding element, from which a
+ * reduction accounts for the rest. */
 #include "codegen/cpu/generator.h"
 
 enum { SHORTEST_ROW = 4 * SPAN_GRANULE };
@@ -14,7 +14,7 @@ typedef struct {
 } Bound;
 
 typedef struct {
-    const CpuSchedule *plan;
+    const CpuSchedule *schedule;
     Context *context;
     int *parents; /* a union-find forest over ids; 0 at a root, else the parent's id plus 1 */
     bool *needs_all;
@@ -54,20 +54,20 @@ static const Value *known_at_launch(const Value *value) {
     return is_known && dtype_is(value->type->dtype, KIND_SIGNED) ? value : NULL;
 }
 
-/* Such a tile is always whole, so it can serve any number of groups without linking them. */
+/* A tile that is constant along its rows is valid at any length, so it joins no group. */
 static bool is_uniform(const Grouping *grouping, const Value *tile) {
-    return pattern_of(grouping->plan->patterns, tile) == PATTERN_UNIFORM;
+    return pattern_of(grouping->schedule->patterns, tile) == PATTERN_UNIFORM;
 }
 
 static bool counts_columns(const Grouping *grouping, const Value *value) {
-    if (pattern_of(grouping->plan->patterns, value) != PATTERN_RAMP)
+    if (pattern_of(grouping->schedule->patterns, value) != PATTERN_RAMP)
         return false;
     while (value->op->operands.count == 1)
         value = op_operand(value->op, 0);
     return value->op->code == OP_IOTA;
 }
 
-/* For `columns < length`, which is the same from `length` on. */
+/* The `length` of a mask `columns < length`, which is false from there on; else NULL. */
 static const Value *length_of_mask(const Grouping *grouping, const Op *op) {
     if (op->code != OP_LT || !counts_columns(grouping, op_operand(op, 0)))
         return NULL;
@@ -135,7 +135,8 @@ static void extend_span(CpuGenerator *generator, const char **span, Bound bound)
 
 void emit_spans(CpuGenerator *generator, const Function *function) {
     Context *context = generator->context;
-    Grouping grouping = {&generator->plan, context, NEW_ARRAY(context, int, function->value_count),
+    Grouping grouping = {&generator->schedule, context,
+                         NEW_ARRAY(context, int, function->value_count),
                          .needs_all = NEW_ARRAY(context, bool, function->value_count)};
     FOR_EACH_NESTED_OP (op, function->body)
         group_op(&grouping, op);
@@ -144,8 +145,8 @@ void emit_spans(CpuGenerator *generator, const Function *function) {
         int root = root_of(&grouping, bound.tile->id);
         int64_t whole = row_length(bound.tile);
         if (!grouping.needs_all[root] && whole >= SHORTEST_ROW && whole % SPAN_GRANULE == 0)
-            extend_span(generator, &generator->homes[root].span, bound);
+            extend_span(generator, &generator->storages[root].span, bound);
     }
     for (int id = 0; id < function->value_count; id++)
-        generator->homes[id].span = generator->homes[root_of(&grouping, id)].span;
+        generator->storages[id].span = generator->storages[root_of(&grouping, id)].span;
 }

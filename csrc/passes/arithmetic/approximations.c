@@ -23,8 +23,8 @@ static Expression hardware_sigmoid(Expression x, Attributes attributes) {
     return binary_with(OP_DIV, attributes, like(x, 1), bottom);
 }
 
-bool lower_with_shortcut(Opcode code, Attributes attributes, const Expression *operands,
-                         Expression *result) {
+bool lower_with_approximation(Opcode code, Attributes attributes, const Expression *operands,
+                              Expression *result) {
     Expression x = operands[0];
     Attributes fast = approximately(attributes);
     bool is_approximate = attributes.rounding == ROUND_APPROXIMATE;

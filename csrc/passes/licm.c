@@ -1,6 +1,13 @@
-/* Loop-invariant code motion. Pure ops cannot fault, so they may leave a loop that never runs.
- * Nothing leaves a branch, which may be there to skip the work, or a combine function, which is
- * closed; but a reduction moves whole, like any other op. */
+/* Loop-invariant code motion (LICM).
+ *
+ *     for %i {                     %s = mul %a, %b
+ *       %s = mul %a, %b     =>     for %i {
+ *       %t = add %s, %i              %t = add %s, %i
+ *     }                            }
+ *
+ * Pure ops cannot fault, so they may leave a loop that never runs. Nothing is hoisted out of a
+ * branch, which may be there to skip the work, or out of a combine function. A reduction is
+ * hoisted whole, like any other op. */
 #include "passes/passes.h"
 
 typedef enum { VARIANT, INVARIANT, MOVING } Motion;
@@ -16,8 +23,8 @@ static bool is_invariant(const Op *op, const Motion *motions) {
     return true;
 }
 
-/* A broadcast costs nothing where it is used, and much storage if kept across a loop. It moves
- * only for the sake of another op. */
+/* A broadcast is free where it is used but takes much storage if live across a loop, so it is
+ * hoisted only when a hoisted op needs it. */
 static void choose_ops(const Block *body, Motion *motions) {
     FOR_EACH_OP (op, body)
         motions[op->id] = is_invariant(op, motions) ? INVARIANT : VARIANT;

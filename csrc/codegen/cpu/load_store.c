@@ -64,7 +64,7 @@ static void redirect(CpuGenerator *generator, const Op *op, View *view, CValue i
 /* The arguments that the support routines share. */
 static const char *window_arguments(CpuGenerator *generator, const Op *op, const View *tile) {
     const Type *type = access_type(op);
-    const char *span = op->code == OP_LOAD ? home_of(generator, op_result(op))->span : NULL;
+    const char *span = op->code == OP_LOAD ? storage_of(generator, op_result(op))->span : NULL;
     Text text = {.context = generator->context};
     text_format(&text, "%s, %s, %d, %d, (Axis[]){", tile->address,
                 scalar_of(generator, op_operand(op, 0)).text, dtype_bytes(type->dtype), type->rank);
@@ -102,8 +102,8 @@ void emit_fence(CpuGenerator *generator, const Op *op, MemoryOrder side) {
                    side == ORDER_ACQUIRE ? "__ATOMIC_ACQUIRE" : "__ATOMIC_RELEASE");
 }
 
-/* A load is expected to move as far next time as it did last time. */
-static Forecast *make_forecast(CpuGenerator *generator, const Op *op, const View *view) {
+/* Predicts that a load advances by the same distance as it did last time. */
+static Prefetch *predict_next_tile(CpuGenerator *generator, const Op *op, const View *view) {
     const Type *type = access_type(op);
     bool moves = false;
     for (int axis = 0; axis < type->rank; axis++)
@@ -113,28 +113,28 @@ static Forecast *make_forecast(CpuGenerator *generator, const Op *op, const View
     Writer *writer = generator->writer;
     const char *last = new_name(writer, "last"), *address = first_address(generator, op);
     text_format(generator->prologue.text, "  u64 %s = 0;\n", last);
-    Forecast *forecast = NEW(generator->context, Forecast);
-    forecast->has_one_row = type->size == type->extents[inner_axis(type)];
-    forecast->view = *view;
-    forecast->view.address = define(writer, register_form(DTYPE_UINT64, 1),
+    Prefetch *prefetch = NEW(generator->context, Prefetch);
+    prefetch->has_one_row = type->size == type->extents[inner_axis(type)];
+    prefetch->view = *view;
+    prefetch->view.address = define(writer, register_form(DTYPE_UINT64, 1),
                                     "%s + (%s ? %s - %s : 0)", address, last, address, last)
                                  .text;
     write_line(writer, "%s = %s;", last, address);
-    return forecast;
+    return prefetch;
 }
 
 static void load_tile(CpuGenerator *generator, const Op *op) {
     const Value *tile = op_result(op);
-    Home *home = home_of(generator, tile);
-    make_home(generator, tile, NULL);
-    if (!has_contiguous_rows(op) || placement_of(generator, tile)->needs_copy) {
-        call_support(generator, op, home->view, NULL, "support->read");
+    ValueStorage *storage = storage_of(generator, tile);
+    allocate_value(generator, tile, NULL);
+    if (!has_contiguous_rows(op) || schedule_of(generator, tile)->needs_copy) {
+        call_support(generator, op, storage->view, NULL, "support->read");
         return;
     }
     CValue inside = is_inside(generator, op);
-    call_support(generator, op, home->view, &inside, "support->read");
-    redirect(generator, op, home->view, inside);
-    home->forecast = make_forecast(generator, op, home->view);
+    call_support(generator, op, storage->view, &inside, "support->read");
+    redirect(generator, op, storage->view, inside);
+    storage->prefetch = predict_next_tile(generator, op, storage->view);
 }
 
 void emit_load(CpuGenerator *generator, const Op *op) {
@@ -142,20 +142,21 @@ void emit_load(CpuGenerator *generator, const Op *op) {
         load_tile(generator, op);
     } else {
         CValue inside = is_inside(generator, op), padding = scalar_of(generator, op_operand(op, 1));
-        home_of(generator, op_result(op))->value =
+        storage_of(generator, op_result(op))->value =
             read_element(generator, op, inside, first_address(generator, op), padding);
     }
     emit_fence(generator, op, ORDER_ACQUIRE);
 }
 
-/* A run-time test for an array too large to stay in the caches, or NULL if it is not to be asked.
- * Writing around them saves reading each line first, unless the kernel reads it anyway. */
+/* A run-time condition for using non-temporal stores, or NULL if they never apply. They suit an
+ * array too large for the caches, as they avoid reading each line before writing it, unless the
+ * kernel reads the array anyway. */
 static const char *should_stream(CpuGenerator *generator, const Op *op) {
     const Type *type = access_type(op);
     int bytes = dtype_bytes(type->dtype);
     if (!stream_fence(generator->writer->machine) || !has_contiguous_rows(op) ||
         type->extents[inner_axis(type)] * bytes < SHORTEST_STREAMED_ROW ||
-        op_operand(op, 0)->facts.alias_groups & generator->plan.observed_groups)
+        op_operand(op, 0)->facts.alias_groups & generator->schedule.observed_groups)
         return NULL;
     const char *size = FORMAT(generator, "%dull", bytes);
     for (int axis = 0; axis < type->rank; axis++)
@@ -168,11 +169,11 @@ static const char *should_stream(CpuGenerator *generator, const Op *op) {
 }
 
 static void produce(CpuGenerator *generator, View *target, const Value *tile) {
-    if (!placement_of(generator, tile)->is_deferred) {
+    if (!schedule_of(generator, tile)->is_deferred) {
         fill_view(generator, target, tile);
         return;
     }
-    home_of(generator, tile)->view = target;
+    storage_of(generator, tile)->view = target;
     (tile->op->code == OP_SCAN ? emit_combine : emit_indexed)(generator, tile->op);
 }
 
@@ -183,11 +184,12 @@ static bool is_same_window(const Op *load, const Op *store) {
     return is_same;
 }
 
-/* A run-time test that the store may go straight to the array while its tile is being computed, or
- * NULL if it never may. Where it overwrites what it reads, each element must replace itself. */
+/* A run-time condition for storing directly to the array while the tile is being computed, or
+ * NULL if that is never safe. Where the store overwrites its own input, each element must depend
+ * only on the element that it replaces. */
 static const char *is_safe_in_place(CpuGenerator *generator, const Op *op) {
     const Type *type = access_type(op);
-    const ValueList *readers = &generator->plan.ops[op->id].last_readers;
+    const ValueList *readers = &generator->schedule.ops[op->id].last_readers;
     if (!has_contiguous_rows(op) || op->attributes.order != ORDER_WEAK)
         return NULL;
     if (readers->count == 0)
@@ -195,7 +197,7 @@ static const char *is_safe_in_place(CpuGenerator *generator, const Op *op) {
     find_reads(generator, op);
     for (int i = 0; i < readers->count; i++)
         if (!is_same_window(readers->items[i]->op, op) ||
-            home_of(generator, readers->items[i])->view->buffer->sole_reader != 1)
+            storage_of(generator, readers->items[i])->view->buffer->sole_reader != 1)
             return NULL;
     /* Rows must not overlap one another. */
     const char *test = "1",
@@ -216,7 +218,7 @@ static void store_tile(CpuGenerator *generator, const Op *op) {
     if (streams)
         routine = FORMAT(generator, "(%s ? support->stream : support->write)", streams);
     View *target = NEW(generator->context, View);
-    bool overlaps = generator->plan.ops[op->id].last_readers.count > 0;
+    bool overlaps = generator->schedule.ops[op->id].last_readers.count > 0;
     if (!overlaps && tile->type->dtype != DTYPE_BOOL && find_view(generator, tile, target)) {
         call_support(generator, op, target, NULL, routine);
         return;
