@@ -156,8 +156,9 @@ static int lanes_together(uint32_t vector_bytes) {
     return LANE_BITS - ceiling_log2(vector_bytes / BANK_BYTES);
 }
 
-/* Past the registers that both sides have, only the `wide` side's vectors can grow, and only over
- * bits that are neighbouring lanes on the `narrow` side. Returns their size in `wide_bytes`. */
+/* Beyond the register bits that both layouts share, only the `wide` side's vectors can grow, and
+ * only over bits that select adjacent lanes on the `narrow` side. Their size is returned in
+ * `wide_bytes`. */
 static LinearMap exchange_between(const ThreadLayout *narrow, const ThreadLayout *wide,
                                   uint32_t bits, int element_bytes, uint32_t *wide_bytes) {
     Arrangement exchange = {.unplaced = bits, .next_offset = element_bytes};
@@ -174,11 +175,12 @@ static LinearMap exchange_between(const ThreadLayout *narrow, const ThreadLayout
 
     banks |= place(&exchange, bits, BANK_ROW_BYTES);
 
-    /* Lanes that found no bank bit borrow one that no other lane of their side has. */
-    uint32_t homeless = wide_lanes & exchange.unplaced, spare = banks & ~wide_lanes;
+    /* A lane bit that was given no bank bit is XORed into one that no other lane bit of its side
+     * uses. */
+    uint32_t without_bank = wide_lanes & exchange.unplaced, spare = banks & ~wide_lanes;
     place(&exchange, bits, UINT32_MAX);
-    while (homeless)
-        exchange.map.images[bit_position(take_lowest_bit(&homeless))] ^=
+    while (without_bank)
+        exchange.map.images[bit_position(take_lowest_bit(&without_bank))] ^=
             linear_apply(&exchange.map, take_lowest_bit(&spare));
     return exchange.map;
 }

@@ -85,8 +85,8 @@ ThreadLayout layout_through(const ThreadLayout *layout, const LinearMap *map, ui
 LinearMap swizzled_panels(uint32_t all_bits, uint32_t contiguous, int element_bytes);
 int panel_row_bytes(uint32_t contiguous, int element_bytes);
 
-/* An arrangement of `bits` that one layout writes and another reads, in vectors as wide as both
- * allow and with no bank conflicts. */
+/* The shared-memory layout of a staging buffer that `writer` stores and `reader` loads, with
+ * vectors as wide as both allow and no bank conflicts. */
 LinearMap swizzled_exchange(const ThreadLayout *writer, const ThreadLayout *reader, uint32_t bits,
                             int element_bytes);
 

@@ -1,5 +1,5 @@
-/* Matmuls, loads and stores put the generator's recorded Site to the instruction table again.
- * Elementwise ops show what lowering made of them, and what it makes under `fast_math`. */
+/* For matmuls, loads and stores, repeats instruction selection on the Site that the back end
+ * recorded. For elementwise ops, compares the lowering with and without `fast_math`. */
 #include "analysis/choices.h"
 
 static const char NATIVE[] = "native", SPECIAL[] = "special-function", SOFTWARE[] = "software";

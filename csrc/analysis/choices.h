@@ -1,4 +1,5 @@
-/* For each place where the compiler picks an instruction: its pick, and what else it could pick. */
+/* The data of `tw.candidates`: for each op, the instruction that was selected and the
+ * alternatives. */
 #ifndef TILEWRIGHT_ANALYSIS_CHOICES_H
 #define TILEWRIGHT_ANALYSIS_CHOICES_H
 
@@ -33,7 +34,7 @@ typedef struct {
 
 typedef LIST_OF(Choice) ChoiceList;
 
-/* Appends the kernel's, in the order of its text. */
+/* Appends the kernel's choices in program order. */
 void list_choices(const AnalysedKernel *kernel, ChoiceList *choices);
 
 #endif

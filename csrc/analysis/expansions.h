@@ -1,4 +1,4 @@
-/* What lowering makes of each elementwise op. */
+/* How many instructions each elementwise op is lowered to. */
 #ifndef TILEWRIGHT_ANALYSIS_EXPANSIONS_H
 #define TILEWRIGHT_ANALYSIS_EXPANSIONS_H
 

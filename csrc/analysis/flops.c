@@ -13,7 +13,7 @@ static int flops_per_element(const Op *op) {
 
 /* A reduction over several axes is a chain of ops, of which the first has seen every element. */
 static bool continues_reduction(const Op *op) {
-    const Op *earlier = value_from(value_holder(op_operand(op, 0)), OP_REDUCE);
+    const Op *earlier = value_from(value_under_views(op_operand(op, 0)), OP_REDUCE);
     return op->code == OP_REDUCE && earlier && earlier->provenance == op->provenance;
 }
 

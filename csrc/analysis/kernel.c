@@ -45,7 +45,7 @@ bool kernel_drops(const AnalysedKernel *kernel, const Op *op) {
     return kernel->record->sites && op_has_choice(op) && !kernel->sites[op->id];
 }
 
-bool kernel_loads_ahead(const AnalysedKernel *kernel, const Op *op) {
+bool kernel_prefetches(const AnalysedKernel *kernel, const Op *op) {
     return kernel_uses(kernel, op, INSTRUCTION_TMA_LOAD) ||
            kernel_uses(kernel, op, INSTRUCTION_CP_ASYNC) ||
            kernel_uses(kernel, op, INSTRUCTION_CP_ASYNC_GATHER);
@@ -56,19 +56,19 @@ bool op_only_views(const Op *op) {
            op->code == OP_ASSUME || op->code == OP_BITCAST;
 }
 
-const Value *value_holder(const Value *value) {
+const Value *value_under_views(const Value *value) {
     while (value->op && op_only_views(value->op))
         value = op_operand(value->op, 0);
     return value;
 }
 
 Level kernel_level(const AnalysedKernel *kernel, const Value *value) {
-    const Op *source = value_holder(value)->op;
+    const Op *source = value_under_views(value)->op;
     if (!source || !kernel->sites[source->id])
         return LEVEL_REGISTERS;
     bool is_placed =
         source->attributes.storage == STORAGE_SHARED && op_result(source)->type->size > 1;
-    return is_placed || kernel_loads_ahead(kernel, source) ? LEVEL_SHARED : LEVEL_REGISTERS;
+    return is_placed || kernel_prefetches(kernel, source) ? LEVEL_SHARED : LEVEL_REGISTERS;
 }
 
 double type_bytes(const Type *type) {

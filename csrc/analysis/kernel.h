@@ -1,7 +1,8 @@
-/* What the parts of the analysis share about one compiled kernel.
+/* A compiled kernel, as every part of the analysis sees it.
  *
- * Everything is counted on the optimised IR, whose ops are still the author's. What the back end
- * did with each comes from its record, and from the same lowering of arithmetic that it ran. */
+ * Costs are counted on the optimised IR, whose ops still correspond to the author's source. How
+ * each op was compiled comes from the back end's record, and from rerunning its lowering of
+ * arithmetic. */
 #ifndef TILEWRIGHT_ANALYSIS_KERNEL_H
 #define TILEWRIGHT_ANALYSIS_KERNEL_H
 
@@ -20,28 +21,28 @@ typedef struct {
 
 AnalysedKernel kernel_describe(const Function *optimised, const CodeRecord *record);
 
-/* Whether the instruction table has rows for it. */
+/* Whether the op goes through instruction selection: a matmul, load, gather or store. */
 bool op_has_choice(const Op *op);
 
-/* Whether lowering for a GPU found that nothing needs such an op. */
+/* Whether such an op was removed as dead code during lowering for a GPU. */
 bool kernel_drops(const AnalysedKernel *kernel, const Op *op);
 
 /* Whether the op is given this instruction. */
 bool kernel_uses(const AnalysedKernel *kernel, const Op *op, InstructionKind kind);
 
 /* Whether a load goes straight to shared memory, in the background. */
-bool kernel_loads_ahead(const AnalysedKernel *kernel, const Op *op);
+bool kernel_prefetches(const AnalysedKernel *kernel, const Op *op);
 
-/* A view names its operand's elements anew, and moves none. */
+/* Whether the op only reindexes its operand, and moves no data. */
 bool op_only_views(const Op *op);
 
-/* The value that holds the elements of `value`, and where it holds them. */
-const Value *value_holder(const Value *value);
+/* Looks through views to the value that stores the elements; and that value's memory level. */
+const Value *value_under_views(const Value *value);
 Level kernel_level(const AnalysedKernel *kernel, const Value *value);
 
 double type_bytes(const Type *type);
 
-/* Arithmetic on integer scalars and pointers, which finds data and is not itself counted. */
+/* Address arithmetic, on integer scalars and pointers. It is not counted as work. */
 bool op_is_addressing(const Op *op);
 
 /* The ops of the kernel at any depth, but for those of combine functions. */

@@ -1,5 +1,5 @@
-/* The most bytes that one block holds at once. Ops are given times in the order of the text, each
- * tile lives from its op to its last use, and a running sum finds the peak. */
+/* Peak memory use of a block at each level, by liveness analysis. Ops are numbered in program
+ * order, a tile is live from its definition to its last use, and a running sum finds the peak. */
 #include "analysis/report.h"
 
 #include <math.h>
@@ -7,14 +7,14 @@
 typedef struct {
     const Value *value;
     int birth, death;
-    bool is_recomputed; /* from scalars and positions, wherever it is needed */
-} Life;
+    bool is_recomputed; /* rematerialised from scalars and indices at each use */
+} TileLifetime;
 
 typedef struct {
     const AnalysedKernel *kernel;
-    int *starts, *ends; /* of ops, by id. An op runs at an even time, and its regions end before */
+    int *starts, *ends; /* by op id; an op starts at an even time, and ends after its regions */
     int now;
-    Life *lives; /* by value id */
+    TileLifetime *lifetimes; /* by value id */
 } ValueLiveness;
 
 static void number_block(ValueLiveness *liveness, const Block *block) {
@@ -32,13 +32,13 @@ static bool can_reuse(const Op *op, int position) {
 }
 
 static void use(ValueLiveness *liveness, const Op *user, int position) {
-    const Value *value = value_holder(op_operand(user, position));
+    const Value *value = value_under_views(op_operand(user, position));
     int time = liveness->starts[user->id] - can_reuse(user, position);
     for (const Block *block = user->block; block != value->block; block = block->owner->block)
         if (op_is_loop(block->owner))
             time = liveness->ends[block->owner->id] - 1;
-    Life *life = &liveness->lives[value->id];
-    life->death = MAXIMUM(life->death, time);
+    TileLifetime *lifetime = &liveness->lifetimes[value->id];
+    lifetime->death = MAXIMUM(lifetime->death, time);
 }
 
 static bool is_recomputed(const ValueLiveness *liveness, const Op *op) {
@@ -47,8 +47,8 @@ static bool is_recomputed(const ValueLiveness *liveness, const Op *op) {
     if (!op_has(op, TRAIT_ELEMENTWISE) || !dtype_is(op_result(op)->type->dtype, KIND_BITWISE))
         return false;
     for (int position = 0; position < op->operands.count; position++) {
-        const Value *operand = value_holder(op_operand(op, position));
-        if (operand->type->rank > 0 && !liveness->lives[operand->id].is_recomputed)
+        const Value *operand = value_under_views(op_operand(op, position));
+        if (operand->type->rank > 0 && !liveness->lifetimes[operand->id].is_recomputed)
             return false;
     }
     return true;
@@ -56,8 +56,8 @@ static bool is_recomputed(const ValueLiveness *liveness, const Op *op) {
 
 static void define(ValueLiveness *liveness, const ValueList *values, int time, bool is_free) {
     for (int position = 0; position < values->count; position++)
-        liveness->lives[values->items[position]->id] =
-            (Life){values->items[position], time, time, is_free};
+        liveness->lifetimes[values->items[position]->id] =
+            (TileLifetime){values->items[position], time, time, is_free};
 }
 
 static ValueLiveness find_lives(const AnalysedKernel *kernel) {
@@ -65,7 +65,7 @@ static ValueLiveness find_lives(const AnalysedKernel *kernel) {
     Context *context = function->context;
     ValueLiveness liveness = {kernel, NEW_ARRAY(context, int, function->op_count),
                               NEW_ARRAY(context, int, function->op_count),
-                              .lives = NEW_ARRAY(context, Life, function->value_count)};
+                              .lifetimes = NEW_ARRAY(context, TileLifetime, function->value_count)};
     number_block(&liveness, function->body);
     FOR_EACH_KERNEL_OP(op, function) {
         for (int position = 0; position < op->operands.count; position++)
@@ -82,13 +82,13 @@ static double *live_bytes(const ValueLiveness *liveness, Level level) {
     const AnalysedKernel *kernel = liveness->kernel;
     double *bytes = NEW_ARRAY(kernel->function->context, double, liveness->now + 2);
     for (int id = 0; id < kernel->function->value_count; id++) {
-        const Life *life = &liveness->lives[id];
-        const Value *value = life->value;
-        if (!value || life->is_recomputed || value->type->rank == 0 ||
+        const TileLifetime *lifetime = &liveness->lifetimes[id];
+        const Value *value = lifetime->value;
+        if (!value || lifetime->is_recomputed || value->type->rank == 0 ||
             kernel_level(kernel, value) != level)
             continue;
-        bytes[life->birth] += type_bytes(value->type);
-        bytes[life->death + 1] -= type_bytes(value->type);
+        bytes[lifetime->birth] += type_bytes(value->type);
+        bytes[lifetime->death + 1] -= type_bytes(value->type);
     }
     for (int time = 1; time <= liveness->now; time++)
         bytes[time] += bytes[time - 1];
@@ -108,7 +108,8 @@ static double all_array_bytes(const Workload *workload) {
     return bytes;
 }
 
-/* The launch's shared memory also holds tiles that are on their way, and changes of layout. */
+/* The launch's shared memory also includes pipeline stages and staging buffers for layout
+ * conversions. */
 void count_peaks(Workload *workload) {
     Report *report = workload->report;
     ValueLiveness liveness = find_lives(workload->kernel);

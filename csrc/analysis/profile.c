@@ -1,13 +1,16 @@
-/* The kernel's scalars are run over a whole range of blocks or trips at once. If every branch, trip
- * count and array edge comes out the same across that range, one walk counts it all. If not, the
- * walk stops, says which counters were to blame, and the outermost of them is split in two. So
- * counts are exact, and the work follows the number of different cases, not of blocks.
+/* A static profile, by abstract interpretation of the kernel's scalars over intervals.
  *
- * Should there be too many cases, the census starts again and lets one sample stand for each piece
- * that is still undecided after a few splits. */
+ * One walk covers a whole range of blocks or loop iterations. If every branch, trip count and array
+ * edge is the same across that range, the walk counts all of it at once. If not, the walk stops and
+ * names the induction variables that made the difference, and the range of the outermost one is
+ * split in two. So counts are exact, and the time taken depends on the number of distinct cases and
+ * not on the number of blocks.
+ *
+ * If there are too many cases, profiling starts again at a coarser resolution, where one sample
+ * stands for each range that is still undecided after a few splits. */
 #include "analysis/profile.h"
 
-#include "analysis/steering.h"
+#include "analysis/control_slice.h"
 
 #include <math.h>
 
@@ -24,7 +27,7 @@ typedef struct {
     uint64_t serial_trips;
 } Resolution;
 
-/* The last never gives up. */
+/* Tried in order. The last one always finishes. */
 static const Resolution RESOLUTIONS[] = {{64, 4096}, {9, 256}, {5, 16}, {0, 1}};
 
 /* One op's share of a walk. Those that run as often as the op before them are not entered. */
@@ -41,13 +44,14 @@ typedef struct {
     Context *context;
     const ProfileRequest *request;
     Profile profile;
-    Steering steering;
+    ControlSlice slice;
     const Resolution *resolution;
     Scalar *values, *incoming; /* the second holds what a loop will carry into its next trip */
     Scalar block_index[GRID_AXES];
     Flow *flows;
     LIST_OF(WalkEntry) entries;
-    uint64_t undecided; /* the sources to blame; the walk unwinds while there are any */
+    uint64_t
+        undecided; /* the variables that left a condition undecided; if any, the walk unwinds */
     int64_t fuel;
     uint32_t samples;
     bool has_repeated; /* the innermost `loop` has had a trip */
@@ -77,11 +81,12 @@ static bool can_give_up(const Walker *walker) {
     return walker->resolution->splits > 0;
 }
 
-static void guess(Walker *walker, const Op *op, Guess assumption) {
-    walker->profile.ops[op->id].guess = assumption;
+static void assumption(Walker *walker, const Op *op, Assumption assumption) {
+    walker->profile.ops[op->id].assumption = assumption;
 }
 
-/* Stops the walk if a smaller range might settle these sources. No range settles data. */
+/* Stops the walk if splitting the ranges of `sources` might decide a condition. Splitting cannot
+ * decide one that depends on loaded data. */
 static bool needs_split(Walker *walker, uint64_t sources) {
     walker->undecided |= sources & SOURCE_DATA ? 0 : sources;
     return walker->undecided != 0;
@@ -112,7 +117,8 @@ static void walk_piece(Walker *walker, const InductionVariable *counter, uint64_
     }
 }
 
-/* Steps of the golden ratio fall evenly, and in time with no period that a kernel has. */
+/* Sample positions advance by the golden ratio, so they are evenly spread and cannot alias with a
+ * period of the kernel. */
 static void walk_sample(Walker *walker, const InductionVariable *counter, uint64_t first,
                         uint64_t count, double runs) {
     double fraction = fmod(0.5 + 0.6180339887 * walker->samples++, 1);
@@ -182,10 +188,10 @@ static bool side_leaves(const Op *branch, int side) {
 
 static double guess_branch(Walker *walker, const Op *branch) {
     if (side_leaves(branch, 0) == side_leaves(branch, 1)) {
-        guess(walker, branch, GUESS_BRANCH);
+        assumption(walker, branch, ASSUME_BRANCH);
         return 0.5;
     }
-    guess(walker, branch, walker->has_repeated ? GUESS_ONE_TRIP : GUESS_STAYS);
+    assumption(walker, branch, walker->has_repeated ? ASSUME_ONE_TRIP : ASSUME_STAYS);
     return side_leaves(branch, 0) == walker->has_repeated;
 }
 
@@ -212,7 +218,7 @@ static uint64_t begin_counter(Walker *walker, const Op *loop, InductionVariable 
     if (!sources)
         return trips;
     bool is_bounded = step.range.low > 0 && trips <= LONGEST_BELIEVED_LOOP;
-    guess(walker, loop, is_bounded ? GUESS_MOST_TRIPS : GUESS_ONE_TRIP);
+    assumption(walker, loop, is_bounded ? ASSUME_MOST_TRIPS : ASSUME_ONE_TRIP);
     counter->start = MAXIMUM(counter->start, 0);
     return is_bounded ? trips : 1;
 }
@@ -244,7 +250,7 @@ static void finish_loop(Walker *walker, const Op *loop, double runs, bool knows_
 static void walk_counted_loop(Walker *walker, const Op *loop, double runs) {
     InductionVariable counter = {0};
     uint64_t trips = begin_counter(walker, loop, &counter);
-    if (!walker->steering.is_serial[loop->id]) {
+    if (!walker->slice.is_serial[loop->id]) {
         sweep(walker, &counter, 0, trips, runs, 0);
         finish_loop(walker, loop, runs, false);
         return;
@@ -253,7 +259,7 @@ static void walk_counted_loop(Walker *walker, const Op *loop, double runs) {
     for (uint64_t trip = 0; trip < followed && runs > 0 && !walker->undecided; trip++) {
         uint64_t repeats = trip + 1 == followed ? trips - trip : 1;
         if (repeats > 1)
-            guess(walker, loop, GUESS_LATER_TRIPS);
+            assumption(walker, loop, ASSUME_LATER_TRIPS);
         assign(walker, loop->regions[0]->arguments.items[0],
                scalar_exactly((int64_t)((uint64_t)counter.start + (uint64_t)counter.step * trip)));
         runs = walk_trip(walker, loop, runs, (double)repeats);
@@ -267,7 +273,7 @@ static void walk_open_loop(Walker *walker, const Op *loop, double runs) {
          walker->has_repeated = true) {
         runs = walk_trip(walker, loop, runs, 1);
         if (walker->fuel < 0 && runs > 0) {
-            guess(walker, loop, GUESS_CUT_SHORT);
+            assumption(walker, loop, ASSUME_CUT_SHORT);
             finish_loop(walker, loop, runs, false);
             break;
         }
@@ -297,7 +303,8 @@ static double walk_control(Walker *walker, const Op *op, double runs) {
 
 /* ---- Accesses and arithmetic ---- */
 
-/* How many of a tile's positions on one axis are inside the array. Those placed by data all are. */
+/* How many of a tile's positions on one axis are inside the array. If its position depends on data,
+ * all are assumed to be. */
 static double count_inside(Walker *walker, const Op *access, int axis, Range *reached) {
     Scalar extent = value_of(walker, access_axis(access, axis).extent);
     Scalar start = value_of(walker, access_axis(access, axis).start);
@@ -354,7 +361,7 @@ static void walk_block(Walker *walker, const Block *block, double runs) {
             runs = walk_control(walker, op, runs);
         else if (op_has(op, TRAIT_EXIT))
             walk_exit(walker, op, runs);
-        else if (op->results.count && walker->steering.steers[op_result(op)->id])
+        else if (op->results.count && walker->slice.is_in_slice[op_result(op)->id])
             assign(walker, op_result(op), evaluate(walker, op));
         else
             continue;
@@ -393,7 +400,7 @@ static void add_up(Walker *walker) {
             tallies[op->id].runs = tallies[op->previous->id].runs;
 }
 
-static Profile census_new(const ProfileRequest *request) {
+static Profile profile_new(const ProfileRequest *request) {
     const Function *function = request->function;
     Context *context = function->context;
     const int64_t *grid = request->grid;
@@ -415,8 +422,8 @@ Profile profile_kernel(const ProfileRequest *request) {
     Context *context = function->context;
     Walker walker = {context,
                      request,
-                     census_new(request),
-                     find_steering(function, request->wanted),
+                     profile_new(request),
+                     find_control_slice(function, request->wanted),
                      RESOLUTIONS,
                      NEW_ARRAY(context, Scalar, function->value_count),
                      NEW_ARRAY(context, Scalar, function->value_count),

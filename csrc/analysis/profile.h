@@ -4,32 +4,34 @@
 
 #include "analysis/scalars.h"
 
-/* Each row: what had to be assumed of an op, and how a report says so. */
-#define GUESSES(X)                                                                                 \
-    X(GUESS_NONE, NULL)                                                                            \
-    X(GUESS_BRANCH, "this branch depends on data; each side is taken half the time")               \
-    X(GUESS_STAYS, "this exit depends on data; it is not taken")                                   \
-    X(GUESS_ONE_TRIP, "this loop's length depends on data; one trip is counted")                   \
-    X(GUESS_MOST_TRIPS, "this loop's length depends on data; the most that it can be is counted")  \
-    X(GUESS_LATER_TRIPS, "this loop is too long to follow; its later trips are taken to be alike") \
-    X(GUESS_CUT_SHORT, "this loop is too long to follow; only its first trips are counted")
+/* Each row: an assumption that the profiler may have to make about an op, and the report's note. */
+#define ASSUMPTIONS(X)                                                                             \
+    X(ASSUME_NONE, NULL)                                                                           \
+    X(ASSUME_BRANCH, "this branch depends on data; each side is taken half the time")              \
+    X(ASSUME_STAYS, "this exit depends on data; it is not taken")                                  \
+    X(ASSUME_ONE_TRIP, "this loop's length depends on data; one trip is counted")                  \
+    X(ASSUME_MOST_TRIPS, "this loop's length depends on data; the most that it can be is counted") \
+    X(ASSUME_LATER_TRIPS,                                                                          \
+      "this loop is too long to follow; its later trips are taken to be alike")                    \
+    X(ASSUME_CUT_SHORT, "this loop is too long to follow; only its first trips are counted")
 
-#define X(guess, text) guess,
-typedef enum { GUESSES(X) } Guess;
+#define X(assumption, text) assumption,
+typedef enum { ASSUMPTIONS(X) } Assumption;
 #undef X
 
 typedef struct {
     double runs;
     double elements; /* that a load or a store moves, in all its runs */
-    Range *reached;  /* by those, along each axis; NULL if none is */
-    Guess guess;
+    Range *reached;  /* the indices that they reach along each axis; NULL if none */
+    Assumption assumption;
 } OpCounts;
 
 typedef struct {
     const Function *function;
     const int64_t *grid;
     const Scalar *parameters;
-    ValueList wanted; /* scalars to follow, beside those that steer control flow and accesses */
+    ValueList
+        wanted; /* scalars to evaluate, besides those that decide control flow and addresses */
 } ProfileRequest;
 
 typedef struct {
@@ -51,7 +53,7 @@ static inline double profile_runs(const Profile *profile, const Op *op) {
 /* The mean over the times that the loop is reached. */
 double profile_trips(const Profile *profile, const Op *loop);
 
-/* These give the call's value to every variable. */
+/* These evaluate symbolic sizes for the call that was profiled. */
 int64_t profile_dim(const Profile *profile, const Dim *dim);
 int64_t profile_extent(const Profile *profile, const Type *type, int axis);
 double profile_size(const Profile *profile, const Type *type);

@@ -1,4 +1,4 @@
-/* Picks the rate that applies. */
+/* Selects a target's throughput for a dtype, and its bandwidth for a working set. */
 #include "analysis/report.h"
 
 double rates_tensor_flops(const Rates *rates, DType operand) {

@@ -35,13 +35,13 @@ void report_note(Report *report, const Location *location, const char *text) {
     LIST_APPEND(report->context, &report->notes, (Note){location, text});
 }
 
-void report_guesses(Report *report, const Profile *profile) {
-#define X(guess, text) text,
-    static const char *const TEXTS[] = {GUESSES(X)};
+void report_assumptions(Report *report, const Profile *profile) {
+#define X(assumption, text) text,
+    static const char *const TEXTS[] = {ASSUMPTIONS(X)};
 #undef X
     FOR_EACH_NESTED_OP (op, profile->function->body)
-        if (profile->ops[op->id].guess)
-            report_note(report, op->location, TEXTS[profile->ops[op->id].guess]);
+        if (profile->ops[op->id].assumption)
+            report_note(report, op->location, TEXTS[profile->ops[op->id].assumption]);
     if (profile->is_sampled)
         report_note(report, profile->function->location,
                     "blocks and trips differ too much to count them all; counts are from a sample");
@@ -54,7 +54,7 @@ Workload report_launch(Report *report, const AnalysedKernel *kernel, const Argum
     Workload workload = {report, kernel, arguments, .profile = profile_kernel(&request)};
     if (workload.profile.blocks * arguments->repeats == 0)
         return workload;
-    report_guesses(report, &workload.profile);
+    report_assumptions(report, &workload.profile);
     count_traffic(&workload);
     count_peaks(&workload);
     predict_time(&workload, spans);
@@ -74,7 +74,7 @@ double spans_weight(const TimelineSpanList *spans) {
     return weight;
 }
 
-/* Lays spans end to end over `duration`. Each stands for `repeats` like it. */
+/* Places spans one after another, scaled to fill `duration`. Each span runs `repeats` times. */
 static void place_spans(Report *report, TimelineSpanList *spans, double start, double duration,
                         double repeats) {
     double weight = spans_weight(spans), before = 0;

@@ -25,7 +25,7 @@ struct TimelineSpan {
     double weight; /* its share of the time of the list that it is in */
     double trips;
     TimelineSpanList children; /* those of one trip */
-    bool runs_ahead;           /* a load that takes time only where the loop must wait for it */
+    bool is_prefetched;        /* a load that takes time only where the loop must wait for it */
     double start_ns, end_ns;
 };
 
@@ -34,7 +34,7 @@ typedef struct {
     const char *text;
 } Note;
 
-/* How one kernel fills the machine. */
+/* How one kernel occupies the GPU or the CPU. */
 typedef struct {
     const Location *location;
     double launches, blocks;
@@ -57,7 +57,7 @@ typedef struct {
     LIST_OF(Note) notes;
     TimelineSpanList timeline;
     double distinct_bytes;
-    double matmul_ns, vector_ns, memory_ns; /* the floor that each sets */
+    double matmul_ns, vector_ns, memory_ns; /* the roofline's lower bounds on the time */
 } Report;
 
 /* A kernel's arguments. `array_bytes` has the size of each pointer's array, or INFINITY. */
@@ -69,7 +69,7 @@ typedef struct {
     const Location *location; /* that the launch is charged to */
 } Arguments;
 
-/* One launch, as it is worked out. Figures by op are for all its blocks. */
+/* The working state for one launch. Figures by op are totals over all blocks. */
 typedef struct {
     Report *report;
     const AnalysedKernel *kernel;
@@ -87,7 +87,7 @@ void report_kernel(Report *report, const AnalysedKernel *kernel, const Arguments
  * whose weights are nanoseconds. */
 Workload report_launch(Report *report, const AnalysedKernel *kernel, const Arguments *arguments,
                        TimelineSpanList *spans);
-void report_guesses(Report *report, const Profile *profile);
+void report_assumptions(Report *report, const Profile *profile);
 void report_finish(Report *report);
 
 double spans_weight(const TimelineSpanList *spans);

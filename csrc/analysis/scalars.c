@@ -1,5 +1,5 @@
-/* The arithmetic is the IR's own: the constant folder's if each operand has one value, and
- * otherwise the inference of ranges. */
+/* Interval arithmetic on scalars. It reuses the IR's constant folder when every operand has one
+ * value, and the IR's range inference otherwise. */
 #include "analysis/scalars.h"
 
 #include "ir/evaluate.h"
@@ -35,7 +35,7 @@ static Range compare_ranges(Opcode code, Range left, Range right) {
     }
 }
 
-/* What facts leave out, since a builder gains nothing from it. Returns false for other ops. */
+/* Tighter ranges for ops that the IR's range inference does not model. Returns false for others. */
 static bool refine(const Op *op, const Scalar *operands, Range *range) {
     DType dtype = op_operand(op, 0)->type->dtype;
     if (op->operands.count != 2 || !dtype_is(dtype, KIND_BITWISE) || dtype == DTYPE_UINT64)
@@ -64,7 +64,7 @@ static Scalar evaluate_exactly(const Op *op, const Scalar *operands) {
                                           : UNKNOWN_SCALAR;
 }
 
-/* On a copy of the op, whose operands have these ranges as their facts. */
+/* Runs range inference on a copy of the op whose operands have these ranges. */
 static Range infer_range(const Op *op, const Scalar *operands) {
     const Type *type = op_result(op)->type;
     Value stand_ins[MOST_OPERANDS], result = {.type = type, .facts = facts_of_type(type)};

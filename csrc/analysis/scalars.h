@@ -1,10 +1,12 @@
-/* What is known of a kernel's scalars while whole ranges of blocks and trips are looked at. */
+/* The profiler's abstract values: a scalar's interval over a range of blocks and loop
+ * iterations. */
 #ifndef TILEWRIGHT_ANALYSIS_SCALARS_H
 #define TILEWRIGHT_ANALYSIS_SCALARS_H
 
 #include "ir/ir.h"
 
-/* Why a scalar has more than one value. Each other bit is a grid axis or a loop's counter. */
+/* Bits that say why a scalar varies: loaded data, or, for each other bit, a grid axis or a loop's
+ * induction variable. */
 enum { SOURCE_DATA = 1 };
 
 typedef struct {

@@ -1,6 +1,6 @@
-/* A census of the whole-array function says how often each launch runs, so no host loop is
- * unrolled. Flops are counted there too: they are the author's, however the work is tiled, padded
- * or split. Bytes and time are those of the kernels that really run. */
+/* Profiling the tensor function itself gives the number of times that each launch runs, without
+ * unrolling host loops. Flops are counted on it too, so they do not depend on tiling, padding or
+ * split-K. Bytes and time come from the generated kernels. */
 #include "analysis/tensor_functions.h"
 
 #include <math.h>
@@ -22,7 +22,8 @@ static void list_launches(Context *context, const StepList *steps, LaunchList *l
     }
 }
 
-/* Launches that share code differ only in their lines, so one's ops are numbered as the other's. */
+/* Launches that share a program differ only in their source locations, so their op ids match. Using
+ * the launch's own IR charges its cost to its own lines. */
 static AnalysedKernel kernel_of(const TensorCall *call, const TensorLaunch *launch) {
     AnalysedKernel kernel = call->programs[launch->program];
     if (launch->kernel != call->schedule->programs.items[launch->program]) {
@@ -32,7 +33,7 @@ static AnalysedKernel kernel_of(const TensorCall *call, const TensorLaunch *laun
     return kernel;
 }
 
-static Profile census_as_written(const TensorCall *call) {
+static Profile profile_as_written(const TensorCall *call) {
     return profile_kernel(
         &(ProfileRequest){call->written, ONE_BLOCK, .parameters = call->parameters});
 }
@@ -115,7 +116,7 @@ static void note_crowded_registers(Report *report, const Profile *profile, const
                                    needed, is_of_threads ? "thread" : "block", most));
 }
 
-/* Where the code cannot be what a placement suggests. */
+/* Notes each placement that the generated code does not follow. */
 static void note_placements(Report *report, const Profile *profile) {
     FOR_EACH_NESTED_OP (op, profile->function->body) {
         if (op->code != OP_RESHARD)
@@ -139,9 +140,9 @@ void report_tensor_call(Report *report, const TensorCall *call) {
                 LIST_APPEND(report->context, &request.wanted, (Value *)source.scalar);
         }
     Analyser analyser = {report, call, profile_kernel(&request)};
-    report_guesses(report, &analyser.host);
+    report_assumptions(report, &analyser.host);
     report_steps(&analyser, &call->schedule->steps, &report->timeline);
-    Profile written = census_as_written(call);
+    Profile written = profile_as_written(call);
     count_flops(report, &written);
     report_finish(report);
     if (report->gpu)
@@ -190,14 +191,14 @@ static int find_choice(const ChoiceList *choices, const Op *source, const char *
 }
 
 static bool reads_shared_memory(const Op *reshard, const ChoiceList *choices) {
-    const Op *source = value_from(value_holder(op_operand(reshard, 0)), OP_RESHARD);
+    const Op *source = value_from(value_under_views(op_operand(reshard, 0)), OP_RESHARD);
     int found = source ? find_choice(choices, source, "reshard") : choices->count;
     return found < choices->count && choices->items[found].fills_shared_memory &&
            reshard->attributes.storage == STORAGE_REGISTERS;
 }
 
-/* A reshard's instruction is that of the load or the store that it became. It becomes neither if
- * its elements are already in the block, since the back end deals tiles out to threads itself. */
+/* A reshard's instruction is that of the load or store that it was lowered to. If its elements are
+ * already in the block there is none, since the back end converts layouts by itself. */
 static void list_reshard(const Profile *profile, const Op *reshard, ChoiceList *choices) {
     Context *context = profile->function->context;
     const char *access = reshard->attributes.storage == STORAGE_GLOBAL ? "store" : "load";
@@ -222,7 +223,7 @@ void list_tensor_choices(const TensorCall *call, ChoiceList *choices) {
         AnalysedKernel kernel = kernel_of(call, launches.items[number]);
         list_choices(&kernel, choices);
     }
-    Profile profile = census_as_written(call);
+    Profile profile = profile_as_written(call);
     FOR_EACH_NESTED_OP (op, call->written->body)
         if (op->code == OP_RESHARD)
             list_reshard(&profile, op, choices);

@@ -7,7 +7,7 @@
 #include "passes/tensor/schedule.h"
 
 typedef struct {
-    Function *written; /* before the compiler split any of its sums */
+    Function *written; /* as the author wrote it, before split-K and the like */
     const Schedule *schedule;
     const AnalysedKernel *programs; /* one for each of the schedule's */
     const Scalar *parameters;

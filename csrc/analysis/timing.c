@@ -1,8 +1,9 @@
-/* From what each op demands to the time of a launch.
+/* Predicts the time of a launch from the demands of its ops.
  *
- * Alone on a multiprocessor, a block runs its ops one after another, but for loads that run ahead.
- * Blocks that share one fill each other's gaps, until its busiest pipe is full. The grid then goes
- * through in waves of as many blocks as fit. A CPU's core is a multiprocessor that fits one. */
+ * A block that is alone on a multiprocessor runs its ops in sequence, except for prefetched loads.
+ * Blocks that share a multiprocessor hide each other's latency, until its busiest pipe is
+ * saturated. The grid runs in waves of as many blocks as fit. A CPU core is modelled as a
+ * multiprocessor that holds one block. */
 #include "analysis/demand.h"
 
 #include <math.h>
@@ -19,11 +20,11 @@ typedef struct {
     double busy[PIPE_COUNT]; /* for the whole block */
 } Clock;
 
-/* Some ops, over all their runs in the mean block. */
+/* The time of a sequence of ops, over all their executions in an average block. */
 typedef struct {
     double serial;
     double background; /* transfers that run ahead of the ops */
-    bool is_awaiting;  /* a load has just been issued, so another shares its wait */
+    bool is_awaiting;  /* a load was just issued, so the next one overlaps its latency */
     TimelineSpanList spans;
 } TimedSection;
 
@@ -56,8 +57,8 @@ static void time_op(Clock *clock, const Op *op, TimedSection *stretch) {
     for (Pipe pipe = 0; pipe < PIPE_COUNT; pipe++)
         clock->busy[pipe] += demand.busy[pipe];
     double own = longest(demand.busy) + demand.wait;
-    bool runs_ahead = kernel_loads_ahead(workload->kernel, op) && is_in_loop(op);
-    if (runs_ahead) {
+    bool is_prefetched = kernel_prefetches(workload->kernel, op) && is_in_loop(op);
+    if (is_prefetched) {
         stretch->background += own;
     } else if (own > 0) {
         bool reads = op_has(op, TRAIT_READS);
@@ -66,7 +67,8 @@ static void time_op(Clock *clock, const Op *op, TimedSection *stretch) {
         stretch->serial += own;
     }
     add_span(clock, stretch,
-             (TimelineSpan){op_title(op), op->location, own, .trips = 1, .runs_ahead = runs_ahead});
+             (TimelineSpan){op_title(op), op->location, own, .trips = 1,
+                            .is_prefetched = is_prefetched});
 }
 
 /* With n stages, a load has n - 1 trips in which to arrive. Only the first is waited for. */
@@ -82,7 +84,7 @@ static void time_loop(Clock *clock, const Op *loop, TimedSection *outer) {
                         : time + body.background + latency * trips;
     }
     for (int position = 0; position < body.spans.count; position++)
-        if (body.spans.items[position].runs_ahead)
+        if (body.spans.items[position].is_prefetched)
             body.spans.items[position].weight *= (time - body.serial) / body.background;
     outer->serial += time;
     outer->is_awaiting = false;
@@ -110,9 +112,9 @@ static void fit_on_gpu(const Workload *workload, Occupancy *occupancy) {
     Report *report = workload->report;
     const GpuTarget *gpu = report->gpu;
     /* A producer warp, which holds no tiles, comes on top of a power of two. */
-    int holders = 1 << (31 - __builtin_clz((unsigned)occupancy->threads));
-    int most = MINIMUM(MOST_REGISTERS, REGISTERS_PER_MULTIPROCESSOR / holders);
-    double needed = ceil(workload->register_bytes / REGISTER_BYTES / holders);
+    int consumer_threads = 1 << (31 - __builtin_clz((unsigned)occupancy->threads));
+    int most = MINIMUM(MOST_REGISTERS, REGISTERS_PER_MULTIPROCESSOR / consumer_threads);
+    double needed = ceil(workload->register_bytes / REGISTER_BYTES / consumer_threads);
     if (needed > most)
         report_note(report, occupancy->location,
                     context_format(report->context,

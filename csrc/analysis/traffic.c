@@ -8,7 +8,7 @@ enum { NO_PARAMETER = -1 };
 
 /* A literal is one element, whatever shape it is given. */
 static double operand_bytes(const Value *operand) {
-    const Value *holder = value_holder(operand);
+    const Value *holder = value_under_views(operand);
     return value_is_constant(holder, NULL) ? dtype_bytes(holder->type->dtype)
                                            : type_bytes(holder->type);
 }
@@ -29,11 +29,12 @@ static bool passes_through_shared(const AnalysedKernel *kernel, const Op *op, in
     return kernel_uses(kernel, op, INSTRUCTION_TMA_STORE);
 }
 
-/* Only a matmul works from shared memory. Anything else first fetches the tile, once. */
+/* Only a matmul reads its operands straight from shared memory. For any other op, the tile is first
+ * loaded into registers, once. */
 static Level fetch(const AnalysedKernel *kernel, const Op *op, const Value *operand, double runs,
                    bool *is_fetched, Cost *cost) {
     Level level = kernel_level(kernel, operand);
-    const Value *holder = value_holder(operand);
+    const Value *holder = value_under_views(operand);
     if (level != LEVEL_SHARED || op->code == OP_MMA)
         return level;
     if (!is_fetched[holder->id]) {
@@ -94,7 +95,8 @@ static double bytes_moved(const Profile *profile, const Op *access) {
     return elements * dtype_bytes(op_operand(access, 0)->type->dtype);
 }
 
-/* The box around all that an access reaches, unless its pointer moves or that is not known. */
+/* The bytes in the bounding box of all that an access touches, if its pointer is fixed and the box
+ * is known. */
 static double bytes_reached(const Profile *profile, const Op *access) {
     const Range *reached = profile->ops[access->id].reached;
     if (!reached || profile->is_sampled || op_operand(access, 0)->op)
@@ -105,7 +107,8 @@ static double bytes_reached(const Profile *profile, const Op *access) {
     return bytes;
 }
 
-/* What the accesses with one trait would move if the caches were perfect. */
+/* The compulsory traffic of all loads, or of all stores: what they would move with perfect
+ * caches. */
 static double distinct_bytes(const Workload *workload, Trait direction) {
     const Function *function = workload->kernel->function;
     double *by_array = NEW_ARRAY(function->context, double, function->parameters.count), total = 0;

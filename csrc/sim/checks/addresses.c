@@ -1,4 +1,4 @@
-/* From addresses to memory, with checks of bounds and alignment, and what a request costs. */
+/* Resolves addresses, checks their bounds and alignment, and counts sectors and bank conflicts. */
 #include "sim/instructions/lanes.h"
 
 enum {

@@ -57,7 +57,7 @@ void sim_report_deadlock(const ThreadBlock *block, const char *cause) {
     for (const Warp *warp = block->warps; warp < block->warps + block->grid->warp_count; warp++) {
         if (!warp->live)
             continue;
-        if (!blamed || (blamed->is_parked && !warp->is_parked))
+        if (!blamed || (blamed->is_blocked && !warp->is_blocked))
             blamed = warp;
         if (previous && previous->instruction == warp->instruction)
             continue;

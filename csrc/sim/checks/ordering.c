@@ -24,21 +24,21 @@ typedef struct {
 
 typedef struct {
     const void *place;
-    Knowledge knowledge;
+    ReleaseSet releases;
 } Publication;
 
 typedef struct {
-    Knowledge knowledge;
-    uint32_t asker, serial, agent, clock;
-} Question;
+    ReleaseSet acquired;
+    uint32_t accessing_block, serial, agent, clock;
+} OrderQuery;
 
 struct Ordering {
     LIST_OF(OrderNode) nodes;
     LIST_OF(Release) releases;
     Table publications;
-    LIST_OF(Knowledge) to_visit;
+    LIST_OF(ReleaseSet) to_visit;
     uint32_t visits;
-    Question latest_confirmed;
+    OrderQuery latest_confirmed;
 };
 
 Ordering *sim_ordering_create(Context *context) {
@@ -51,33 +51,33 @@ uint32_t sim_ordering_age(const SimGrid *grid) {
     return grid->ordering->nodes.count;
 }
 
-static Knowledge add_node(SimGrid *grid, uint32_t left, uint32_t right) {
+static ReleaseSet add_node(SimGrid *grid, uint32_t left, uint32_t right) {
     if (grid->ordering->nodes.count < MOST_NODES)
         LIST_APPEND(grid->context, &grid->ordering->nodes, (OrderNode){left, right, 0});
     return grid->ordering->nodes.count - 1;
 }
 
-static Knowledge unite(SimGrid *grid, Knowledge a, Knowledge b) {
-    Knowledge older = MINIMUM(a, b), newer = MAXIMUM(a, b);
+static ReleaseSet unite(SimGrid *grid, ReleaseSet a, ReleaseSet b) {
+    ReleaseSet older = MINIMUM(a, b), newer = MAXIMUM(a, b);
     const OrderNode *node = &grid->ordering->nodes.items[newer];
     bool is_included = node->left != IS_RELEASE && (node->left == older || node->right == older);
     return !older || older == newer || is_included ? newer : add_node(grid, older, newer);
 }
 
-static bool answers(const Release *release, const Question *question) {
-    return release->serial == question->serial && (int)question->agent < release->agent_count &&
-           release->seen[question->agent] >= question->clock &&
-           (!release->is_block_scoped || question->asker == release->serial);
+static bool release_covers(const Release *release, const OrderQuery *query) {
+    return release->serial == query->serial && (int)query->agent < release->agent_count &&
+           release->seen[query->agent] >= query->clock &&
+           (!release->is_block_scoped || query->accessing_block == release->serial);
 }
 
 /* A node that is older than the access cannot include it. */
-static bool search(SimGrid *grid, const Question *question, uint32_t age) {
+static bool search(SimGrid *grid, const OrderQuery *query, uint32_t age) {
     Ordering *ordering = grid->ordering;
     uint32_t visit = ++ordering->visits;
     ordering->to_visit.count = 0;
-    LIST_APPEND(grid->context, &ordering->to_visit, question->knowledge);
+    LIST_APPEND(grid->context, &ordering->to_visit, query->acquired);
     while (ordering->to_visit.count) {
-        Knowledge next = ordering->to_visit.items[--ordering->to_visit.count];
+        ReleaseSet next = ordering->to_visit.items[--ordering->to_visit.count];
         OrderNode *node = &ordering->nodes.items[next];
         if (next < age || node->visit == visit)
             continue;
@@ -85,7 +85,7 @@ static bool search(SimGrid *grid, const Question *question, uint32_t age) {
         if (node->left != IS_RELEASE) {
             LIST_APPEND(grid->context, &ordering->to_visit, node->left);
             LIST_APPEND(grid->context, &ordering->to_visit, node->right);
-        } else if (answers(&ordering->releases.items[node->right], question)) {
+        } else if (release_covers(&ordering->releases.items[node->right], query)) {
             return true;
         }
     }
@@ -96,32 +96,32 @@ bool sim_follows_by_atomics(const Accessor *accessor, uint32_t serial, const Acc
                             uint32_t age) {
     const ThreadBlock *block = accessor->warp->block;
     Ordering *ordering = block->grid->ordering;
-    Question question = {accessor->clocks->knowledge, block->serial, serial, earlier->agent,
-                         earlier->clock};
-    if (!question.knowledge)
+    OrderQuery query = {accessor->clocks->acquired, block->serial, serial, earlier->agent,
+                        earlier->clock};
+    if (!query.acquired)
         return false;
     if (ordering->nodes.count >= MOST_NODES ||
-        memcmp(&question, &ordering->latest_confirmed, sizeof question) == 0)
+        memcmp(&query, &ordering->latest_confirmed, sizeof query) == 0)
         return true;
-    if (!search(block->grid, &question, MAXIMUM(age, 1)))
+    if (!search(block->grid, &query, MAXIMUM(age, 1)))
         return false;
-    ordering->latest_confirmed = question;
+    ordering->latest_confirmed = query;
     return true;
 }
 
 /* ---- Within a block ---- */
 
-void sim_join(const ThreadBlock *block, Clocks *into, const Clocks *from) {
+void sim_join(const ThreadBlock *block, VectorClock *into, const VectorClock *from) {
     for (int agent = 0; agent < block->agent_count; agent++)
         into->seen[agent] = MAXIMUM(into->seen[agent], from->seen[agent]);
     for (int warp = 0; warp < block->grid->warp_count; warp++) {
         into->fenced_shared[warp] = MAXIMUM(into->fenced_shared[warp], from->fenced_shared[warp]);
         into->fenced_global[warp] = MAXIMUM(into->fenced_global[warp], from->fenced_global[warp]);
     }
-    into->knowledge = unite(block->grid, into->knowledge, from->knowledge);
+    into->acquired = unite(block->grid, into->acquired, from->acquired);
 }
 
-void sim_release(Warp *warp, Clocks *into) {
+void sim_release(Warp *warp, VectorClock *into) {
     if (into)
         sim_join(warp->block, into, &warp->clocks);
     warp->clocks.seen[warp->index]++;
@@ -129,7 +129,7 @@ void sim_release(Warp *warp, Clocks *into) {
 
 /* ---- Through memory ---- */
 
-static Knowledge release_to_memory(Warp *warp) {
+static ReleaseSet release_to_memory(Warp *warp) {
     const ThreadBlock *block = warp->block;
     SimGrid *grid = block->grid;
     Ordering *ordering = grid->ordering;
@@ -141,13 +141,13 @@ static Knowledge release_to_memory(Warp *warp) {
                 (Release){block->serial, warp->instruction->modifiers.is_block_scoped, seen,
                           block->agent_count});
     sim_release(warp, NULL);
-    return unite(grid, warp->clocks.knowledge,
+    return unite(grid, warp->clocks.acquired,
                  add_node(grid, IS_RELEASE, ordering->releases.count - 1));
 }
 
-Knowledge sim_knowledge_to_publish(Warp *warp, int order) {
-    Knowledge released = order & ORDER_RELEASE ? release_to_memory(warp) : 0;
-    return unite(warp->block->grid, released, warp->fenced_knowledge);
+ReleaseSet sim_releases_to_publish(Warp *warp, int order) {
+    ReleaseSet released = order & ORDER_RELEASE ? release_to_memory(warp) : 0;
+    return unite(warp->block->grid, released, warp->released_by_fence);
 }
 
 static bool is_at(const void *item, const void *place) {
@@ -158,10 +158,10 @@ static Publication *find_publication(const Ordering *ordering, const void *place
     return table_find(&ordering->publications, hash_word(0, (uintptr_t)place), is_at, place);
 }
 
-void sim_publish(Warp *warp, const void *place, Knowledge knowledge, bool keeps_earlier) {
+void sim_publish(Warp *warp, const void *place, ReleaseSet releases, bool keeps_earlier) {
     SimGrid *grid = warp->block->grid;
     Publication *publication = find_publication(grid->ordering, place);
-    if (!publication && !knowledge)
+    if (!publication && !releases)
         return;
     if (!publication) {
         publication = NEW(grid->context, Publication);
@@ -169,14 +169,14 @@ void sim_publish(Warp *warp, const void *place, Knowledge knowledge, bool keeps_
         table_put(grid->context, &grid->ordering->publications, hash_word(0, (uintptr_t)place),
                   is_at, place, publication);
     }
-    publication->knowledge = unite(grid, keeps_earlier ? publication->knowledge : 0, knowledge);
+    publication->releases = unite(grid, keeps_earlier ? publication->releases : 0, releases);
 }
 
 void sim_observe(Warp *warp, const void *place, int order) {
     const Publication *publication = find_publication(warp->block->grid->ordering, place);
-    Knowledge *own = order & ORDER_ACQUIRE ? &warp->clocks.knowledge : &warp->unfenced_knowledge;
+    ReleaseSet *own = order & ORDER_ACQUIRE ? &warp->clocks.acquired : &warp->awaiting_fence;
     if (publication)
-        *own = unite(warp->block->grid, *own, publication->knowledge);
+        *own = unite(warp->block->grid, *own, publication->releases);
 }
 
 /* ---- Fences ---- */
@@ -186,9 +186,9 @@ static void execute_fence(Warp *warp, const SimInstruction *instruction) {
     int order =
         instruction->modifiers.order ? instruction->modifiers.order : ORDER_ACQUIRE | ORDER_RELEASE;
     if (order & ORDER_ACQUIRE)
-        warp->clocks.knowledge = unite(grid, warp->clocks.knowledge, warp->unfenced_knowledge);
+        warp->clocks.acquired = unite(grid, warp->clocks.acquired, warp->awaiting_fence);
     if (order & ORDER_RELEASE)
-        warp->fenced_knowledge = sim_knowledge_to_publish(warp, order);
+        warp->released_by_fence = sim_releases_to_publish(warp, order);
 }
 
 /* It may come before the barrier that leads to the asynchronous operation, or after it. */

@@ -1,7 +1,8 @@
-/* Races on shared memory, and reads of what is unwritten or still in flight.
+/* Races on shared memory, and reads of bytes that are unwritten or still being copied.
  *
- * Each cell remembers its last write, and every agent's latest read since. Writing what is already
- * there harms nobody, and compilers rely on that: such a twin write is filed with the reads. */
+ * Each cell of shadow memory holds its last write, and every agent's latest read since then. An
+ * unordered write of the value that is already there is harmless, and compilers emit such writes.
+ * It is called redundant here, and is recorded with the reads. */
 #include "sim/execute/machine.h"
 
 static int plane_of(const SimGrid *grid, int agent) {
@@ -60,8 +61,9 @@ static bool follows_redundant_write(const Accessor *accessor, uint32_t cell) {
     return false;
 }
 
-/* Whether the last write is something that the accessor may touch at all. */
-static bool is_settled(const Accessor *accessor, const AccessRecord *write) {
+/* False while a cp.async is filling the cell, or if it holds an mbarrier and this is another kind
+ * of access. */
+static bool is_accessible(const Accessor *accessor, const AccessRecord *write) {
     return write->kind != ACCESS_COPYING &&
            (write->kind != ACCESS_MBARRIER || accessor->access.kind == ACCESS_MBARRIER);
 }
@@ -84,7 +86,7 @@ static bool check_readable(const Accessor *accessor, uint32_t cell) {
         sim_fault(accessor->warp, accessor->access.lane,
                   "read of unwritten shared memory, at byte %d", offset_of(accessor, cell));
     bool is_after = is_ordered(accessor, write);
-    if (!is_settled(accessor, write) || !(is_after || follows_redundant_write(accessor, cell)))
+    if (!is_accessible(accessor, write) || !(is_after || follows_redundant_write(accessor, cell)))
         report_conflict(accessor, cell, "reads", write, "writes");
     check_proxy(accessor, cell, write);
     return is_after;
@@ -135,13 +137,13 @@ void sim_check_shared_write(const Accessor *accessor, uint32_t address, uint32_t
     for (uint32_t cell = address >> shift; cell < (address + bytes) >> shift; cell++) {
         SharedCell *state = &block->cells[cell];
         const AccessRecord *conflict =
-            is_settled(accessor, &state->write) ? find_conflict(accessor, cell) : &state->write;
+            is_accessible(accessor, &state->write) ? find_conflict(accessor, cell) : &state->write;
         if (!conflict) {
             check_proxy(accessor, cell, &state->write);
             *state = (SharedCell){accessor->access, 0};
             continue;
         }
-        bool is_redundant = fresh && is_settled(accessor, &state->write) &&
+        bool is_redundant = fresh && is_accessible(accessor, &state->write) &&
                             conflict->kind != ACCESS_ASYNC_PROXY &&
                             memcmp(block->shared + (cell << shift),
                                    fresh + ((cell << shift) - address), 1 << shift) == 0;

@@ -12,7 +12,7 @@ ThreadBlock *sim_block_create(SimGrid *grid) {
     block->cells = NEW_ARRAY(context, SharedCell, (grid->shared_end >> grid->cell_shift) + 1);
     block->warps = NEW_ARRAY(context, Warp, grid->warp_count);
     for (Warp *warp = block->warps; warp < block->warps + grid->warp_count; warp++) {
-        warp->rows = NEW_ARRAY(context, Row, module->row_count);
+        warp->rows = NEW_ARRAY(context, RegisterRow, module->row_count);
         warp->local_memory = NEW_ARRAY(context, uint8_t, (size_t)LANES * module->local_bytes);
         if (module->is_hopper_only)
             warp->row_uses = NEW_ARRAY(context, RowUse, module->row_count);
@@ -60,7 +60,7 @@ static void fill_special(Warp *warp, Special special) {
     }
 }
 
-/* What the assembler gives each thread of a kernel that hands registers between its warps. */
+/* The registers that ptxas gives each thread at the start of a kernel that uses `setmaxnreg`. */
 static int registers_at_entry(const SimGrid *grid) {
     const SimModule *module = grid->module;
     int warps = (MAXIMUM(module->most_threads, grid->threads) + LANES - 1) / LANES *
@@ -70,8 +70,8 @@ static int registers_at_entry(const SimGrid *grid) {
     return MINIMUM(limit, REGISTER_FILE / threads) & ~7;
 }
 
-VECTORISED static void poison_rows(Row *rows, int count) {
-    for (Row *row = rows; row < rows + count; row++)
+VECTORISED static void poison_rows(RegisterRow *rows, int count) {
+    for (RegisterRow *row = rows; row < rows + count; row++)
         FOR_EACH_LANE (lane)
             row->lanes[lane] = (uint32_t)POISON;
 }
@@ -110,8 +110,8 @@ void sim_block_start(ThreadBlock *block, uint64_t number) {
     block->live_warps = grid->warp_count;
     block->agent_count = first_mbarrier_agent(grid);
     block->spare_registers = 0;
-    block->is_impatient = false;
-    block->exited = (Clocks){0};
+    block->waits_time_out = false;
+    block->exited = (VectorClock){0};
     memset(block->cells, 0, ((grid->shared_end >> grid->cell_shift) + 1) * sizeof(SharedCell));
     for (NamedBarrier *barrier = block->barriers; barrier < block->barriers + NAMED_BARRIERS;
          barrier++)
@@ -162,9 +162,9 @@ uint64_t sim_block_hash(const ThreadBlock *block) {
     const SimGrid *grid = block->grid;
     uint64_t hash = hash_memory(0, block->shared, grid->shared_end);
     for (const Warp *warp = block->warps; warp < block->warps + grid->warp_count; warp++) {
-        hash = hash_memory(hash, warp->rows, grid->module->row_count * sizeof(Row));
+        hash = hash_memory(hash, warp->rows, grid->module->row_count * sizeof(RegisterRow));
         hash = hash_memory(hash, warp->local_memory, (size_t)LANES * grid->module->local_bytes);
-        hash = hash_memory(hash, warp->paths, warp->path_count * sizeof(Path));
+        hash = hash_memory(hash, warp->paths, warp->path_count * sizeof(WarpPath));
     }
     for (int position = 0; position < block->agent_count - first_mbarrier_agent(grid); position++) {
         const Mbarrier *barrier = block->mbarriers.items[position];

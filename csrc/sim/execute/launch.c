@@ -15,7 +15,7 @@ enum {
     STEPS_BETWEEN_CLOCK_READS = 1 << 11,
     NANOSECONDS_BETWEEN_STOP_CHECKS = 20 * 1000 * 1000,
     MOST_POLLS = 1 << 21,
-    MOST_POLLS_OF_THE_REST = 1 << 12,
+    MOST_POLLS_AFTER_FIRST_BLOCK = 1 << 12,
 };
 
 static _Thread_local SimCounters thread_counters;
@@ -24,7 +24,7 @@ SimCounters sim_thread_counters(void) {
     return thread_counters;
 }
 
-/* How a resident block has fared since global memory last changed. */
+/* A resident block's progress since global memory last changed. */
 typedef struct {
     ThreadBlock *block;
     uint64_t changes, polls, slices, remembered_hash;
@@ -132,15 +132,16 @@ static void run_slice(Scheduler *scheduler, ThreadBlock *block) {
     while (block->live_warps && block->polls < POLLS_PER_SLICE && grid->steps < last_step) {
         uint64_t steps = grid->steps, polls = block->polls;
         sim_block_run_round(block);
-        if (grid->steps == steps && block->is_impatient)
+        if (grid->steps == steps && block->waits_time_out)
             sim_report_deadlock(block, "every warp of the block is waiting");
-        block->is_impatient = grid->steps == steps || block->polls > polls;
+        block->waits_time_out = grid->steps == steps || block->polls > polls;
         stop_if_asked(scheduler);
     }
 }
 
-/* Brent's method finds a cycle of any length. A slow spin is worth a hash only now and then. */
-static void judge_slice(const Scheduler *scheduler, Resident *resident) {
+/* Detects a repeating block state with Brent's cycle-finding method. After the first 64 slices the
+ * state is hashed only at every 64th, since hashing is expensive. */
+static void detect_livelock(const Scheduler *scheduler, Resident *resident) {
     if (resident->changes != scheduler->grid.changes) {
         *resident = (Resident){.block = resident->block, .changes = scheduler->grid.changes};
         return;
@@ -175,22 +176,24 @@ static bool admit_blocks(Scheduler *scheduler) {
 
 typedef enum { ALL_STUCK, ALL_WAITING, SOME_WORKING } Progress;
 
-/* Blocks that poll without cycling may be in long loops that end. Waiting out one of them tells. */
+/* A block that polls without repeating its state may be in a long loop that will end. The first
+ * such block gets the full poll limit and the others a short one, so that a deadlock is reported in
+ * bounded time. */
 static Progress run_residents(Scheduler *scheduler) {
     Progress progress = ALL_STUCK;
-    uint64_t patience = MOST_POLLS;
+    uint64_t poll_limit = MOST_POLLS;
     for (int position = 0; position < scheduler->residents.count; position++) {
         Resident *resident = &scheduler->residents.items[position];
-        bool is_stuck = resident->has_cycled || resident->polls > patience;
+        bool is_stuck = resident->has_cycled || resident->polls > poll_limit;
         if (!resident->has_cycled)
-            patience = MOST_POLLS_OF_THE_REST;
+            poll_limit = MOST_POLLS_AFTER_FIRST_BLOCK;
         if (is_stuck && resident->changes == scheduler->grid.changes)
             continue;
         run_slice(scheduler, resident->block);
         bool is_waiting = resident->block->live_warps && resident->block->polls;
         progress = MAXIMUM(progress, is_waiting ? ALL_WAITING : SOME_WORKING);
         if (resident->block->live_warps)
-            judge_slice(scheduler, resident);
+            detect_livelock(scheduler, resident);
         else if (scheduler->started < scheduler->block_count)
             start_next_block(scheduler, resident);
         else

@@ -1,9 +1,10 @@
 /* The state of a running launch: its grid, the blocks that are resident, and their warps.
  *
- * Races are found by reasoning, not by luck. Every access carries the clock of the agent that made
- * it: a warp, or the asynchronous unit working for one. Each warp knows how far it is ordered after
- * every agent of its block, and only synchronisation teaches it more. So asynchronous work can be
- * done as soon as it is issued: its results stay out of reach until they are awaited. */
+ * Races are found by happens-before analysis with vector clocks, so finding one does not depend on
+ * the schedule. Every access records the clock of the agent that made it: a warp, or an
+ * asynchronous unit that works for one. A warp's vector clock says how much of each agent's work it
+ * is ordered after, and advances only by synchronisation. Asynchronous work can therefore be
+ * executed as soon as it is issued: touching its results before the wait is reported as a race. */
 #ifndef TILEWRIGHT_SIM_EXECUTE_MACHINE_H
 #define TILEWRIGHT_SIM_EXECUTE_MACHINE_H
 
@@ -36,15 +37,15 @@ typedef struct SimGrid SimGrid;
  * that complete on them, and whose clocks count phases. */
 typedef enum { AGENT_WARP, AGENT_BULK_WRITES, AGENT_BULK_READS, AGENT_WARPGROUP } AgentKind;
 
-/* A set of releases, as a node in the grid's graph of them. 0 is the empty set. */
-typedef uint32_t Knowledge;
+/* A set of release operations, as a node in the graph of ordering.c. 0 is the empty set. */
+typedef uint32_t ReleaseSet;
 
 typedef struct {
-    Knowledge knowledge; /* learnt through atomics, from any block */
+    ReleaseSet acquired; /* the releases, by any block, that it has acquired */
     uint32_t seen[MOST_AGENTS];
-    /* How much of each warp's work a proxy fence has followed. */
+    /* For each warp, the clock up to which a proxy fence covers its writes. */
     uint32_t fenced_shared[MOST_WARPS], fenced_global[MOST_WARPS];
-} Clocks;
+} VectorClock;
 
 typedef enum {
     ACCESS_NONE,
@@ -66,7 +67,7 @@ typedef struct {
 /* An access that is being made, and what it is ordered after. */
 typedef struct {
     Warp *warp;
-    const Clocks *clocks;
+    const VectorClock *clocks;
     AccessRecord access;
     uint32_t event; /* in the record of global accesses; 0 until one is needed */
 } Accessor;
@@ -77,7 +78,7 @@ typedef struct {
 typedef struct {
     uint32_t lanes;
     int next;
-} Path;
+} WarpPath;
 
 typedef struct {
     uint32_t lanes, instruction;
@@ -96,20 +97,22 @@ typedef struct {
 struct Warp {
     ThreadBlock *block;
     int index;
-    Row *rows;
+    RegisterRow *rows;
     uint8_t *local_memory;
     uint32_t live, carries;
-    Path paths[LANES];
+    WarpPath paths[LANES];
     int path_count;
 
     const SimInstruction *instruction; /* the latest to be tried */
     uint32_t active;                   /* the lanes that run it */
     bool must_retry;                   /* it could not complete */
-    bool is_parked;                    /* another warp will complete it */
+    bool is_blocked;                   /* it waits at a barrier that another warp will complete */
     uint64_t polled, polled_before;    /* hashes of what this loop trip, and the last, waited on */
 
-    Clocks clocks;
-    Knowledge fenced_knowledge, unfenced_knowledge; /* for relaxed writes, and from relaxed reads */
+    VectorClock clocks;
+    /* A release fence's set is published by later relaxed writes. What relaxed reads observe is
+     * acquired at the next acquire fence. */
+    ReleaseSet released_by_fence, awaiting_fence;
 
     LIST_OF(PendingCopy) copies;
     uint32_t copy_groups[LANES];
@@ -127,8 +130,8 @@ struct Warp {
 typedef struct {
     int arrivals, expected; /* in warps; 0 expects every warp that has not exited */
     uint32_t waiting;
-    int ayes, voters;
-    Clocks clocks;
+    int true_votes, votes;
+    VectorClock clocks;
 } NamedBarrier;
 
 /* A warp's latest successful wait on an mbarrier. */
@@ -146,7 +149,7 @@ typedef struct {
     const SimInstruction *latest_copy;
     uint32_t waiters; /* the warps that have waited since the last phase completed */
     Wait waits[MOST_WARPS];
-    Clocks arriving, released;
+    VectorClock arriving, released;
 } Mbarrier;
 
 typedef struct {
@@ -167,13 +170,13 @@ struct ThreadBlock {
     AccessRecord *reads[READ_PLANES];
 
     NamedBarrier barriers[NAMED_BARRIERS];
-    Clocks exited;
+    VectorClock exited;
     LIST_OF(Mbarrier *)
     mbarriers;         /* kept for the next block; `agent_count` says how many are used */
     uint32_t at_wgmma; /* the warps that wait for the rest of their warpgroup */
 
-    bool is_impatient; /* a wait on an mbarrier times out */
-    uint64_t polls;    /* loop trips that found nothing new */
+    bool waits_time_out; /* a wait on an mbarrier times out */
+    uint64_t polls;      /* loop trips that found nothing new */
 };
 
 /* ---- The grid ---- */
@@ -275,14 +278,14 @@ bool sim_follows_by_atomics(const Accessor *accessor, uint32_t serial, const Acc
 uint32_t sim_ordering_age(const SimGrid *grid);
 Ordering *sim_ordering_create(Context *context);
 
-void sim_join(const ThreadBlock *block, Clocks *into, const Clocks *from);
+void sim_join(const ThreadBlock *block, VectorClock *into, const VectorClock *from);
 
 /* Adds the warp's past to `into`, which may be NULL. What it does next is not included. */
-void sim_release(Warp *warp, Clocks *into);
+void sim_release(Warp *warp, VectorClock *into);
 
 /* What strong writes of this order hand to whoever reads them. */
-Knowledge sim_knowledge_to_publish(Warp *warp, int order);
-void sim_publish(Warp *warp, const void *place, Knowledge knowledge, bool keeps_earlier);
+ReleaseSet sim_releases_to_publish(Warp *warp, int order);
+void sim_publish(Warp *warp, const void *place, ReleaseSet releases, bool keeps_earlier);
 void sim_observe(Warp *warp, const void *place, int order);
 
 /* ---- addresses.c ---- */
@@ -310,7 +313,7 @@ uint32_t sim_shared_address(Warp *warp, const SimOperand *address, int lane, uin
 /* Adds the request's sectors or bank conflicts to the counters. */
 void sim_count(SimGrid *grid, const MemoryRequest *request);
 
-/* ---- shared_checks.c and global_checks.c ---- */
+/* ---- shared_races.c and global_races.c ---- */
 
 /* A write comes before the bytes change; `fresh` is what they will be, or NULL if unknown. */
 void sim_check_shared_read(const Accessor *accessor, uint32_t address, uint32_t bytes);
@@ -362,11 +365,12 @@ typedef struct {
 } WarpMma;
 
 /* Lays out the 8 rows that one register holds. */
-void sim_spread(const Row *rows, const PtxType *type, double *matrix, int row_step,
-                int column_step);
+void sim_unpack_fragment(const RegisterRow *rows, const PtxType *type, double *matrix, int row_step,
+                         int column_step);
 void sim_read_left_fragment(const Warp *warp, const SimOperand *list, const PtxType *type,
                             WarpMma *product);
-void sim_read_sums(const Warp *warp, const SimOperand *list, const PtxType *type, WarpMma *product);
+void sim_read_accumulator(const Warp *warp, const SimOperand *list, const PtxType *type,
+                          WarpMma *product);
 void sim_multiply_into(Warp *warp, const SimOperand *list, const PtxType *type, WarpMma *product);
 
 /* Whether a list of registers holds `elements` of `type` for each lane. */

@@ -1,12 +1,12 @@
-/* Runs one warp. Lanes that branch apart form paths; the path furthest behind goes first, so they
- * meet again as early as they can. A path that waits or spins rests until the warp's next turn, and
- * so never starves the others. */
+/* Runs one warp. Lanes that diverge form paths. The path with the lowest program counter runs
+ * first, so paths reconverge as early as they can. A path that waits or spins is suspended until
+ * the warp's next turn, so that it cannot starve the others. */
 #include "sim/instructions/lanes.h"
 
 enum { LOOP_TRIPS_PER_TURN = 64 };
 
 typedef struct {
-    uint32_t resting; /* lanes */
+    uint32_t suspended; /* lanes */
     int trips_left;
 } Turn;
 
@@ -20,17 +20,17 @@ uint64_t sim_uniform(const Warp *warp, const SimOperand *operand, const char *wh
 }
 
 /* Merges paths that have met, and drops those whose lanes have exited. */
-static void tidy_paths(Warp *warp, Turn *turn) {
+static void reconverge_paths(Warp *warp, Turn *turn) {
     int kept = 0;
     for (int position = 0; position < warp->path_count; position++) {
-        Path path = warp->paths[position];
+        WarpPath path = warp->paths[position];
         path.lanes &= warp->live;
         int other = 0;
         while (other < kept && warp->paths[other].next != path.next)
             other++;
         if (other < kept) {
             warp->paths[other].lanes |= path.lanes;
-            turn->resting &= ~warp->paths[other].lanes;
+            turn->suspended &= ~warp->paths[other].lanes;
         } else if (path.lanes) {
             warp->paths[kept++] = path;
         }
@@ -38,20 +38,21 @@ static void tidy_paths(Warp *warp, Turn *turn) {
     warp->path_count = kept;
 }
 
-static Path *choose_path(Warp *warp, const Turn *turn) {
-    Path *chosen = NULL;
-    for (Path *path = warp->paths; path < warp->paths + warp->path_count; path++)
-        if (!(path->lanes & turn->resting) && (!chosen || path->next < chosen->next))
+static WarpPath *choose_path(Warp *warp, const Turn *turn) {
+    WarpPath *chosen = NULL;
+    for (WarpPath *path = warp->paths; path < warp->paths + warp->path_count; path++)
+        if (!(path->lanes & turn->suspended) && (!chosen || path->next < chosen->next))
             chosen = path;
     return chosen;
 }
 
 /* ---- Instructions that lanes must reach together ---- */
 
-static uint32_t lanes_to_meet(const Warp *warp, const SimInstruction *instruction) {
-    if (instruction->form->meeting == MEET_WARP)
+static uint32_t lanes_required(const Warp *warp, const SimInstruction *instruction) {
+    if (instruction->form->convergence == CONVERGE_WARP)
         return warp->live;
-    const Row *masks = rows_of(warp, &instruction->operands[instruction->operand_count - 1]);
+    const RegisterRow *masks =
+        rows_of(warp, &instruction->operands[instruction->operand_count - 1]);
     uint32_t members = 0;
     FOR_EACH_BIT (lane, warp->active) {
         if (!(masks->lanes[lane] >> lane & 1))
@@ -63,32 +64,33 @@ static uint32_t lanes_to_meet(const Warp *warp, const SimInstruction *instructio
 }
 
 /* Barriers that are not .aligned may be reached at different places in the code. */
-static bool meet_apart(Warp *warp, const SimInstruction *instruction, uint32_t missing) {
-    if (!instruction->form->may_meet_apart || instruction->modifiers.is_aligned)
+static bool converge_apart(Warp *warp, const SimInstruction *instruction, uint32_t missing) {
+    if (!instruction->form->may_converge_apart || instruction->modifiers.is_aligned)
         return false;
-    for (const Path *path = warp->paths; path < warp->paths + warp->path_count; path++) {
+    for (const WarpPath *path = warp->paths; path < warp->paths + warp->path_count; path++) {
         const SimInstruction *other = instruction_at(warp, path->next);
         if (path->lanes & missing && (other->form != instruction->form || other->guard >= 0))
             return false;
     }
-    for (Path *path = warp->paths; path < warp->paths + warp->path_count; path++)
+    for (WarpPath *path = warp->paths; path < warp->paths + warp->path_count; path++)
         path->next += (path->lanes & missing) != 0;
     return true;
 }
 
-static bool lanes_have_met(Warp *warp, const Path *path, const SimInstruction *instruction) {
-    uint32_t missing = lanes_to_meet(warp, instruction) & ~warp->active;
+static bool lanes_have_converged(Warp *warp, const WarpPath *path,
+                                 const SimInstruction *instruction) {
+    uint32_t missing = lanes_required(warp, instruction) & ~warp->active;
     if (missing & path->lanes)
         sim_fault(
             warp, lowest_bit(missing & path->lanes),
             "deadlock: the thread skips a convergent instruction, and others wait for it there");
-    return !missing || meet_apart(warp, instruction, missing);
+    return !missing || converge_apart(warp, instruction, missing);
 }
 
 /* ---- Control flow ---- */
 
-/* A trip that saw just what the last one saw is waiting for something. */
-static bool should_rest(Warp *warp, Turn *turn) {
+/* A loop iteration that polled the same values as the previous one is a spin-wait. */
+static bool should_suspend(Warp *warp, Turn *turn) {
     bool is_spinning = warp->polled && warp->polled == warp->polled_before;
     warp->block->polls += is_spinning;
     warp->polled_before = warp->polled;
@@ -96,13 +98,13 @@ static bool should_rest(Warp *warp, Turn *turn) {
     return --turn->trips_left < 0 || is_spinning;
 }
 
-static void take_branch(Warp *warp, Path *path, Turn *turn) {
+static void take_branch(Warp *warp, WarpPath *path, Turn *turn) {
     int target = (int)warp->instruction->operands[0].value;
-    if (target < path->next && should_rest(warp, turn))
-        turn->resting |= warp->active;
+    if (target < path->next && should_suspend(warp, turn))
+        turn->suspended |= warp->active;
     if (warp->active != path->lanes)
-        warp->paths[warp->path_count++] = (Path){path->lanes & ~warp->active, path->next};
-    *path = (Path){warp->active, target};
+        warp->paths[warp->path_count++] = (WarpPath){path->lanes & ~warp->active, path->next};
+    *path = (WarpPath){warp->active, target};
 }
 
 enum { BRANCH = 1, UNIFORM_BRANCH };
@@ -124,7 +126,7 @@ static void execute_nothing(Warp *warp, const SimInstruction *instruction) {
     (void)warp, (void)instruction;
 }
 
-static bool step(Warp *warp, Path *path, Turn *turn, const SimInstruction *instruction) {
+static bool step(Warp *warp, WarpPath *path, Turn *turn, const SimInstruction *instruction) {
     const Form *form = instruction->form;
     if (!form->execute) {
         if (form->operation == UNIFORM_BRANCH && warp->active != path->lanes)
@@ -132,7 +134,7 @@ static bool step(Warp *warp, Path *path, Turn *turn, const SimInstruction *instr
         take_branch(warp, path, turn);
         return true;
     }
-    if (form->meeting && !lanes_have_met(warp, path, instruction))
+    if (form->convergence && !lanes_have_converged(warp, path, instruction))
         return false;
     if (warp->row_uses)
         sim_check_row_uses(warp, instruction);
@@ -141,9 +143,8 @@ static bool step(Warp *warp, Path *path, Turn *turn, const SimInstruction *instr
     return !warp->must_retry;
 }
 
-/* A warp in one piece runs on; otherwise the choice of path is made again after each instruction.
- */
-static void run_path(Warp *warp, Path *path, Turn *turn) {
+/* A converged warp runs on. A diverged one chooses its path again after each instruction. */
+static void run_path(Warp *warp, WarpPath *path, Turn *turn) {
     SimGrid *grid = warp->block->grid;
     do {
         const SimInstruction *instruction = warp->instruction =
@@ -154,20 +155,20 @@ static void run_path(Warp *warp, Path *path, Turn *turn) {
                 warp->rows[instruction->guard].lanes[0] ^ -(uint32_t)instruction->is_guard_negated;
         if (warp->active && !step(warp, path, turn, instruction)) {
             path->next--;
-            turn->resting |= path->lanes;
+            turn->suspended |= path->lanes;
             return;
         }
         grid->steps++;
         grid->counters.instructions++;
-    } while (warp->path_count == 1 && path->lanes == warp->live && !warp->is_parked &&
-             !(turn->resting & path->lanes));
+    } while (warp->path_count == 1 && path->lanes == warp->live && !warp->is_blocked &&
+             !(turn->suspended & path->lanes));
 }
 
 void sim_run_warp(Warp *warp) {
     Turn turn = {.trips_left = LOOP_TRIPS_PER_TURN};
-    while (!warp->is_parked) {
-        tidy_paths(warp, &turn);
-        Path *path = choose_path(warp, &turn);
+    while (!warp->is_blocked) {
+        reconverge_paths(warp, &turn);
+        WarpPath *path = choose_path(warp, &turn);
         if (!path)
             return;
         run_path(warp, path, &turn);

@@ -2,7 +2,8 @@
  * touch the destination until the thread that issued the copy has waited for it. */
 #include "sim/instructions/lanes.h"
 
-/* The fourth operand is a number of bytes, or a predicate that asks for none. The rest is zeros. */
+/* The optional fourth operand is how many bytes to read, or a predicate that means none. The rest
+ * of the destination is filled with zeros. */
 static uint32_t bytes_to_read(const Warp *warp, const SimInstruction *instruction, int lane) {
     const SimOperand *limit = &instruction->operands[3];
     uint32_t bytes = (uint32_t)instruction->operands[2].value;
@@ -56,8 +57,9 @@ static void execute_commit(Warp *warp, const SimInstruction *instruction) {
         warp->copy_groups[lane]++;
 }
 
-/* Turns the lanes' copies into `finished`, but for the newest groups. -1 spares not even the copies
- * that are in no group yet. */
+/* Completes the pending copies of `lanes`, except those in the newest `spared_groups` groups, and
+ * records `finished` as the write of their destinations. If `spared_groups` is -1, uncommitted
+ * copies complete too. */
 static void finish_copies(Warp *warp, uint32_t lanes, int64_t spared_groups,
                           AccessRecord finished) {
     int kept = 0;
@@ -82,7 +84,8 @@ static void execute_wait(Warp *warp, const SimInstruction *instruction) {
     finish_copies(warp, warp->active, spared_groups, accessor_of(warp, ACCESS_PLAIN).access);
 }
 
-/* The operation is how many arrivals it makes on balance. */
+/* `cp.async.mbarrier.arrive`. The form's `operation` is its net number of arrivals: 1 with
+ * `.noinc`, and otherwise 0. */
 static void execute_arrive_when_done(Warp *warp, const SimInstruction *instruction) {
     FOR_EACH_BIT (lane, warp->active) {
         Mbarrier *barrier = sim_mbarrier_at(warp, &instruction->operands[0], lane);

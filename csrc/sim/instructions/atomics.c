@@ -57,7 +57,7 @@ static uint64_t new_value(const Warp *warp, const MemoryRequest *request, const 
     const PtxType *type = warp->instruction->types[0];
     AtomicOperation combination = warp->instruction->modifiers.combination;
     uint64_t value = lane_value(warp, source, lane);
-    if (combination == COMBINE_SWAP_IF_EQUAL)
+    if (combination == COMBINE_COMPARE_AND_SWAP)
         return old == value ? lane_value(warp, source + 1, lane) : old;
     if (type->format.fraction_bits == 23 && request->space != SPACE_SHARED)
         return flush_single(sim_combine(combination, type, flush_single(old), flush_single(value)));
@@ -71,7 +71,7 @@ typedef struct {
     uint64_t olds[8][LANES];
 } Update;
 
-static void update_lane(Update *update, Accessor *accessor, int lane, Knowledge published) {
+static void update_lane(Update *update, Accessor *accessor, int lane, ReleaseSet published) {
     Warp *warp = update->warp;
     const MemoryRequest *request = &update->request;
     const Modifiers *modifiers = &warp->instruction->modifiers;
@@ -89,7 +89,7 @@ static void update_lane(Update *update, Accessor *accessor, int lane, Knowledge 
     }
     if (memcmp(before, after, request->bytes) == 0)
         note_poll(warp, request->addresses[lane] ^ update->olds[0][lane]);
-    if (modifiers->combination == COMBINE_SWAP_IF_EQUAL &&
+    if (modifiers->combination == COMBINE_COMPARE_AND_SWAP &&
         update->olds[0][lane] != lane_value(warp, update->sources, lane))
         return;
     sim_store(accessor, request, lane, after);
@@ -99,8 +99,8 @@ static void update_lane(Update *update, Accessor *accessor, int lane, Knowledge 
 static void update_lanes(void *data) {
     Update *update = data;
     Accessor accessor = accessor_of(update->warp, ACCESS_STRONG);
-    Knowledge published =
-        sim_knowledge_to_publish(update->warp, update->warp->instruction->modifiers.order);
+    ReleaseSet published =
+        sim_releases_to_publish(update->warp, update->warp->instruction->modifiers.order);
     FOR_EACH_BIT (lane, update->request.lanes)
         update_lane(update, &accessor, lane, published);
 }
@@ -117,8 +117,8 @@ static void update_exclusively(Update *update) {
         context_fail_again(context);
 }
 
-/* The operation is the position of the address: 1 for `atom`, which has a result, and 0 for `red`.
- */
+/* The form's `operation` is the address's position among the operands: 1 for `atom`, which has a
+ * result, and 0 for `red`. */
 static void execute_atomic(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *address = &instruction->operands[instruction->form->operation];
     Update update = {.warp = warp, .sources = address[1].count ? address[1].items : &address[1]};

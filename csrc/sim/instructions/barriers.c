@@ -7,14 +7,14 @@ static void deliver_vote(Warp *warp, const NamedBarrier *barrier) {
     const SimInstruction *instruction = warp->instruction;
     AtomicOperation combination = instruction->modifiers.combination;
     if (combination == COMBINE_ADD) {
-        Row counts;
+        RegisterRow counts;
         FOR_EACH_LANE (lane)
-            counts.lanes[lane] = barrier->ayes;
+            counts.lanes[lane] = barrier->true_votes;
         sim_write_rows(warp, &instruction->operands[0], &counts);
     } else {
-        bool is_carried =
-            combination == COMBINE_AND ? barrier->ayes == barrier->voters : barrier->ayes > 0;
-        write_predicate(warp, &instruction->operands[0], is_carried ? ALL_LANES : 0);
+        bool outcome = combination == COMBINE_AND ? barrier->true_votes == barrier->votes
+                                                  : barrier->true_votes > 0;
+        write_predicate(warp, &instruction->operands[0], outcome ? ALL_LANES : 0);
     }
 }
 
@@ -27,7 +27,7 @@ static void open_if_complete(ThreadBlock *block, NamedBarrier *barrier) {
     FOR_EACH_BIT (index, barrier->waiting) {
         Warp *warp = &block->warps[index];
         sim_join(block, &warp->clocks, &barrier->clocks);
-        warp->is_parked = false;
+        warp->is_blocked = false;
         if (warp->instruction->form->operation == REDUCE)
             deliver_vote(warp, barrier);
     }
@@ -71,13 +71,13 @@ static void execute_barrier(Warp *warp, const SimInstruction *instruction) {
     bool has_count = instruction->operand_count == (operation == REDUCE ? 4 : 2);
     NamedBarrier *barrier = arrive(warp, number, has_count ? number + 1 : NULL);
     if (operation == REDUCE) {
-        barrier->ayes +=
+        barrier->true_votes +=
             __builtin_popcount(read_predicate(warp, number + 1 + has_count) & warp->active);
-        barrier->voters += __builtin_popcount(warp->active);
+        barrier->votes += __builtin_popcount(warp->active);
     }
     if (operation != ARRIVE) {
         barrier->waiting |= 1u << warp->index;
-        warp->is_parked = true;
+        warp->is_blocked = true;
     }
     open_if_complete(warp->block, barrier);
 }
@@ -87,7 +87,7 @@ static void execute_warp_barrier(Warp *warp, const SimInstruction *instruction) 
     sim_release(warp, NULL);
 }
 
-#define WARP .meeting = MEET_WARP
+#define WARP .convergence = CONVERGE_WARP
 
 const Form SIM_BARRIER_FORMS[] = {
     FORM("bar cta? sync", "u?u", execute_barrier, SYNCHRONISE, WARP),
@@ -95,11 +95,11 @@ const Form SIM_BARRIER_FORMS[] = {
     FORM("bar cta? red popc u32", "Aux?p", execute_barrier, REDUCE, WARP),
     FORM("bar cta? red and|or pred", "Pux?p", execute_barrier, REDUCE, WARP),
     FORM("barrier cta? sync aligned?", "u?u", execute_barrier, SYNCHRONISE, WARP,
-         .may_meet_apart = true),
+         .may_converge_apart = true),
     FORM("barrier cta? arrive aligned?", "uu", execute_barrier, ARRIVE, WARP),
     FORM("barrier cta? red popc aligned? u32", "Aux?p", execute_barrier, REDUCE, WARP),
     FORM("barrier cta? red and|or aligned? pred", "Pux?p", execute_barrier, REDUCE, WARP),
-    FORM("bar warp sync", "u", execute_warp_barrier, .meeting = MEET_MEMBERS,
-         .may_meet_apart = true),
+    FORM("bar warp sync", "u", execute_warp_barrier, .convergence = CONVERGE_MEMBERS,
+         .may_converge_apart = true),
     {0},
 };

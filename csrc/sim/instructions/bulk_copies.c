@@ -198,7 +198,8 @@ static void execute_commit(Warp *warp, const SimInstruction *instruction) {
     warp->bulk_groups += includes_issuer(warp);
 }
 
-/* The operation is the first agent to be awaited: .read does not wait for the writes. */
+/* The form's `operation` is the first kind of agent to wait for: `.read` waits only for the reads
+ * of shared memory, and not for the global writes. */
 static void execute_wait(Warp *warp, const SimInstruction *instruction) {
     int64_t finished =
         includes_issuer(warp) ? warp->bulk_groups - instruction->operands[0].value : 0;

@@ -1,5 +1,5 @@
-/* Instructions that exchange values among the lanes of a warp. Each lane names the members that it
- * meets in its last operand. None of them orders memory. */
+/* Warp-level collectives: `shfl`, `vote`, `match`, `redux` and `elect`. The last operand is the
+ * member mask, the lanes that must all reach the instruction. None of them orders memory. */
 #include "sim/instructions/lanes.h"
 
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } Shuffle;
@@ -24,9 +24,9 @@ static int source_lane(Shuffle shuffle, int lane, int step, uint32_t control) {
 
 static void execute_shuffle(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *operands = instruction->operands;
-    const Row *values = rows_of(warp, &operands[2]), *steps = rows_of(warp, &operands[3]);
-    const Row *controls = rows_of(warp, &operands[4]);
-    Row result;
+    const RegisterRow *values = rows_of(warp, &operands[2]), *steps = rows_of(warp, &operands[3]);
+    const RegisterRow *controls = rows_of(warp, &operands[4]);
+    RegisterRow result;
     uint32_t in_range = 0;
     FOR_EACH_LANE (lane) {
         int source = source_lane(instruction->form->operation, lane, (int)(steps->lanes[lane] & 31),
@@ -43,13 +43,13 @@ static void execute_shuffle(Warp *warp, const SimInstruction *instruction) {
 
 static void execute_vote(Warp *warp, const SimInstruction *instruction) {
     Vote vote = instruction->form->operation;
-    uint32_t ayes = read_predicate(warp, &instruction->operands[1]), carried = 0;
-    Row ballots;
+    uint32_t true_votes = read_predicate(warp, &instruction->operands[1]), carried = 0;
+    RegisterRow ballots;
     FOR_EACH_LANE (lane) {
-        uint32_t members = members_of(warp, instruction, lane), ballot = ayes & members;
-        bool is_carried =
+        uint32_t members = members_of(warp, instruction, lane), ballot = true_votes & members;
+        bool outcome =
             vote == VOTE_ANY ? ballot != 0 : ballot == members || (vote == VOTE_UNIFORM && !ballot);
-        carried |= (uint32_t)is_carried << lane;
+        carried |= (uint32_t)outcome << lane;
         ballots.lanes[lane] = ballot;
     }
     if (vote == VOTE_BALLOT)
@@ -86,7 +86,7 @@ static void execute_reduce(Warp *warp, const SimInstruction *instruction) {
 }
 
 static void execute_elect(Warp *warp, const SimInstruction *instruction) {
-    Row leaders = {0};
+    RegisterRow leaders = {0};
     uint32_t elected = 0;
     FOR_EACH_BIT (lane, warp->active) {
         leaders.lanes[lane] = lowest_bit(members_of(warp, instruction, lane));
@@ -97,13 +97,13 @@ static void execute_elect(Warp *warp, const SimInstruction *instruction) {
 }
 
 static void execute_active_mask(Warp *warp, const SimInstruction *instruction) {
-    Row mask;
+    RegisterRow mask;
     FOR_EACH_LANE (lane)
         mask.lanes[lane] = warp->active;
     sim_write_rows(warp, &instruction->operands[0], &mask);
 }
 
-#define MEMBERS .meeting = MEET_MEMBERS
+#define MEMBERS .convergence = CONVERGE_MEMBERS
 
 const Form SIM_COLLECTIVE_FORMS[] = {
     FORM("shfl sync up b32", "A|auuu", execute_shuffle, SHUFFLE_UP, MEMBERS),

@@ -33,8 +33,9 @@ static void execute_between_integers(Warp *warp, const SimInstruction *instructi
     sim_write_integers(warp, &instruction->operands[0], values);
 }
 
-/* A magnitude with too many bits for a double is rounded: as asked if that is the result, else to
- * odd, which leaves the second rounding correct. */
+/* Converts an integer that may have more bits than a double. If double is the result type, this
+ * rounds as the instruction asks. Otherwise it rounds to odd, which makes a second rounding to the
+ * narrower type correct. */
 static double double_of_integer(uint64_t magnitude, bool is_negative,
                                 const SimInstruction *instruction) {
     int excess = magnitude >> 53 ? 11 - __builtin_clzll(magnitude) : 0;
@@ -52,7 +53,7 @@ static double double_of_integer(uint64_t magnitude, bool is_negative,
 static void execute_from_integer(Warp *warp, const SimInstruction *instruction) {
     uint64_t integers[LANES];
     double values[LANES];
-    Row result[2];
+    RegisterRow result[2];
     sim_read_integers(warp, &instruction->operands[1], instruction->types[1], integers);
     FOR_EACH_LANE (lane) {
         bool is_negative = instruction->types[1]->kind == KIND_SIGNED && integers[lane] >> 63;
@@ -79,7 +80,8 @@ static void read_source(Warp *warp, const SimInstruction *instruction, int sourc
             values[lane] = ROUNDERS[instruction->modifiers.rounding](values[lane]);
 }
 
-/* Always saturates. NaN gives zero, but only the top bit if either type is 64 bits wide. */
+/* Float to integer always saturates. NaN becomes zero, or the value with only its top bit set if
+ * either type is 64 bits wide. */
 static void execute_to_integer(Warp *warp, const SimInstruction *instruction) {
     const PtxType *to = instruction->types[0];
     bool is_wide = to->bits == 64 || instruction->types[1]->bits == 64;
@@ -100,14 +102,14 @@ static void execute_to_integer(Warp *warp, const SimInstruction *instruction) {
     sim_write_integers(warp, &instruction->operands[0], integers);
 }
 
-/* Of two sources, the first gives the upper part. */
+/* A packed conversion has two sources, and the first goes to the upper half of the result. */
 static void execute_between_floats(Warp *warp, const SimInstruction *instruction) {
     const PtxType *to = instruction->types[0];
     Modifiers modifiers = instruction->modifiers;
     modifiers.flushes &= is_single(to);
     bool has_two_sources = instruction->operand_count == 3;
     double values[LANES];
-    Row result[2] = {0};
+    RegisterRow result[2] = {0};
     for (int part = 0; part < to->parts; part++) {
         read_source(warp, instruction, has_two_sources ? 2 - part : 1, has_two_sources ? 0 : part,
                     values);

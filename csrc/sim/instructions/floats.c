@@ -27,8 +27,8 @@ typedef enum {
     TANH,
 } FloatOperation;
 
-/* The product of narrow floats is exact. An inexact sum is moved to its odd neighbour, so that it
- * cannot look like a tie when it is rounded again. */
+/* Fused multiply-add for floats narrower than double, whose product is exact in double. The sum is
+ * rounded to odd, so that rounding it again to the result type gives no double-rounding error. */
 static inline double multiply_add_to_odd(double a, double b, double c) {
     double product = a * b, sum = product + c, part = sum - product;
     double error = (product - (sum - part)) + (c - part);
@@ -37,8 +37,8 @@ static inline double multiply_add_to_odd(double a, double b, double c) {
     return double_of_bits((bits - is_too_large) | is_inexact);
 }
 
-/* Negative zero is less than zero, and a lone NaN is ignored. */
-static inline double lesser(double a, double b) {
+/* PTX's `min`: negative zero is less than zero, and if one operand is NaN the other is returned. */
+static inline double float_minimum(double a, double b) {
     double tied = double_of_bits(bits_of_double(a) | bits_of_double(b));
     double least = (a < b) | isnan(b) ? a : b;
     return a == b ? tied : least;
@@ -70,8 +70,8 @@ compute(const SimInstruction *instruction, double (*restrict in)[LANES], double 
     case RECIPROCAL: LANEWISE(1 / a);
     case NEGATE: LANEWISE(-a);
     case ABSOLUTE: LANEWISE(fabs(a));
-    case LESSER: LANEWISE(lesser(a, b));
-    case GREATER: LANEWISE(-lesser(-a, -b));
+    case LESSER: LANEWISE(float_minimum(a, b));
+    case GREATER: LANEWISE(-float_minimum(-a, -b));
     case COPY_SIGN: LANEWISE(copysign(b, a));
     case ROOT: LANEWISE(sqrt(a));
     case RECIPROCAL_ROOT: LANEWISE(1 / sqrt(a));
@@ -95,9 +95,10 @@ static void compute_rounded(const SimInstruction *instruction, double (*in)[LANE
         fesetround(FE_TONEAREST);
 }
 
-/* An approximation is cut short instead of rounded: exact results stay exact, and code that counts
- * on more goes wrong here too. The quick double reciprocal has only its upper word. */
-static void coarsen(const SimInstruction *instruction, double *values) {
+/* Models `.approx` instructions by truncating the exact result instead of rounding it. Exact
+ * results stay exact, and code that relies on correct rounding fails here as it would on hardware.
+ * `rcp.approx.f64` keeps only the upper 32 bits. */
+static void truncate_approximation(const SimInstruction *instruction, double *values) {
     bool is_double = instruction->types[0]->bits == 64;
     uint64_t kept = ~low_bits(!is_double ? 29 : instruction->modifiers.flushes ? 32 : 1);
     FOR_EACH_LANE (lane)
@@ -108,7 +109,7 @@ static void execute_float(Warp *warp, const SimInstruction *instruction) {
     const PtxType *type = instruction->types[0];
     const Modifiers *modifiers = &instruction->modifiers;
     double in[3][LANES], out[LANES];
-    Row result[2];
+    RegisterRow result[2];
     for (int part = 0; part < type->parts; part++) {
         for (int source = 1; source < instruction->operand_count; source++) {
             sim_decode(rows_of(warp, &instruction->operands[source]), type, part, in[source - 1]);
@@ -117,7 +118,7 @@ static void execute_float(Warp *warp, const SimInstruction *instruction) {
         }
         compute_rounded(instruction, in, out);
         if (modifiers->rounding == ROUND_APPROXIMATE)
-            coarsen(instruction, out);
+            truncate_approximation(instruction, out);
         if (modifiers->keeps_nan)
             FOR_EACH_LANE (lane)
                 out[lane] = isunordered(in[0][lane], in[1][lane]) ? NAN : out[lane];

@@ -17,7 +17,7 @@ typedef enum {
     IS_ZERO,
     SHIFT_LEFT,
     SHIFT_RIGHT,
-    /* The rest are computed a lane at a time. */
+    /* The operations from here on are not vectorised: they run one lane at a time. */
     MULTIPLY_HIGH,
     DIVIDE,
     REMAINDER,
@@ -45,7 +45,7 @@ static uint64_t multiply_high(uint64_t a, uint64_t b, const PtxType *type) {
     return type->kind == KIND_SIGNED ? high - (a >> 63) * b - (b >> 63) * a : high;
 }
 
-/* What dividing by zero gives is unspecified, so it is rubbish here. */
+/* PTX leaves division by zero unspecified, so this returns an arbitrary value. */
 static uint64_t divide(uint64_t a, uint64_t b, bool is_signed) {
     if (b == 0)
         return POISON;
@@ -173,7 +173,7 @@ static void execute_integer(Warp *warp, const SimInstruction *instruction) {
     sim_write_integers(warp, &instruction->operands[0], out);
 }
 
-/* The opcodes that end in `c` take the carry, or the borrow, of an earlier instruction. */
+/* `addc`, `subc` and `madc` read the carry flag that an earlier `.cc` instruction set. */
 static void execute_with_carry(Warp *warp, const SimInstruction *instruction) {
     const PtxType *type = instruction->types[0];
     IntegerOperation operation = instruction->form->operation;

@@ -6,7 +6,7 @@
 
 VECTORISED void sim_read_integers(const Warp *warp, const SimOperand *operand, const PtxType *type,
                                   uint64_t *restrict values) {
-    const Row *rows = rows_of(warp, operand);
+    const RegisterRow *rows = rows_of(warp, operand);
     if ((type ? type->bits : operand->bits) == 64) {
         FOR_EACH_LANE (lane)
             values[lane] = rows[0].lanes[lane] | (uint64_t)rows[1].lanes[lane] << 32;
@@ -18,8 +18,8 @@ VECTORISED void sim_read_integers(const Warp *warp, const SimOperand *operand, c
         values[lane] = (uint64_t)((rows->lanes[lane] & kept) ^ sign) - sign;
 }
 
-VECTORISED static void write_row(Row *restrict to, const Row *restrict from, uint32_t active,
-                                 uint32_t kept) {
+VECTORISED static void write_row(RegisterRow *restrict to, const RegisterRow *restrict from,
+                                 uint32_t active, uint32_t kept) {
     if (active == ALL_LANES) {
         FOR_EACH_LANE (lane)
             to->lanes[lane] = from->lanes[lane] & kept;
@@ -31,8 +31,8 @@ VECTORISED static void write_row(Row *restrict to, const Row *restrict from, uin
     }
 }
 
-void sim_write_rows(Warp *warp, const SimOperand *operand, const Row *rows) {
-    Row *to = &warp->rows[operand->row];
+void sim_write_rows(Warp *warp, const SimOperand *operand, const RegisterRow *rows) {
+    RegisterRow *to = &warp->rows[operand->row];
     if (to == rows)
         return;
     write_row(to, rows, warp->active, (uint32_t)low_bits(operand->bits));
@@ -42,7 +42,7 @@ void sim_write_rows(Warp *warp, const SimOperand *operand, const Row *rows) {
 
 VECTORISED void sim_write_integers(Warp *warp, const SimOperand *operand,
                                    const uint64_t *restrict values) {
-    Row rows[2];
+    RegisterRow rows[2];
     FOR_EACH_LANE (lane)
         rows[0].lanes[lane] = (uint32_t)values[lane];
     if (operand->bits == 64)
@@ -56,7 +56,7 @@ static double power_of_two(int exponent) {
 }
 
 /* Formats with fewer exponent bits than float32, all of whose values are normal in float32. */
-VECTORISED static void decode_small(const Row *row, const FloatFormat *format, int shift,
+VECTORISED static void decode_small(const RegisterRow *row, const FloatFormat *format, int shift,
                                     double *restrict values) {
     int fraction_bits = format->fraction_bits, width = format->exponent_bits + fraction_bits,
         bias = float_bias(format);
@@ -75,7 +75,7 @@ VECTORISED static void decode_small(const Row *row, const FloatFormat *format, i
     }
 }
 
-VECTORISED void sim_decode(const Row *rows, const PtxType *type, int part,
+VECTORISED void sim_decode(const RegisterRow *rows, const PtxType *type, int part,
                            double *restrict values) {
     int width = type->bits / type->parts, above = 32 - width * (part + 1);
     if (width == 64) {
@@ -103,9 +103,10 @@ VECTORISED void sim_flush(const PtxType *type, double *values) {
         values[lane] = fabs(values[lane]) < smallest ? copysign(0, values[lane]) : values[lane];
 }
 
-/* Adding a power of two whose last place is the format's makes the hardware do the rounding. */
+/* Rounds by adding and then subtracting a power of two so large that the last place of the sum is
+ * the last place of the target format. */
 VECTORISED static void round_to_nearest(const double *restrict values, const FloatFormat *format,
-                                        Row *restrict magnitudes) {
+                                        RegisterRow *restrict magnitudes) {
     int fraction_bits = format->fraction_bits;
     double smallest = power_of_two(1 - float_bias(format)),
            huge = power_of_two(float_bias(format) + 2);
@@ -120,7 +121,7 @@ VECTORISED static void round_to_nearest(const double *restrict values, const Flo
 }
 
 static void round_magnitudes(const double *values, const FloatFormat *format, Rounding rounding,
-                             Row *magnitudes) {
+                             RegisterRow *magnitudes) {
     if (rounding == ROUND_NEAREST_EVEN || rounding == ROUND_APPROXIMATE) {
         round_to_nearest(values, format, magnitudes);
         return;
@@ -131,12 +132,12 @@ static void round_magnitudes(const double *values, const FloatFormat *format, Ro
             low_bits(format->exponent_bits + format->fraction_bits);
 }
 
-/* Every NaN becomes the one that the hardware makes: positive, with all other bits set. */
+/* Every NaN becomes the GPU's canonical NaN: positive, with all other bits set. */
 VECTORISED static void encode_any(const double *restrict values, const FloatFormat *format,
-                                  const Modifiers *modifiers, Row *restrict row) {
+                                  const Modifiers *modifiers, RegisterRow *restrict row) {
     round_magnitudes(values, format, modifiers->rounding, row);
     int width = format->exponent_bits + format->fraction_bits, padding = format->padding_bits;
-    uint32_t limit = float_largest_finite(format) + !modifiers->stays_finite;
+    uint32_t limit = float_largest_finite(format) + !modifiers->is_satfinite;
     uint32_t smallest = modifiers->flushes ? 1u << format->fraction_bits : 0;
     FOR_EACH_LANE (lane) {
         uint32_t magnitude = row->lanes[lane] < smallest ? 0 : MINIMUM(row->lanes[lane], limit);
@@ -146,7 +147,7 @@ VECTORISED static void encode_any(const double *restrict values, const FloatForm
 }
 
 VECTORISED static void encode_single(const double *restrict values, bool flushes,
-                                     Row *restrict row) {
+                                     RegisterRow *restrict row) {
     int32_t smallest = flushes ? 1 << 23 : 0;
     FOR_EACH_LANE (lane) {
         uint32_t bits = bits_of_float((float)values[lane]);
@@ -167,9 +168,9 @@ static void clamp(const double *values, const Modifiers *modifiers, double *clam
 }
 
 void sim_encode(const double *restrict values, const PtxType *type, const Modifiers *modifiers,
-                int part, Row *restrict rows) {
+                int part, RegisterRow *restrict rows) {
     double clamped[LANES];
-    if (modifiers->saturates || modifiers->rectifies) {
+    if (modifiers->saturates || modifiers->is_relu) {
         clamp(values, modifiers, clamped);
         values = clamped;
     }
@@ -185,7 +186,7 @@ void sim_encode(const double *restrict values, const PtxType *type, const Modifi
     } else if (part == 0) {
         encode_any(values, &type->format, modifiers, rows);
     } else {
-        Row upper;
+        RegisterRow upper;
         encode_any(values, &type->format, modifiers, &upper);
         int shift = type->bits / type->parts;
         FOR_EACH_LANE (lane)

@@ -15,12 +15,12 @@
 
 #include "sim/execute/machine.h"
 
-static inline const Row *rows_of(const Warp *warp, const SimOperand *operand) {
+static inline const RegisterRow *rows_of(const Warp *warp, const SimOperand *operand) {
     return operand->constant ? operand->constant : &warp->rows[operand->row];
 }
 
 static inline uint64_t lane_value(const Warp *warp, const SimOperand *operand, int lane) {
-    const Row *rows = rows_of(warp, operand);
+    const RegisterRow *rows = rows_of(warp, operand);
     return rows[0].lanes[lane] | (operand->bits == 64 ? (uint64_t)rows[1].lanes[lane] << 32 : 0);
 }
 
@@ -49,14 +49,14 @@ void sim_read_integers(const Warp *warp, const SimOperand *operand, const PtxTyp
 
 /* These write the active lanes, and keep as many bits as the register has. */
 void sim_write_integers(Warp *warp, const SimOperand *operand, const uint64_t *restrict values);
-void sim_write_rows(Warp *warp, const SimOperand *operand, const Row *rows);
+void sim_write_rows(Warp *warp, const SimOperand *operand, const RegisterRow *rows);
 
 /* The `part`th element of `type` in each lane's bits, from the low end. */
-void sim_decode(const Row *rows, const PtxType *type, int part, double *restrict values);
+void sim_decode(const RegisterRow *rows, const PtxType *type, int part, double *restrict values);
 
 /* Rounds to a float type, as the modifiers say. Part 0 sets `rows`; others add their bits. */
 void sim_encode(const double *restrict values, const PtxType *type, const Modifiers *modifiers,
-                int part, Row *restrict rows);
+                int part, RegisterRow *restrict rows);
 
 /* Turns what is subnormal in `type` into zero. */
 void sim_flush(const PtxType *type, double *values);

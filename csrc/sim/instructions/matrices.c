@@ -1,8 +1,9 @@
 /* A warp's matrix instructions: `ldmatrix`, `stmatrix`, `movmatrix` and `mma.sync`.
  *
- * All fragments are built from one pattern. A register holds 8 rows of 16 bytes: row `lane / 4`,
- * word `lane % 4`. The left operand's registers go down, then along the depth; the right operand's
- * hold columns as rows. Sums come in pairs of neighbours, whatever their width.
+ * All fragments are made of one 8 x 16-byte block, held in one register of each lane: a lane has
+ * word `lane % 4` of row `lane / 4`. The registers of operand A go down M first and then along K.
+ * Those of B hold its columns as rows. Each lane's accumulator elements come in pairs of adjacent
+ * columns, whatever their width.
  *
  * Products are summed in double and rounded once for each instruction. */
 #include "sim/instructions/lanes.h"
@@ -11,13 +12,13 @@ enum { MATRIX_ROW_BYTES = 16 };
 
 /* ---- Moving matrices of 8 x 8 halves ---- */
 
-static Row transposed(const Row *matrix) {
+static RegisterRow transposed(const RegisterRow *matrix) {
     uint16_t from[8][8], to[8][8];
     memcpy(from, matrix, sizeof from);
     for (int row = 0; row < 8; row++)
         for (int column = 0; column < 8; column++)
             to[row][column] = from[column][row];
-    Row result;
+    RegisterRow result;
     memcpy(&result, to, sizeof to);
     return result;
 }
@@ -45,7 +46,7 @@ static void execute_load_matrix(Warp *warp, const SimInstruction *instruction) {
     resolve_rows(warp, &instruction->operands[1], &request);
     Accessor accessor = accessor_of(warp, ACCESS_PLAIN);
     for (int item = 0; item < instruction->modifiers.count; item++) {
-        Row matrix;
+        RegisterRow matrix;
         for (int row = 0; row < 8; row++)
             sim_load(&accessor, &request, 8 * item + row, &matrix.lanes[4 * row]);
         if (instruction->modifiers.is_transposed)
@@ -59,8 +60,8 @@ static void execute_store_matrix(Warp *warp, const SimInstruction *instruction) 
     resolve_rows(warp, &instruction->operands[0], &request);
     Accessor accessor = accessor_of(warp, ACCESS_PLAIN);
     for (int item = 0; item < instruction->modifiers.count; item++) {
-        const Row *held = rows_of(warp, &instruction->operands[1].items[item]);
-        Row matrix = instruction->modifiers.is_transposed ? transposed(held) : *held;
+        const RegisterRow *held = rows_of(warp, &instruction->operands[1].items[item]);
+        RegisterRow matrix = instruction->modifiers.is_transposed ? transposed(held) : *held;
         for (int row = 0; row < 8; row++)
             sim_store(&accessor, &request, 8 * item + row, &matrix.lanes[4 * row]);
     }
@@ -68,7 +69,7 @@ static void execute_store_matrix(Warp *warp, const SimInstruction *instruction) 
 
 static void execute_transpose(Warp *warp, const SimInstruction *instruction) {
     require_whole_warp(warp);
-    Row matrix = transposed(rows_of(warp, &instruction->operands[1]));
+    RegisterRow matrix = transposed(rows_of(warp, &instruction->operands[1]));
     sim_write_rows(warp, &instruction->operands[0], &matrix);
 }
 
@@ -85,8 +86,8 @@ bool sim_holds_fragment(const SimOperand *list, const PtxType *type, int element
     return list->count * per_register(type) == elements;
 }
 
-void sim_spread(const Row *rows, const PtxType *type, double *matrix, int row_step,
-                int column_step) {
+void sim_unpack_fragment(const RegisterRow *rows, const PtxType *type, double *matrix, int row_step,
+                         int column_step) {
     int parts = per_register(type);
     for (int part = 0; part < parts; part++) {
         double values[LANES];
@@ -102,38 +103,39 @@ void sim_read_left_fragment(const Warp *warp, const SimOperand *list, const PtxT
                             WarpMma *product) {
     int halves = product->m / 8;
     for (int item = 0; item < list->count; item++)
-        sim_spread(rows_of(warp, &list->items[item]), type,
-                   &product->a[item % halves * 8][item / halves * 4 * per_register(type)],
-                   DEEPEST_MATRIX, 1);
+        sim_unpack_fragment(rows_of(warp, &list->items[item]), type,
+                            &product->a[item % halves * 8][item / halves * 4 * per_register(type)],
+                            DEEPEST_MATRIX, 1);
 }
 
-/* Where lane 0's `element`th sum lies. Other lanes' are whole rows and pairs of columns away. */
-static double *first_sum(const WarpMma *product, int element) {
+/* The position of lane 0's `element`th accumulator element. Other lanes' are offset from it by
+ * whole rows and by pairs of columns. */
+static double *accumulator_element(const WarpMma *product, int element) {
     return &product->sums[element / 2 % 2 * 8 * product->n + element / 4 * 8 + element % 2];
 }
 
-void sim_read_sums(const Warp *warp, const SimOperand *list, const PtxType *type,
-                   WarpMma *product) {
+void sim_read_accumulator(const Warp *warp, const SimOperand *list, const PtxType *type,
+                          WarpMma *product) {
     int parts = per_register(type), n = product->n;
     for (int element = 0; element < list->count * parts; element++) {
-        double values[LANES], *sums = first_sum(product, element);
+        double values[LANES], *sums = accumulator_element(product, element);
         sim_decode(rows_of(warp, &list->items[element / parts]), type, element % parts, values);
         FOR_EACH_LANE (lane)
             sums[lane / 4 * n + lane % 4 * 2] = values[lane];
     }
 }
 
-static void write_sums(Warp *warp, const SimOperand *list, const PtxType *type,
-                       const WarpMma *product) {
+static void write_accumulator(Warp *warp, const SimOperand *list, const PtxType *type,
+                              const WarpMma *product) {
     int parts = per_register(type), n = product->n;
-    Row result[2];
+    RegisterRow result[2];
     for (int element = 0; element < list->count * parts; element++) {
-        double values[LANES], *sums = first_sum(product, element);
+        double values[LANES], *sums = accumulator_element(product, element);
         FOR_EACH_LANE (lane)
             values[lane] = sums[lane / 4 * n + lane % 4 * 2];
         if (type->kind == KIND_FLOAT)
             sim_encode(values, type, &(Modifiers){0}, element % parts, result);
-        else if (warp->instruction->modifiers.stays_finite)
+        else if (warp->instruction->modifiers.is_satfinite)
             FOR_EACH_LANE (lane)
                 result->lanes[lane] = (int32_t)MAXIMUM(MINIMUM(values[lane], INT32_MAX), INT32_MIN);
         else
@@ -144,7 +146,7 @@ static void write_sums(Warp *warp, const SimOperand *list, const PtxType *type,
     }
 }
 
-/* Blocks of 4 x 8 sums stay in vector registers. */
+/* A 4 x 8 microkernel, whose accumulators stay in vector registers. */
 VECTORISED static void accumulate(const WarpMma *product) {
     typedef double Four __attribute__((vector_size(32), aligned(8)));
     int n = product->n;
@@ -169,7 +171,7 @@ VECTORISED static void accumulate(const WarpMma *product) {
 
 void sim_multiply_into(Warp *warp, const SimOperand *list, const PtxType *type, WarpMma *product) {
     accumulate(product);
-    write_sums(warp, list, type, product);
+    write_accumulator(warp, list, type, product);
 }
 
 static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
@@ -182,9 +184,9 @@ static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
     product.sums = sums;
     sim_read_left_fragment(warp, &operands[1], types[1], &product);
     for (int item = 0; item < operands[2].count; item++)
-        sim_spread(rows_of(warp, &operands[2].items[item]), types[2],
-                   &b[item * 4 * per_register(types[2]) * 8], 1, 8);
-    sim_read_sums(warp, &operands[3], types[3], &product);
+        sim_unpack_fragment(rows_of(warp, &operands[2].items[item]), types[2],
+                            &b[item * 4 * per_register(types[2]) * 8], 1, 8);
+    sim_read_accumulator(warp, &operands[3], types[3], &product);
     sim_multiply_into(warp, &operands[0], types[0], &product);
 }
 
@@ -210,14 +212,15 @@ static const char *check_matrix_list(const SimInstruction *instruction) {
 #define EIGHTS " e4m3|e5m2 e4m3|e5m2 "
 #define MULTIPLY_FORM(words, capability, version)                                                  \
     FORM("mma sync aligned row col " words, "Rrrr", execute_multiply, 0, capability, version,      \
-         MEET_WARP, .check = check_multiply)
+         CONVERGE_WARP, .check = check_multiply)
 
 const Form SIM_MATRIX_FORMS[] = {
-    FORM("ldmatrix" MATRICES, "Rm", execute_load_matrix, 0, 75, 65, MEET_WARP,
+    FORM("ldmatrix" MATRICES, "Rm", execute_load_matrix, 0, 75, 65, CONVERGE_WARP,
          .check = check_matrix_list),
-    FORM("stmatrix" MATRICES, "mr", execute_store_matrix, 1, 90, 78, MEET_WARP,
+    FORM("stmatrix" MATRICES, "mr", execute_store_matrix, 1, 90, 78, CONVERGE_WARP,
          .check = check_matrix_list),
-    FORM("movmatrix sync aligned m8n8 trans b16", "Uu", execute_transpose, 0, 75, 78, MEET_WARP),
+    FORM("movmatrix sync aligned m8n8 trans b16", "Uu", execute_transpose, 0, 75, 78,
+         CONVERGE_WARP),
     MULTIPLY_FORM("m16n8k8 f32 f16 f16 f32", 75, 65),
     MULTIPLY_FORM("m16n8k8 f16 f16 f16 f16", 75, 65),
     MULTIPLY_FORM("m16n8k16 f32 f16 f16 f32", 80, 70),

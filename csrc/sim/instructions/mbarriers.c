@@ -84,7 +84,8 @@ AccessRecord sim_mbarrier_copy(Warp *warp, Mbarrier *barrier, AccessKind kind) {
         barrier->completed + 1, current_position(warp), barrier->agent, ANY_LANE, kind, false};
 }
 
-/* If nothing orders this after the last phase, the hardware might count it in that phase. */
+/* An arrival must be ordered after the completion of the previous phase. Otherwise the hardware
+ * might count it towards that phase. */
 static void check_phase(const Warp *warp, int lane, const Mbarrier *barrier) {
     if (barrier->completed > barrier->first_phase &&
         warp->clocks.seen[barrier->agent] < barrier->completed)
@@ -95,8 +96,10 @@ static void check_phase(const Warp *warp, int lane, const Mbarrier *barrier) {
                   barrier->completed - barrier->first_phase - 1);
 }
 
-/* Waits compare parities, so a warp that is late by a whole phase would wait for the wrong one. A
- * later wgmma of its warpgroup shows that it got through, as well as a release does. */
+/* A wait compares only the phase's parity, so a warp that falls a whole phase behind would wait for
+ * the wrong phase. Before a phase completes, every warp that waited for the previous one must
+ * therefore be known to have passed its wait: by a release, or by a later wgmma of its
+ * warpgroup. */
 static void check_no_waiter_can_miss(const Warp *warp, int lane, const Mbarrier *barrier) {
     const uint32_t *seen = barrier->arriving.seen;
     FOR_EACH_BIT (index, barrier->waiters) {
@@ -129,7 +132,7 @@ void sim_mbarrier_update(Warp *warp, int lane, Mbarrier *barrier, int64_t arriva
     barrier->released = barrier->arriving;
 }
 
-typedef enum { ARRIVE, ARRIVE_EXPECTING, ARRIVE_AND_LEAVE } Arrival;
+typedef enum { ARRIVE, ARRIVE_EXPECTING, ARRIVE_AND_DROP } Arrival;
 
 static void execute_arrive(Warp *warp, const SimInstruction *instruction) {
     Arrival arrival = instruction->form->operation;
@@ -145,7 +148,7 @@ static void execute_arrive(Warp *warp, const SimInstruction *instruction) {
             sim_join(warp->block, &barrier->arriving, &warp->clocks);
         joined = barrier;
         phases[lane] = barrier->completed - barrier->first_phase;
-        barrier->expected -= arrival == ARRIVE_AND_LEAVE ? (int)amount : 0;
+        barrier->expected -= arrival == ARRIVE_AND_DROP ? (int)amount : 0;
         sim_mbarrier_update(warp, lane, barrier, arrival == ARRIVE_EXPECTING ? 1 : amount,
                             arrival == ARRIVE_EXPECTING ? amount : 0);
     }
@@ -159,7 +162,7 @@ static void execute_expect(Warp *warp, const SimInstruction *instruction) {
                             (int64_t)lane_value(warp, &instruction->operands[1], lane));
 }
 
-/* A state names a phase, but the hardware compares parities alone. */
+/* Both forms of wait compare parities, as the hardware does, even the one that takes a state. */
 static void execute_wait(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *operands = instruction->operands;
     Mbarrier *barriers[LANES], *barrier = NULL;
@@ -175,7 +178,7 @@ static void execute_wait(Warp *warp, const SimInstruction *instruction) {
                                1)
                     << lane;
     }
-    if (!complete && !warp->block->is_impatient) {
+    if (!complete && !warp->block->waits_time_out) {
         warp->must_retry = true;
         return;
     }
@@ -211,7 +214,7 @@ const Form SIM_MBARRIER_FORMS[] = {
     FORM("mbarrier inval" PLACE, "m", execute_invalidate, 0, 80, 70),
     ORDERED_FORMS("arrive" ANY_PLACE, RELEASE, "Zm?u", execute_arrive, ARRIVE, 80, 70),
     ORDERED_FORMS("arrive noComplete" PLACE, " release cta", "Zmu", execute_arrive, ARRIVE, 80, 70),
-    ORDERED_FORMS("arrive_drop" PLACE, RELEASE, "Zm?u", execute_arrive, ARRIVE_AND_LEAVE, 80, 70),
+    ORDERED_FORMS("arrive_drop" PLACE, RELEASE, "Zm?u", execute_arrive, ARRIVE_AND_DROP, 80, 70),
     ORDERED_FORMS("arrive expect_tx" ANY_PLACE, RELEASE, "Zmu", execute_arrive, ARRIVE_EXPECTING,
                   90, 80),
     ORDERED_FORMS("expect_tx" ANY_PLACE, " relaxed cta|cluster", "mu", execute_expect, 0, 90, 80),

@@ -75,7 +75,7 @@ static void execute_load(Warp *warp, const SimInstruction *instruction) {
 static void store_request(Warp *warp, const MemoryRequest *request, const Payload *payload) {
     int order = warp->instruction->modifiers.order;
     Accessor accessor = accessor_of(warp, order ? ACCESS_STRONG : ACCESS_PLAIN);
-    Knowledge published = order ? sim_knowledge_to_publish(warp, order) : 0;
+    ReleaseSet published = order ? sim_releases_to_publish(warp, order) : 0;
     FOR_EACH_BIT (lane, request->lanes) {
         accessor.access.lane = lane;
         sim_store(&accessor, request, lane, payload->words[lane]);

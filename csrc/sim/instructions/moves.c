@@ -60,7 +60,7 @@ static uint32_t combine_masks(AtomicOperation combination, uint32_t a, uint32_t 
     }
 }
 
-/* With one source, exclusive or is with true: a negation. */
+/* `not` has one source, and is computed as exclusive or with true. */
 static void execute_logic(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *operands = instruction->operands;
     uint32_t other =
@@ -104,7 +104,8 @@ VECTORISED static uint32_t compare(const Warp *warp, const SimInstruction *instr
     return lanes_with_outcome(outcomes, instruction->modifiers.comparison);
 }
 
-/* The second result is for the upper part of a pair, or else for the opposite comparison. */
+/* `setp` may have a second result. For a packed type it is the comparison of the upper halves, and
+ * otherwise it is the negated comparison. */
 static void execute_compare(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *operands = instruction->operands;
     const PtxType *type = instruction->types[0];
@@ -137,7 +138,7 @@ static void execute_set(Warp *warp, const SimInstruction *instruction) {
     sim_write_integers(warp, &instruction->operands[0], values);
 }
 
-/* The operation is 1 to make an address generic, and -1 to undo that. */
+/* `cvta`. The form's `operation` is 1 to make an address generic, and -1 for `cvta.to`. */
 static void execute_convert_address(Warp *warp, const SimInstruction *instruction) {
     uint64_t addresses[LANES],
         shift = window_of(instruction->modifiers.space) * instruction->form->operation;

@@ -1,7 +1,7 @@
-/* Instructions of four warps together: `wgmma` with its fences and groups, and `setmaxnreg`.
+/* Warpgroup instructions: `wgmma` with its fences and groups, and `setmaxnreg`.
  *
- * The last warp to arrive multiplies for all four. Until a wait covers its group, the operation
- * owns its registers and counts as reading its shared memory. */
+ * The last of the four warps to arrive computes the product for all of them. Until a wait covers
+ * its group, a wgmma owns its registers and counts as still reading its shared memory. */
 #include "sim/device/tensor_map.h"
 #include "sim/instructions/lanes.h"
 
@@ -44,7 +44,8 @@ static Descriptor read_descriptor(Warp *warp, int side) {
                         instruction->types[side]};
 }
 
-/* The first of the 8 rows of 16 bytes that are `outer`th along M or N, and `inner`th along K. */
+/* The address of a core matrix (8 rows of 16 bytes): the `outer`th along M or N, and the `inner`th
+ * along K. */
 static uint32_t core_matrix_address(const Descriptor *matrix, int outer, int inner) {
     if (!matrix->swizzle_bytes)
         return matrix->start + outer * matrix->stride_offset + inner * matrix->leading_offset;
@@ -62,7 +63,7 @@ static void read_shared_matrix(const Accessor *accessor, const Descriptor *matri
     for (int outer = 0; outer < count / 8; outer++) {
         for (int inner = 0; inner < DEPTH_BYTES / CHUNK; inner++) {
             uint32_t start = core_matrix_address(matrix, first / 8 + outer, inner);
-            Row core;
+            RegisterRow core;
             for (int row = 0; row < 8; row++) {
                 uint32_t address = swizzled(start + row * pitch, matrix->swizzle_bytes);
                 memcpy(&core.lanes[4 * row],
@@ -71,13 +72,14 @@ static void read_shared_matrix(const Accessor *accessor, const Descriptor *matri
                 sim_check_shared_read(accessor, address, CHUNK);
             }
             double *corner = values + 8 * outer * outer_step + depth * inner * depth_step;
-            sim_spread(&core, matrix->type, corner, matrix->is_transposed ? depth_step : outer_step,
-                       matrix->is_transposed ? outer_step : depth_step);
+            sim_unpack_fragment(&core, matrix->type, corner,
+                                matrix->is_transposed ? depth_step : outer_step,
+                                matrix->is_transposed ? outer_step : depth_step);
         }
     }
 }
 
-static Accessor matrix_accessor(Warp *warp, const Clocks *clocks) {
+static Accessor matrix_accessor(Warp *warp, const VectorClock *clocks) {
     Accessor accessor = accessor_of(warp, ACCESS_ASYNC_PROXY);
     accessor.clocks = clocks;
     accessor.access.agent = agent_of(warp, AGENT_WARPGROUP);
@@ -85,8 +87,9 @@ static Accessor matrix_accessor(Warp *warp, const Clocks *clocks) {
     return accessor;
 }
 
-/* Any of the warps may be the first to read the right operand. */
-static void intersect_clocks(const Warp *first, Clocks *common) {
+/* Any of the four warps may be the first to read operand B, so the read is ordered only after what
+ * all four are ordered after. */
+static void intersect_clocks(const Warp *first, VectorClock *common) {
     *common = first->clocks;
     for (const Warp *warp = first + 1; warp < first + WARPGROUP_WARPS; warp++) {
         for (int agent = 0; agent < warp->block->agent_count; agent++)
@@ -122,8 +125,9 @@ static void check_row_use(Warp *warp, const SimOperand *operand) {
 
 static void execute_multiply(Warp *warp, const SimInstruction *instruction);
 
-/* Compilers move sums that are in flight, and the assembler makes that a renaming. */
-static bool renames_sums(Warp *warp, const SimInstruction *instruction) {
+/* Compilers emit `mov` on accumulators that a wgmma is still writing. That is allowed, because
+ * ptxas turns the move into register renaming. */
+static bool moves_accumulator_in_flight(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *to = &instruction->operands[0], *from = &instruction->operands[1];
     if (instruction->form->operands[0] != 'N' || from->constant || from->count)
         return false;
@@ -137,7 +141,8 @@ static bool renames_sums(Warp *warp, const SimInstruction *instruction) {
 }
 
 void sim_check_row_uses(Warp *warp, const SimInstruction *instruction) {
-    if (instruction->form->execute == execute_multiply || renames_sums(warp, instruction))
+    if (instruction->form->execute == execute_multiply ||
+        moves_accumulator_in_flight(warp, instruction))
         return;
     for (int position = instruction->operand_count - 1; position >= 0; position--) {
         const SimOperand *operand = &instruction->operands[position];
@@ -186,7 +191,7 @@ static void multiply_share(Warp *warp, WarpMma *product) {
         for (int at = 0; at < 16 * product->k; at++)
             product->a[at % 16][at / 16] *= -1;
     if (read_predicate(warp, &operands[KEEPS_SUMS]))
-        sim_read_sums(warp, &operands[SUMS], instruction->types[SUMS], product);
+        sim_read_accumulator(warp, &operands[SUMS], instruction->types[SUMS], product);
     else
         memset(product->sums, 0, sizeof(double[16]) * product->n);
     sim_multiply_into(warp, &operands[SUMS], instruction->types[SUMS], product);
@@ -220,14 +225,14 @@ static void multiply_together(Warp *first) {
                        .k = instruction->k,
                        .sums = grid->matrix_space,
                        .b = grid->matrix_space + 16 * instruction->n};
-    Clocks common;
+    VectorClock common;
     intersect_clocks(first, &common);
     Accessor accessor = matrix_accessor(first, &common);
     Descriptor right = read_descriptor(first, RIGHT);
     read_shared_matrix(&accessor, &right, 0, product.n, product.b, 1, product.n);
     for (Warp *warp = first; warp < first + WARPGROUP_WARPS; warp++) {
         multiply_share(warp, &product);
-        warp->is_parked = false;
+        warp->is_blocked = false;
     }
 }
 
@@ -235,7 +240,7 @@ static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
     Warp *first = first_of_warpgroup(warp);
     claim_registers(warp, &instruction->operands[LEFT], false);
     claim_registers(warp, &instruction->operands[SUMS], true);
-    warp->is_parked = true;
+    warp->is_blocked = true;
     uint32_t *arrived = &warp->block->at_wgmma, all = (uint32_t)low_bits(WARPGROUP_WARPS)
                                                       << first->index;
     *arrived |= 1u << warp->index;
@@ -285,7 +290,8 @@ static void execute_wait(Warp *warp, const SimInstruction *instruction) {
 
 /* ---- Handing registers between warpgroups ---- */
 
-/* The operation is the sign of the change. A warp waits until others have given up enough. */
+/* `setmaxnreg`. The form's `operation` is 1 to increase and -1 to decrease. An increase waits until
+ * other warps have released enough registers. */
 static void execute_set_registers(Warp *warp, const SimInstruction *instruction) {
     first_of_warpgroup(warp);
     int wanted = (int)instruction->operands[0].value, more = wanted - warp->registers;
@@ -304,7 +310,7 @@ static const char *check_registers(const SimInstruction *instruction) {
     return count < 24 || count > 256 || count % 8 ? "takes a multiple of 8 from 24 to 256" : NULL;
 }
 
-#define HOPPER HOPPER_ONLY, 80, MEET_WARP
+#define HOPPER HOPPER_ONLY, 80, CONVERGE_WARP
 #define MULTIPLY_FORM(words)                                                                       \
     FORM("wgmma mma_async sync aligned " words, "Ryzp?iiii", execute_multiply, 0, HOPPER,          \
          .check = check_multiply)

@@ -19,7 +19,7 @@ static Symbol *find_here(const PtxParser *parser, const SymbolScope *scope, cons
     return table_find(&parser->symbols, hash_symbol(&key), is_same_symbol, &key);
 }
 
-/* A range such as `%r<9>` is filed under `%r<`, which no other name can be. */
+/* A register range such as `%r<9>` is stored under the key `%r<`, which cannot be an identifier. */
 static Token range_name(char *buffer, Token name, int length) {
     memcpy(buffer, name.text, length);
     buffer[length] = '<';
@@ -112,7 +112,7 @@ static int parse_alignment(PtxParser *parser) {
     return alignment;
 }
 
-/* What a pointer parameter says of its target is a hint. */
+/* Attributes such as `.ptr.global.align 16` are only hints. */
 static void skip_pointer_attributes(PtxParser *parser) {
     if (!sim_accept(parser, ".ptr"))
         return;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define HALF {5, 10, 0, SPECIALS_IEEE, false}
-#define BRAIN {8, 7, 0, SPECIALS_IEEE, false}
+#define BFLOAT16 {8, 7, 0, SPECIALS_IEEE, false}
 #define E4M3 {4, 3, 0, SPECIALS_NAN, false}
 #define E5M2 {5, 2, 0, SPECIALS_IEEE, false}
 
@@ -28,8 +28,8 @@ static const PtxType TYPES[] = {
     {"pred", KIND_PREDICATE, 1, 1, {0}},
     {"f16", KIND_FLOAT, 16, 1, HALF},
     {"f16x2", KIND_FLOAT, 32, 2, HALF},
-    {"bf16", KIND_FLOAT, 16, 1, BRAIN},
-    {"bf16x2", KIND_FLOAT, 32, 2, BRAIN},
+    {"bf16", KIND_FLOAT, 16, 1, BFLOAT16},
+    {"bf16x2", KIND_FLOAT, 32, 2, BFLOAT16},
     {"tf32", KIND_FLOAT, 32, 1, {8, 10, 13, SPECIALS_IEEE, false}},
     {"e4m3", KIND_FLOAT, 8, 1, E4M3},
     {"e4m3x2", KIND_FLOAT, 16, 2, E4M3},
@@ -42,15 +42,16 @@ typedef struct {
     size_t field; /* in Modifiers */
     int value;
     int capability, version;
-} Meaning;
+} ModifierInfo;
 
 #define SETS(text_, field_, ...)                                                                   \
     {.text = text_, .field = offsetof(Modifiers, field_), .value = __VA_ARGS__}
 #define NEEDS(text_, capability_, version_)                                                        \
     {.text = text_, .capability = capability_, .version = version_}
 
-/* A word may have several meanings, or none: a hint changes no result. */
-static const Meaning MEANINGS[] = {
+/* What each modifier sets in `Modifiers`. One may have several rows, or none if it is only a
+ * hint. */
+static const ModifierInfo MODIFIERS[] = {
     SETS("rz|rzi", rounding, ROUND_TO_ZERO),
     SETS("rm|rmi", rounding, ROUND_DOWN),
     SETS("rp|rpi", rounding, ROUND_UP),
@@ -59,8 +60,8 @@ static const Meaning MEANINGS[] = {
     SETS("rni|rzi|rmi|rpi", rounds_to_integer, true),
     SETS("ftz", flushes, true),
     SETS("sat", saturates, true),
-    SETS("satfinite", stays_finite, true),
-    SETS("relu", rectifies, true, 80, 70),
+    SETS("satfinite", is_satfinite, true),
+    SETS("relu", is_relu, true, 80, 70),
     SETS("NaN", keeps_nan, true, 80, 70),
     SETS("cc", writes_carry, true),
     SETS("global", space, SPACE_GLOBAL),
@@ -99,7 +100,7 @@ static const Meaning MEANINGS[] = {
     SETS("inc", combination, COMBINE_INCREMENT),
     SETS("dec", combination, COMBINE_DECREMENT),
     SETS("exch", combination, COMBINE_EXCHANGE),
-    SETS("cas", combination, COMBINE_SWAP_IF_EQUAL),
+    SETS("cas", combination, COMBINE_COMPARE_AND_SWAP),
     SETS("v2|x2|2d", count, 2),
     SETS("3d", count, 3),
     SETS("v4|x4|4d", count, 4),
@@ -164,7 +165,8 @@ static bool is_in_group(const char *group, const Word *word) {
     return true;
 }
 
-/* Marks the word that `group` gives. Only the first type that is left may be taken. */
+/* Marks as taken the word of the mnemonic that matches `group`. Types must match in order, so only
+ * the first type not yet taken is considered. */
 static bool take_word(const char *group, const Words *words, bool *is_taken) {
     bool may_take_type = true;
     for (int position = 1; position < words->count; position++) {
@@ -214,7 +216,8 @@ static const Form *find_form(const Words *words) {
     return NULL;
 }
 
-static const char *lack(Context *context, const SimModule *module, int capability, int version) {
+static const char *missing_feature(Context *context, const SimModule *module, int capability,
+                                   int version) {
     if (capability == HOPPER_ONLY && !module->is_hopper_only)
         return "needs .target sm_90a";
     if (capability > module->capability)
@@ -237,14 +240,16 @@ static const char *apply_word(Context *context, const SimModule *module, const W
                               SimInstruction *instruction) {
     if (is_in_group("m#n#|m#n#k#", word))
         read_shape(word, instruction);
-    for (const Meaning *meaning = MEANINGS; meaning < MEANINGS + COUNT_OF(MEANINGS); meaning++) {
-        if (!is_in_group(meaning->text, word))
+    for (const ModifierInfo *modifier = MODIFIERS; modifier < MODIFIERS + COUNT_OF(MODIFIERS);
+         modifier++) {
+        if (!is_in_group(modifier->text, word))
             continue;
-        const char *problem = lack(context, module, meaning->capability, meaning->version);
+        const char *problem =
+            missing_feature(context, module, modifier->capability, modifier->version);
         if (problem)
             return problem;
-        if (meaning->value)
-            ((uint8_t *)&instruction->modifiers)[meaning->field] = meaning->value;
+        if (modifier->value)
+            ((uint8_t *)&instruction->modifiers)[modifier->field] = modifier->value;
     }
     return NULL;
 }
@@ -257,7 +262,7 @@ const char *sim_decode_mnemonic(Context *context, const SimModule *module,
         return "is not an instruction that the simulator knows, with these modifiers and types";
     instruction->form = form;
     instruction->modifiers.count = 1;
-    const char *problem = lack(context, module, form->capability, form->version);
+    const char *problem = missing_feature(context, module, form->capability, form->version);
     int type_count = 0;
     for (const Word *word = words.items + 1; word < words.items + words.count && !problem; word++) {
         if (word->type)

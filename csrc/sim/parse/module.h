@@ -14,7 +14,7 @@ enum { LANES = 32 };
 
 typedef struct {
     uint32_t lanes[LANES];
-} Row;
+} RegisterRow;
 
 typedef enum { KIND_BITS, KIND_UNSIGNED, KIND_SIGNED, KIND_FLOAT, KIND_PREDICATE } TypeKind;
 
@@ -44,7 +44,7 @@ static inline uint64_t window_of(Space space) {
 }
 
 typedef struct SimOperand {
-    const Row *constant; /* or NULL, for the register at `row` */
+    const RegisterRow *constant; /* or NULL, for the register at `row` */
     int row;
     uint8_t bits; /* 1 for a predicate; 0 for a list, a label or an operand that was left out */
     bool is_negated, is_written;
@@ -71,32 +71,33 @@ typedef enum {
     COMBINE_INCREMENT,
     COMBINE_DECREMENT,
     COMBINE_EXCHANGE,
-    COMBINE_SWAP_IF_EQUAL,
+    COMBINE_COMPARE_AND_SWAP,
 } AtomicOperation;
 
-/* What the words after an opcode say. Each field is zero unless a word sets it. */
+/* The modifiers after an opcode, such as `.rn` or `.global`. A field is zero unless one sets it. */
 typedef struct {
     uint8_t rounding;    /* a Rounding */
     uint8_t space;       /* a Space */
     uint8_t order;       /* ORDER_ bits */
     uint8_t comparison;  /* IS_ bits */
-    uint8_t combination; /* a Combination */
+    uint8_t combination; /* an AtomicOperation */
     uint8_t count;       /* of .v2, .x4 or .3d; else 1 */
-    uint8_t rounds_to_integer, flushes, saturates, stays_finite, rectifies, keeps_nan;
+    uint8_t rounds_to_integer, flushes, saturates, is_satfinite, is_relu, keeps_nan;
     uint8_t is_block_scoped, is_read_only, is_transposed, is_aligned, writes_carry;
 } Modifiers;
 
 /* Which lanes must reach an instruction before any of them runs it. */
 typedef enum {
-    MEET_NONE,
-    MEET_MEMBERS, /* those that its last operand names */
-    MEET_WARP,
-} Meeting;
+    CONVERGE_NONE,
+    CONVERGE_MEMBERS, /* those that its last operand names */
+    CONVERGE_WARP,
+} Convergence;
 
 typedef struct Warp Warp;
 typedef struct SimInstruction SimInstruction;
 
-/* A file's forms end with a zeroed one. */
+/* One syntactic form of an instruction, and how to execute it. Each table ends with a zeroed
+ * form. */
 typedef struct {
     /* The opcode, then groups of words, as in "add rn|rz? ftz? f32". A group gives one word, or
      * may give none if it ends in `?`. Types keep their order; `#` stands for a number. */
@@ -105,8 +106,8 @@ typedef struct {
     void (*execute)(Warp *warp, const SimInstruction *instruction); /* NULL for a branch */
     int operation;           /* tells apart the forms that share `execute` */
     int capability, version; /* the least that have it, as in 80 and 70 for sm_80 and PTX 7.0 */
-    Meeting meeting;
-    bool may_meet_apart; /* the lanes may be at different instructions of this form */
+    Convergence convergence;
+    bool may_converge_apart; /* the lanes may be at different instructions of this form */
     /* What is wrong with a decoded instruction, or NULL. May be NULL itself. */
     const char *(*check)(const SimInstruction *instruction);
 } Form;

@@ -18,7 +18,7 @@ typedef struct {
     const PtxType *type; /* or NULL, for untyped bits */
     int bits;
     bool may_be_wider, is_written;
-} Wanted;
+} OperandConstraint;
 
 static const struct {
     const char *name;
@@ -55,16 +55,16 @@ static const struct {
 /* ---- Constants ---- */
 
 static bool holds_constant(const void *item, const void *key) {
-    const Row *rows = item;
+    const RegisterRow *rows = item;
     return (rows[0].lanes[0] | (uint64_t)rows[1].lanes[0] << 32) == *(const uint64_t *)key;
 }
 
-static const Row *constant_rows(PtxParser *parser, uint64_t bits) {
+static const RegisterRow *constant_rows(PtxParser *parser, uint64_t bits) {
     uint64_t hash = hash_word(0, bits);
-    Row *rows = table_find(&parser->constants, hash, holds_constant, &bits);
+    RegisterRow *rows = table_find(&parser->constants, hash, holds_constant, &bits);
     if (rows)
         return rows;
-    rows = NEW_ARRAY(parser->context, Row, 2);
+    rows = NEW_ARRAY(parser->context, RegisterRow, 2);
     for (int lane = 0; lane < LANES; lane++) {
         rows[0].lanes[lane] = (uint32_t)bits;
         rows[1].lanes[lane] = (uint32_t)(bits >> 32);
@@ -94,7 +94,7 @@ uint64_t sim_literal_bits(const PtxParser *parser, Number number, const PtxType 
 /* ---- Single values ---- */
 
 static void check_register(const PtxParser *parser, Token name, const PtxType *held,
-                           Wanted wanted) {
+                           OperandConstraint wanted) {
     bool fits = !wanted.bits || held->bits == wanted.bits ||
                 (wanted.may_be_wider && held->bits > wanted.bits);
     bool is_typed = wanted.type && wanted.type->kind != KIND_BITS && held->kind != KIND_BITS;
@@ -103,7 +103,8 @@ static void check_register(const PtxParser *parser, Token name, const PtxType *h
                          name.length, name.text, held->name);
 }
 
-static void set_special(PtxParser *parser, SimOperand *operand, Token name, Wanted wanted) {
+static void set_special(PtxParser *parser, SimOperand *operand, Token name,
+                        OperandConstraint wanted) {
     for (int row = 0; row < COUNT_OF(SPECIALS) && !wanted.is_written; row++) {
         if (!sim_token_is(name, SPECIALS[row].name) || wanted.bits == 1 ||
             wanted.bits > SPECIALS[row].bits)
@@ -134,10 +135,10 @@ static void set_variable(PtxParser *parser, SimOperand *operand, const Symbol *v
         address += window_of(variable->space);
     set_constant(parser, operand, address, bits);
     if (variable->is_dynamic)
-        LIST_APPEND(parser->context, &parser->dynamic_uses, (Reference){.operand = operand});
+        LIST_APPEND(parser->context, &parser->dynamic_uses, (Fixup){.operand = operand});
 }
 
-static void parse_name(PtxParser *parser, SimOperand *operand, Wanted wanted) {
+static void parse_name(PtxParser *parser, SimOperand *operand, OperandConstraint wanted) {
     Token name = sim_expect_word(parser);
     Symbol *symbol = sim_symbol_find(parser, parser->scope, name);
     if (symbol && symbol->kind == SYMBOL_REGISTER) {
@@ -154,7 +155,7 @@ static void parse_name(PtxParser *parser, SimOperand *operand, Wanted wanted) {
     }
 }
 
-static void parse_value(PtxParser *parser, SimOperand *operand, Wanted wanted) {
+static void parse_value(PtxParser *parser, SimOperand *operand, OperandConstraint wanted) {
     operand->is_written = wanted.is_written;
     operand->is_negated = wanted.bits <= 1 && !wanted.is_written && sim_accept(parser, "!");
     if (wanted.is_written && sim_accept(parser, "_")) {
@@ -172,13 +173,13 @@ static void parse_value(PtxParser *parser, SimOperand *operand, Wanted wanted) {
 
 SimOperand sim_parse_guard(PtxParser *parser) {
     SimOperand guard = {.is_negated = sim_accept(parser, "!")};
-    parse_name(parser, &guard, (Wanted){.bits = 1});
+    parse_name(parser, &guard, (OperandConstraint){.bits = 1});
     return guard;
 }
 
 /* ---- Lists and addresses ---- */
 
-/* Counts ahead, so that the items never move and references to them stay good. */
+/* Counts the items in advance, so that their array never moves and fixups can point into it. */
 static int count_items(const PtxParser *parser) {
     PtxParser ahead = *parser;
     int count = 1;
@@ -189,7 +190,7 @@ static int count_items(const PtxParser *parser) {
     return count;
 }
 
-static void parse_items(PtxParser *parser, SimOperand *list, int count, Wanted wanted) {
+static void parse_items(PtxParser *parser, SimOperand *list, int count, OperandConstraint wanted) {
     SimOperand *items = NEW_ARRAY(parser->context, SimOperand, count);
     for (int item = 0; item < count; item++) {
         if (item)
@@ -201,7 +202,7 @@ static void parse_items(PtxParser *parser, SimOperand *list, int count, Wanted w
 }
 
 /* `count` is 0 if any will do. One item needs no braces. */
-static void parse_list(PtxParser *parser, SimOperand *list, int count, Wanted wanted) {
+static void parse_list(PtxParser *parser, SimOperand *list, int count, OperandConstraint wanted) {
     bool has_braces = count != 1 || sim_token_is(parser->token, "{");
     if (has_braces)
         sim_expect(parser, "{");
@@ -210,7 +211,7 @@ static void parse_list(PtxParser *parser, SimOperand *list, int count, Wanted wa
         sim_expect(parser, "}");
 }
 
-static void parse_whole_or_pieces(PtxParser *parser, SimOperand *operand, Wanted whole) {
+static void parse_whole_or_pieces(PtxParser *parser, SimOperand *operand, OperandConstraint whole) {
     if (!sim_token_is(parser->token, "{")) {
         parse_value(parser, operand, whole);
         return;
@@ -219,7 +220,7 @@ static void parse_whole_or_pieces(PtxParser *parser, SimOperand *operand, Wanted
     if (whole.type->kind != KIND_BITS || count == 3 || count > 4 || whole.bits / count < 8)
         sim_syntax_error(parser, "a .%s cannot be made of %d pieces", whole.type->name, count);
     parse_list(parser, operand, count,
-               (Wanted){.bits = whole.bits / count, .is_written = whole.is_written});
+               (OperandConstraint){.bits = whole.bits / count, .is_written = whole.is_written});
 }
 
 static void parse_address(PtxParser *parser, SimOperand *operand, Space space,
@@ -230,21 +231,21 @@ static void parse_address(PtxParser *parser, SimOperand *operand, Space space,
         sim_next_token(parser);
         set_variable(parser, operand, symbol, 64, space);
     } else {
-        parse_value(parser, operand, (Wanted){.bits = 32, .may_be_wider = true});
+        parse_value(parser, operand, (OperandConstraint){.bits = 32, .may_be_wider = true});
         operand->offset = parse_offset(parser);
     }
     if (coordinate_count) {
         sim_expect(parser, ",");
-        parse_list(parser, operand, coordinate_count, (Wanted){.bits = 32});
+        parse_list(parser, operand, coordinate_count, (OperandConstraint){.bits = 32});
     }
     sim_expect(parser, "]");
 }
 
 /* ---- Whole instructions ---- */
 
-static Wanted wanted_by(const SimInstruction *instruction, char letter) {
-    Wanted wanted = {.is_written = letter < 'a',
-                     .may_be_wider = strchr("vef", letter | ' ') != NULL};
+static OperandConstraint constraint_for(const SimInstruction *instruction, char letter) {
+    OperandConstraint wanted = {.is_written = letter < 'a',
+                                .may_be_wider = strchr("vef", letter | ' ') != NULL};
     switch (letter | ' ') {
     case 'a':
     case 'e':
@@ -265,10 +266,10 @@ static Wanted wanted_by(const SimInstruction *instruction, char letter) {
 
 static void parse_operand(PtxParser *parser, const SimInstruction *instruction, char letter,
                           SimOperand *operand) {
-    Wanted wanted = wanted_by(instruction, letter);
+    OperandConstraint wanted = constraint_for(instruction, letter);
     const Modifiers *modifiers = &instruction->modifiers;
     if (letter == 'y' && !sim_token_is(parser->token, "{")) {
-        parse_value(parser, operand, (Wanted){.bits = 64});
+        parse_value(parser, operand, (OperandConstraint){.bits = 64});
         return;
     }
     switch (letter | ' ') {
@@ -283,7 +284,7 @@ static void parse_operand(PtxParser *parser, const SimInstruction *instruction, 
         break;
     case 'l':
         LIST_APPEND(parser->context, &parser->label_uses,
-                    (Reference){operand, parser->scope, sim_expect_word(parser)});
+                    (Fixup){operand, parser->scope, sim_expect_word(parser)});
         break;
     default: parse_value(parser, operand, wanted);
     }
@@ -318,7 +319,7 @@ void sim_resolve_references(PtxParser *parser) {
                      operand->bits);
     }
     for (int use = 0; use < parser->label_uses.count; use++) {
-        const Reference *reference = &parser->label_uses.items[use];
+        const Fixup *reference = &parser->label_uses.items[use];
         const Symbol *label = sim_symbol_find(parser, reference->scope, reference->name);
         parser->token = reference->name;
         if (!label || label->kind != SYMBOL_LABEL)

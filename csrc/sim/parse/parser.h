@@ -39,12 +39,13 @@ typedef struct {
     int64_t value;   /* a row, a range's size, an address or a label's instruction */
 } Symbol;
 
-/* An operand that is completed when the whole module has been read. */
+/* An operand that names a label or dynamic shared memory, and is resolved at the end of the
+ * module. */
 typedef struct {
     SimOperand *operand;
     const SymbolScope *scope;
     Token name;
-} Reference;
+} Fixup;
 
 typedef struct {
     Location *location;
@@ -60,7 +61,7 @@ typedef struct {
     Token token; /* the next one */
     const SymbolScope *scope;
     Table symbols, constants, mnemonics, files, places;
-    LIST_OF(Reference) label_uses, dynamic_uses;
+    LIST_OF(Fixup) label_uses, dynamic_uses;
     LIST_OF(FileUse) file_uses;
     const Location *location;
     int dynamic_alignment, variable_capacity;
