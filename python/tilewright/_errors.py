@@ -30,7 +30,7 @@ __all__ = [
 # File, line, first column and end column. Columns count UTF-8 bytes, as in `ast`.
 Span = tuple[str, int, int, int]
 
-_MOST_QUOTED_CALLS = 8
+_MAX_QUOTED_CALLS = 8
 
 
 def _display_width(text: str) -> int:
@@ -74,7 +74,7 @@ class TileError(Exception):
         """
         if not self._quotes:
             places = list(dict.fromkeys(spans))
-            del places[_MOST_QUOTED_CALLS - 1 : -1]
+            del places[_MAX_QUOTED_CALLS - 1 : -1]
             self._quotes = [_quote(span) for span in places]
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@
  *     i  integer      I  integers            J  integers or None
  *     b  bool         s  string              d  dtype        a  array
  *     r  rounding     g  padding mode        m  memory order c  memory scope
- *     h  op or None   D  dim or None         q  the promise in a `Slot`
+ *     h  op or None   D  dim or None         q  the facts in a `Slot`
  *     S  string or None, kept for as long as the function
  *     e  extent       E  extents, which may be dims in a tensor function   L  splits
  *     W  the operands of an exit, whose block the builder has left
@@ -18,7 +18,7 @@ typedef struct {
     BuilderCall *call;
     const char *name; /* ends at a colon */
     PyObject *object;
-} Given;
+} PythonArgument;
 
 static PyObject *checked(Builder *builder, PyObject *object) {
     if (!object)
@@ -38,7 +38,7 @@ static const char *utf8_of(Builder *builder, PyObject *text) {
     return bytes;
 }
 
-static _Noreturn void refuse(Given given, const char *expected) {
+static _Noreturn void refuse(PythonArgument given, const char *expected) {
     Builder *builder = given.call->builder;
     PyObject *words =
         checked(builder, PyObject_CallOneArg(given.call->owner->describe, given.object));
@@ -140,14 +140,14 @@ static SourceOperand operand_from(BuilderCall *call, PyObject *object) {
     return Py_IS_TYPE(object, &DimType) ? operand_from_dim(call, object) : (SourceOperand){0};
 }
 
-static SourceOperand to_operand(Given given, bool allows_none) {
+static SourceOperand to_operand(PythonArgument given, bool allows_none) {
     SourceOperand operand = operand_from(given.call, given.object);
     if (!operand_is_present(operand) && !(allows_none && Py_IsNone(given.object)))
         refuse(given, "a tile or a number");
     return operand;
 }
 
-static SourceOperands to_operands(Given given, bool allows_none) {
+static SourceOperands to_operands(PythonArgument given, bool allows_none) {
     Items items = items_of(&given.object);
     SourceOperand *operands = NEW_ARRAY(given.call->builder->context, SourceOperand, items.count);
     for (int position = 0; position < items.count; position++) {
@@ -159,7 +159,7 @@ static SourceOperands to_operands(Given given, bool allows_none) {
     return (SourceOperands){items.count, operands};
 }
 
-static SourceOperands to_exit_operands(Given given) {
+static SourceOperands to_exit_operands(PythonArgument given) {
     Items items = items_of(&given.object);
     SourceOperand *operands = NEW_ARRAY(given.call->builder->context, SourceOperand, items.count);
     for (int position = 0; position < items.count; position++) {
@@ -185,14 +185,14 @@ static bool constant_from(PyObject *object, Kind kinds, int64_t *integer) {
            dtype_is(typed->value->type->dtype, kinds) && value_is_integer(typed->value, integer);
 }
 
-static int64_t to_constant(Given given, Kind kinds, const char *expected) {
+static int64_t to_constant(PythonArgument given, Kind kinds, const char *expected) {
     int64_t integer;
     if (!constant_from(given.object, kinds, &integer))
         refuse(given, expected);
     return integer;
 }
 
-static Integers to_integers(Given given, bool allows_none) {
+static Integers to_integers(PythonArgument given, bool allows_none) {
     if (allows_none && Py_IsNone(given.object))
         return (Integers){0};
     Items items = items_of(&given.object);
@@ -203,7 +203,7 @@ static Integers to_integers(Given given, bool allows_none) {
     return (Integers){items.count, integers};
 }
 
-static const Dim *to_extent(Given given) {
+static const Dim *to_extent(PythonArgument given) {
     Builder *builder = given.call->builder;
     if (builder->function->is_tensor && Py_IS_TYPE(given.object, &DimType))
         return dim_from_object(builder->context, given.object);
@@ -211,7 +211,7 @@ static const Dim *to_extent(Given given) {
                         to_constant(given, KIND_INTEGER, "an integer known at compile time"));
 }
 
-static Extents to_extents(Given given) {
+static Extents to_extents(PythonArgument given) {
     Builder *builder = given.call->builder;
     Items items = items_of(&given.object);
     Extents extents = {items.count, NEW_ARRAY(builder->context, const Dim *, items.count)};
@@ -220,12 +220,13 @@ static Extents to_extents(Given given) {
         bool is_dim = builder->function->is_tensor && Py_IS_TYPE(items.items[axis], &DimType);
         if (!is_dim && !constant_from(items.items[axis], KIND_INTEGER, &integer))
             refuse(given, "integers known at compile time, such as tw.Constant[int] parameters");
-        extents.items[axis] = to_extent((Given){given.call, given.name, items.items[axis]});
+        extents.items[axis] =
+            to_extent((PythonArgument){given.call, given.name, items.items[axis]});
     }
     return extents;
 }
 
-static const char *to_text(Given given) {
+static const char *to_text(PythonArgument given) {
     if (!PyUnicode_Check(given.object))
         refuse(given, "a string known at compile time");
     return utf8_of(given.call->builder, given.object);
@@ -239,7 +240,7 @@ static DType dtype_named(Builder *builder, PyObject *name) {
     return dtype;
 }
 
-static DType to_dtype(Given given) {
+static DType to_dtype(PythonArgument given) {
     if (!has_class(given.object, "DType"))
         refuse(given, "a dtype, such as tw.float32");
     return dtype_named(given.call->builder, field_of(given.object, "_name"));
@@ -255,7 +256,7 @@ static const char *const ORDER_NAMES[] = {"MemoryOrder", "WEAK",    "RELAXED", "
 static const char *const SCOPE_NAMES[] = {"MemoryScope", "NONE", "BLOCK", "CLUSTER",
                                           "DEVICE",      "SYS",  NULL};
 
-static int to_choice(Given given, const char *const *names) {
+static int to_choice(PythonArgument given, const char *const *names) {
     Builder *builder = given.call->builder;
     PyObject *name = has_class(given.object, names[0]) ? field_of(given.object, "_name_") : NULL;
     for (int choice = 0; name && names[choice + 1]; choice++)
@@ -267,7 +268,7 @@ static int to_choice(Given given, const char *const *names) {
 /* ---- The front end's own objects ---- */
 
 /* `_parts` is the pointer, then the extents, then the strides. */
-static const ArrayValue *to_array(Given given) {
+static const ArrayValue *to_array(PythonArgument given) {
     PyObject *parts = has_class(given.object, "Array") ? field_of(given.object, "_parts") : NULL;
     if (!parts || !PyTuple_Check(parts) || PyTuple_GET_SIZE(parts) == 0)
         refuse(given, "an array that was passed to the kernel");
@@ -278,7 +279,8 @@ static const ArrayValue *to_array(Given given) {
                    MAX_RANK, array->rank);
     /* What is worked out from an array's static sizes is still a constant. */
     BuilderCall aside = *given.call;
-    const SourceOperand *values = to_operands((Given){&aside, given.name, parts}, false).items;
+    const SourceOperand *values =
+        to_operands((PythonArgument){&aside, given.name, parts}, false).items;
     array->pointer = values[0].value;
     if (!array->pointer || !array->pointer->type->is_pointer)
         refuse(given, "an array that was passed to the kernel");
@@ -289,7 +291,7 @@ static const ArrayValue *to_array(Given given) {
     return array;
 }
 
-static Op *to_op(Given given) {
+static Op *to_op(PythonArgument given) {
     if (Py_IsNone(given.object))
         return NULL;
     const OpList *handles = &given.call->owner->handles;
@@ -305,9 +307,9 @@ static int64_t integer_field(PyObject *object, const char *name, int64_t otherwi
     return field && constant_from(field, KIND_BITWISE, &integer) ? integer : otherwise;
 }
 
-static Promise to_promise(Given given) {
+static ParameterFacts to_parameter_facts(PythonArgument given) {
     PyObject *slot = given.object;
-    return (Promise){
+    return (ParameterFacts){
         .dtype = dtype_named(given.call->builder, field_of(slot, "dtype")),
         .is_pointer = integer_field(slot, "is_pointer", 0),
         .divisor = integer_field(slot, "divisor", 1),
@@ -316,7 +318,7 @@ static Promise to_promise(Given given) {
 }
 
 /* From a tuple of the fields of each. */
-static const SplitList *to_splits(Given given) {
+static const SplitList *to_splits(PythonArgument given) {
     Context *context = given.call->builder->context;
     Items items = items_of(&given.object);
     SplitList *splits = NEW(context, SplitList);
@@ -335,7 +337,7 @@ static const SplitList *to_splits(Given given) {
     return splits;
 }
 
-static BuilderArgument convert(Given given, char kind) {
+static BuilderArgument convert(PythonArgument given, char kind) {
     bool is_none = Py_IsNone(given.object);
     Context *context = given.call->builder->context;
     switch (kind) {
@@ -370,7 +372,7 @@ static BuilderArgument convert(Given given, char kind) {
     case 'h': return (BuilderArgument){.op = to_op(given)};
     case 'D':
         return (BuilderArgument){.dim = is_none ? NULL : dim_from_object(context, given.object)};
-    default: return (BuilderArgument){.promise = to_promise(given)};
+    default: return (BuilderArgument){.declared = to_parameter_facts(given)};
     }
 }
 
@@ -379,7 +381,8 @@ void convert_arguments(BuilderCall *call, const char *parameters, PyObject *cons
     int position = 0;
     for (; position < count && *parameters; position++) {
         const char *colon = strchr(parameters, ':');
-        call->arguments[position] = convert((Given){call, parameters, objects[position]}, colon[1]);
+        call->arguments[position] =
+            convert((PythonArgument){call, parameters, objects[position]}, colon[1]);
         parameters = colon + 2 + (colon[2] == ' ');
     }
     if (position < count || *parameters)

@@ -26,7 +26,7 @@ static bool run_job(BuilderObject *self, void (*work)(void *job), BuilderJob *jo
 static void emit_job(void *data) {
     BuilderJob *job = data;
     Builder *builder = job->self->builder;
-    if (builder->closed_scope->owner && !job->operation->suits_combine)
+    if (builder->closed_scope->owner && !job->operation->allowed_in_combine)
         BUILDER_FAIL(builder, ERROR_SYNTAX,
                      "the combine function %s may only do arithmetic on scalars: it cannot branch, "
                      "loop, reduce, print, or use memory or the grid; choose with tw.where",

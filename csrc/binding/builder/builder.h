@@ -1,7 +1,7 @@
 /* What the files that bind the language layer share.
  *
- * Python calls `Builder.emit(name, *arguments)`. A table (builder_operations.c) says what kind
- * each argument is, builder_arguments.c converts them, and results come back as value objects. */
+ * Python calls `Builder.emit(name, *arguments)`. A table (operations.c) says what kind
+ * each argument is, arguments.c converts them, and results come back as value objects. */
 #ifndef TILEWRIGHT_BINDING_BUILDER_BUILDER_H
 #define TILEWRIGHT_BINDING_BUILDER_BUILDER_H
 
@@ -13,9 +13,9 @@ typedef struct {
     ModuleObject *module;
     Builder *builder;          /* NULL once the function is finished */
     PyTypeObject *value_class; /* of results */
-    PyObject *describe;        /* a function that words any object for an error message */
+    PyObject *describe;        /* a function that names any object in an error message */
     OpList handles;            /* Python knows an op by its position here */
-    LIST_OF(Location) sites;   /* likewise a file, as called from somewhere */
+    LIST_OF(Location) sites;   /* likewise each inlined call: its file and its caller */
     const char *combine_name;  /* of the combine function that is being built */
 } BuilderObject;
 
@@ -24,8 +24,8 @@ typedef struct {
     ModuleObject *module;
     Value *value;
     PyObject *name; /* how the user spelled it, if an error may need that */
-    /* Made from constants alone. What folds only because of this launch's facts does not count,
-     * or the dtypes in a kernel could depend on the alignment of its arguments. */
+    /* It is computed from constants alone. A value that folds only because the launch was
+     * specialised does not count, or a kernel's dtypes could depend on its arguments' alignment. */
     bool is_constant;
 } ValueObject;
 
@@ -45,20 +45,20 @@ typedef union {
     const char *text;
     const ArrayValue *array;
     const Dim *dim;
-    Promise promise;
+    ParameterFacts declared;
     Op *op;
 } BuilderArgument;
 
-enum { MOST_ARGUMENTS = 10 };
+enum { MAX_ARGUMENTS = 10 };
 
 typedef struct {
     BuilderObject *owner;
     Builder *builder;
-    BuilderArgument arguments[MOST_ARGUMENTS];
+    BuilderArgument arguments[MAX_ARGUMENTS];
     bool uses_run_time_value;
 } BuilderCall;
 
-/* `parameters` is a list such as "x:o axis:i"; builder_arguments.c explains the letters. */
+/* `parameters` is a list such as "x:o axis:i"; arguments.c explains the letters. */
 void convert_arguments(BuilderCall *call, const char *parameters, PyObject *const *objects,
                        int count);
 
@@ -71,7 +71,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *parameters;
-    bool suits_combine; /* it may be used in a combine function */
+    bool allowed_in_combine; /* it may be used in a combine function */
     Result (*run)(BuilderCall *call);
 } BuilderOperation;
 

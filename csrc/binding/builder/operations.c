@@ -36,14 +36,14 @@ static Elements elements_of(SourceOperands parts) {
     return (Elements){parts.items[0].value, parts.items[1].value, parts.items[2].value};
 }
 
-static Result add_parameter(BuilderCall *call, const char *name, Promise promise,
+static Result add_parameter(BuilderCall *call, const char *name, ParameterFacts declared,
                             int64_t alias_group, const Dim *dim) {
     Context *context = call->builder->context;
     AtomList variables = {0};
     if (dim)
         dim_collect_variables(context, dim, &variables);
     Parameter parameter = {context_format(context, "%s", name), dim ? variables.items[0] : NULL};
-    return one(language_parameter(call->builder, parameter, promise, (int)alias_group));
+    return one(language_parameter(call->builder, parameter, declared, (int)alias_group));
 }
 
 static Result known_size(BuilderCall *call, int64_t size, bool is_static) {
@@ -84,7 +84,7 @@ static Result open_combine(BuilderCall *call, const char *name, Op *op) {
 #define FLAG(n) call->arguments[n].flag
 #define TEXT(n) call->arguments[n].text
 #define ARRAY(n) call->arguments[n].array
-#define PROMISE(n) call->arguments[n].promise
+#define PARAMETER_FACTS(n) call->arguments[n].declared
 #define OP(n) call->arguments[n].op
 #define NOTHING(statement) (statement, one(NULL))
 
@@ -150,11 +150,11 @@ static Result open_combine(BuilderCall *call, const char *name, Op *op) {
       one(language_mma_scaled(B, OPERAND(0), OPERAND(1), OPERAND(2), OPERAND(3), OPERAND(4)))) \
     \
     X(parameter, false, "name:s slot:q alias_group:i dim:D", \
-      add_parameter(call, TEXT(0), PROMISE(1), INTEGER(2), call->arguments[3].dim)) \
+      add_parameter(call, TEXT(0), PARAMETER_FACTS(1), INTEGER(2), call->arguments[3].dim)) \
     X(known_size, false, "size:i is_static:b", known_size(call, INTEGER(0), FLAG(1))) \
     X(list_cell, false, "table:o length:o index:o column:i column_count:i slot:q", \
       one(language_list_cell(B, VALUE(0), VALUE(1), OPERAND(2), INTEGER(3), INTEGER(4), \
-                             PROMISE(5)))) \
+                             PARAMETER_FACTS(5)))) \
     X(size, true, "size:o dtype:d is_large:b", \
       one(language_size(B, VALUE(0), CHOICE(1), FLAG(2)))) \
     X(slice, false, "array:a axis:i start:o stop:o", \
@@ -226,13 +226,14 @@ static Result open_combine(BuilderCall *call, const char *name, Op *op) {
     X(abandon, false, "op:h", NOTHING(language_abandon(OP(0))))
 /* clang-format on */
 
-#define X(name, suits_combine, parameters, result)                                                 \
+#define X(name, allowed_in_combine, parameters, result)                                            \
     static Result run_##name(BuilderCall *call) {                                                  \
         return result;                                                                             \
     }
 OPERATIONS(X)
 #undef X
 
-#define X(name, suits_combine, parameters, result) {#name, parameters, suits_combine, run_##name},
+#define X(name, allowed_in_combine, parameters, result)                                            \
+    {#name, parameters, allowed_in_combine, run_##name},
 const BuilderOperation BUILDER_OPERATIONS[] = {OPERATIONS(X){0}};
 #undef X

@@ -1,6 +1,6 @@
 /* Arrays: where they come from, their slices, and loading and storing whole tiles.
  *
- * Every array that a kernel can make lies inside one that it was given, and every access is held
+ * Every array that a kernel can make lies inside one that it was given, and every access is clamped
  * to an array's extents, so no kernel can reach other memory. */
 #include "ir/language/language.h"
 
@@ -8,22 +8,23 @@
 
 /* ---- Parameters and lists ---- */
 
-static Range promised_range(Promise promise) {
-    Range widest = dtype_range(promise.dtype);
-    return (Range){MAXIMUM(promise.range.low, widest.low),
-                   MINIMUM(promise.range.high, widest.high)};
+static Range declared_range(ParameterFacts declared) {
+    Range widest = dtype_range(declared.dtype);
+    return (Range){MAXIMUM(declared.range.low, widest.low),
+                   MINIMUM(declared.range.high, widest.high)};
 }
 
-Value *language_parameter(Builder *builder, Parameter parameter, Promise promise, int alias_group) {
+Value *language_parameter(Builder *builder, Parameter parameter, ParameterFacts declared,
+                          int alias_group) {
     Function *function = builder->function;
-    const Type *type = promise.is_pointer ? type_pointer(function, promise.dtype)
-                                          : type_scalar(function, promise.dtype);
+    const Type *type = declared.is_pointer ? type_pointer(function, declared.dtype)
+                                           : type_scalar(function, declared.dtype);
     Value *value = function_add_parameter(function, type, parameter);
-    value->facts.divisor = promise.divisor;
-    if (promise.is_pointer)
+    value->facts.divisor = declared.divisor;
+    if (declared.is_pointer)
         value->facts.alias_groups = (uint64_t)1 << alias_group % 64;
-    else if (dtype_is(promise.dtype, KIND_BITWISE))
-        value->facts.range = promised_range(promise);
+    else if (dtype_is(declared.dtype, KIND_BITWISE))
+        value->facts.range = declared_range(declared);
     return value;
 }
 
@@ -41,19 +42,19 @@ static Value *list_row(Builder *builder, Value *length, SourceOperand position) 
 }
 
 Value *language_list_cell(Builder *builder, Value *table, Value *length, SourceOperand position,
-                          int64_t column, int64_t column_count, Promise promise) {
+                          int64_t column, int64_t column_count, ParameterFacts declared) {
     Value *first = with_integer(builder, OP_MUL, list_row(builder, length, position), column_count);
     Value *offset = with_integer(builder, OP_ADD, first, column);
     Value *address =
         build_op(builder, OP_OFFSET, table->type, NO_ATTRIBUTES, VALUES(table, offset));
     Value *zero = zero_of(builder, DTYPE_INT64);
     Value *cell = build_op(builder, OP_LOAD, zero->type, NO_ATTRIBUTES, VALUES(address, zero));
-    if (!promise.is_pointer)
-        cell = build_cast(builder, cell, promise.dtype);
-    cell = language_assume(builder, operand_of(cell), promise.divisor);
-    if (!promise.is_pointer)
+    if (!declared.is_pointer)
+        cell = build_cast(builder, cell, declared.dtype);
+    cell = language_assume(builder, operand_of(cell), declared.divisor);
+    if (!declared.is_pointer)
         return cell;
-    return build_op(builder, OP_TO_POINTER, type_pointer(builder->function, promise.dtype),
+    return build_op(builder, OP_TO_POINTER, type_pointer(builder->function, declared.dtype),
                     NO_ATTRIBUTES, VALUES(table, cell));
 }
 
@@ -121,7 +122,7 @@ TileSpace language_tile_space(Builder *builder, const ArrayValue *array, Tiling 
     return space;
 }
 
-/* An int64 position is held to where its start cannot wrap back into the array. */
+/* An int64 tile index is clamped, so that index * step cannot overflow back into the array. */
 static Value *start_of_tile(Builder *builder, SourceOperand index, int64_t step) {
     Value *position = operand_as_position(builder, index, "the index of a tile");
     int64_t far = MAXIMUM(((int64_t)1 << 62) / step, 1);

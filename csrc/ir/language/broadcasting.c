@@ -1,4 +1,4 @@
-/* The rules for shapes and axes, and the small shape manoeuvres that several operations share. */
+/* The rules for shapes and axes, and the small reshaping helpers that several operations share. */
 #include "ir/language/operands.h"
 
 #include <inttypes.h>
@@ -120,7 +120,7 @@ const int64_t *checked_permutation(Builder *builder, Integers axes, int rank) {
     return order;
 }
 
-/* ---- Manoeuvres ---- */
+/* ---- Reshaping helpers ---- */
 
 Extents extents_of(Builder *builder, const Type *type) {
     Extents shape = {type->rank, NEW_ARRAY(builder->context, const Dim *, type->rank + 1)};

@@ -101,25 +101,26 @@ typedef struct {
     Value *extents[MAX_RANK], *strides[MAX_RANK];
 } ArrayValue;
 
-/* What the launcher promises about a parameter, or about a column of a list's table. */
+/* What the launcher guarantees about a parameter, or about a column of a list's table. */
 typedef struct {
     DType dtype;
     bool is_pointer;
     int64_t divisor;
     Range range;
-} Promise;
+} ParameterFacts;
 
-Value *language_parameter(Builder *builder, Parameter parameter, Promise promise, int alias_group);
+Value *language_parameter(Builder *builder, Parameter parameter, ParameterFacts declared,
+                          int alias_group);
 
 /* One column of a row of a list's table. `position` counts from the end if it is negative. */
 Value *language_list_cell(Builder *builder, Value *table, Value *length, SourceOperand position,
-                          int64_t column, int64_t column_count, Promise promise);
+                          int64_t column, int64_t column_count, ParameterFacts declared);
 
 /* An extent or a stride as the kernel sees it, or NULL if the array `is_large` and the size may
  * be too large for `dtype`. */
 Value *language_size(Builder *builder, Value *size, DType dtype, bool is_large);
 
-/* The pointer, the extent that accesses are held to, and the extent that the kernel sees. */
+/* The pointer, the extent that bounds accesses, and the extent that the kernel sees. */
 ValueList language_slice(Builder *builder, const ArrayValue *array, int64_t axis,
                          SourceOperand start, SourceOperand stop);
 

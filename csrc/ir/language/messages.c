@@ -2,7 +2,7 @@
  * with no length modifiers, so that whatever prints it can trust it. */
 #include "ir/language/language.h"
 
-enum { MOST_DIGITS = 3 };
+enum { MAX_DIGITS = 3 };
 
 /* One `%...` of a format. */
 typedef struct {
@@ -14,8 +14,8 @@ typedef struct {
 
 static const char *skip_number(Builder *builder, const char *cursor) {
     size_t digits = strspn(cursor, "0123456789");
-    if (digits > MOST_DIGITS)
-        TYPE_ERROR(builder, "a width or a precision has at most %d digits", MOST_DIGITS);
+    if (digits > MAX_DIGITS)
+        TYPE_ERROR(builder, "a width or a precision has at most %d digits", MAX_DIGITS);
     return cursor + digits;
 }
 

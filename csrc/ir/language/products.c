@@ -62,7 +62,7 @@ static const Type *product_type(Builder *builder, const Type *left, const Type *
     return checked_type(builder, dtype, shape);
 }
 
-static Value *give_batch(Builder *builder, Value *matrix, const Type *product) {
+static Value *broadcast_batch(Builder *builder, Value *matrix, const Type *product) {
     Extents shape = extents_of(builder, product);
     for (int from_end = 1; from_end <= 2; from_end++)
         shape.items[shape.count - from_end] = extent_from_end(builder, matrix->type, from_end);
@@ -75,8 +75,8 @@ static Value *multiply(Builder *builder, Value *left, Value *right, Value *accum
     if (type != accumulator->type)
         TYPE_ERROR(builder, "the product has shape %s, but the accumulator has shape %s",
                    shape_string(builder, type), shape_string(builder, accumulator->type));
-    left = give_batch(builder, left, type);
-    right = give_batch(builder, right, type);
+    left = broadcast_batch(builder, left, type);
+    right = broadcast_batch(builder, right, type);
     return build_op(builder, OP_MMA, type, attributes, VALUES(left, right, accumulator));
 }
 

@@ -56,8 +56,8 @@ static ReductionInput prepare(Builder *builder, const char *name, SourceOperand 
     return job;
 }
 
-/* The value that every other beats, or ties with, under `min` or `max`. */
-static Value *worst_value(Builder *builder, const Type *type, Opcode combine) {
+/* The identity of `min` or `max`: the largest or the smallest value of the dtype. */
+static Value *extremum_identity(Builder *builder, const Type *type, Opcode combine) {
     if (dtype_is(type->dtype, KIND_FLOAT))
         return build_real(builder, type, combine == OP_MAX ? -INFINITY : INFINITY);
     Range range = type->dtype == DTYPE_UINT64 ? (Range){0, -1} : dtype_range(type->dtype);
@@ -74,7 +74,7 @@ static Value *identity_of(Builder *builder, const ReductionInput *job, Opcode co
         return build_integer(builder, type, combine == OP_MUL);
     if (dtype_is(type->dtype, KIND_FLOAT) && !job->arithmetic.propagate_nan)
         return build_real(builder, type, NAN);
-    return worst_value(builder, type, combine);
+    return extremum_identity(builder, type, combine);
 }
 
 static Value *combine_along(Builder *builder, const ReductionInput *job, Opcode code,
@@ -127,10 +127,10 @@ static Value *position_along(Builder *builder, const ReductionInput *job, int ax
         Value *is_nan = build_binary(builder, OP_NE, tile, tile);
         Value *moved = with_integer(builder, OP_ADD, positions, wins ? -NAN_SHIFT : NAN_SHIFT);
         positions = build_select(builder, is_nan, moved, positions);
-        tile = build_select(builder, is_nan, worst_value(builder, type, wins ? opposite : combine),
-                            tile);
+        tile = build_select(builder, is_nan,
+                            extremum_identity(builder, type, wins ? opposite : combine), tile);
     }
-    Value *worst = worst_value(builder, type_scalar(builder->function, type->dtype), combine);
+    Value *worst = extremum_identity(builder, type_scalar(builder->function, type->dtype), combine);
     Value *last = build_integer(builder, type_scalar(builder->function, DTYPE_INT32), INT32_MAX);
     Op *reduce = build_open(builder, OP_REDUCE, (Attributes){.axis = axis, .commutative = true},
                             VALUES(tile, positions, worst, last));

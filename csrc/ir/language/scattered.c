@@ -3,7 +3,7 @@
  * shape, and broadcast only to be combined. */
 #include "ir/language/language.h"
 
-/* ---- Naming elements ---- */
+/* ---- Offsets and masks ---- */
 
 static Value *integer_tile(Builder *builder, SourceOperand operand, const char *role) {
     Value *value = operand_alone(builder, operand);
@@ -67,7 +67,7 @@ Elements elements_at_indices(Builder *builder, const ArrayValue *array, SourceOp
     return restrict_to(builder, elements_at(builder, array, positions), mask);
 }
 
-/* Offsets are held to the span from the array's lowest element to its highest. */
+/* An offset is in bounds if it lies between the array's lowest and highest elements. */
 Elements elements_at_offsets(Builder *builder, const ArrayValue *array, SourceOperand offsets,
                              SourceOperand mask) {
     Value *low = int64_constant(builder, 0), *end = int64_constant(builder, 1);
@@ -140,7 +140,7 @@ Elements elements_of_slices(Builder *builder, const ArrayValue *array, SourceOpe
     return elements_at(builder, array, positions);
 }
 
-/* ---- Using them ---- */
+/* ---- Accesses ---- */
 
 static Value *data_for(Builder *builder, Elements elements, SourceOperand operand,
                        const char *role) {
@@ -163,7 +163,7 @@ void language_scatter(Builder *builder, Elements elements, SourceOperand values)
 typedef struct {
     const char *name;
     AtomicUpdate update;
-    int least_float_bytes; /* 0 if it takes only integers */
+    int min_float_bytes; /* 0 if it takes only integers */
     bool is_bitwise;
 } Atomic;
 
@@ -183,11 +183,11 @@ static const Atomic *find_atomic(Builder *builder, const char *name) {
 
 static void check_atomic(Builder *builder, const Atomic *atomic, DType dtype,
                          SourceOperand update) {
-    int least = dtype_is(dtype, KIND_FLOAT) ? atomic->least_float_bytes : 4;
+    int least = dtype_is(dtype, KIND_FLOAT) ? atomic->min_float_bytes : 4;
     if (!dtype_is(dtype, KIND_NUMBER) || least == 0 || dtype_bytes(dtype) < least)
         TYPE_ERROR(builder, "atomic %s does not take an array of %s; it takes 32- and 64-bit %s",
                    atomic->name, dtype_name(dtype),
-                   atomic->least_float_bytes ? "integers and floats" : "integers");
+                   atomic->min_float_bytes ? "integers and floats" : "integers");
     if (atomic->is_bitwise && update.value && update.value->type->dtype != dtype)
         TYPE_ERROR(builder, "atomic %s needs an update of the array's dtype, %s, but it is %s",
                    atomic->name, dtype_name(dtype), dtype_name(update.value->type->dtype));

@@ -70,7 +70,7 @@ static Value *join_along(Builder *builder, int count, Value *const *tiles, int a
     return build_op(builder, OP_CONCAT, type, (Attributes){.axis = axis}, count, tiles);
 }
 
-/* Joining whole arrays takes a launch for each, but choosing by position fuses with anything. */
+/* A vector of scalars as a chain of selects on an iota, which fuses with its consumers. */
 static Value *choose_by_position(Builder *builder, int count, Value *const *elements) {
     Value *positions = build_iota(builder, count);
     Value *chosen = build_broadcast(builder, elements[0], positions->type);

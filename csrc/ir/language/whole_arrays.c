@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { DEEPEST_FORM = 16, MOST_THREADS = 1024 };
+enum { MAX_EXPRESSION_DEPTH = 16, MAX_BLOCK_THREADS = 1024 };
 
 /* ---- References and results ---- */
 
@@ -69,7 +69,7 @@ Value *language_reshard(Builder *builder, SourceOperand array, Storage storage,
         require_extent_within(builder, split->extent, (Range){0, INT64_MAX}, "a mesh");
         threads = split->is_of_threads ? dim_multiply(context, threads, split->extent) : threads;
     }
-    require_extent_within(builder, threads, (Range){0, MOST_THREADS}, "a mesh of threads");
+    require_extent_within(builder, threads, (Range){0, MAX_BLOCK_THREADS}, "a mesh of threads");
     Attributes attributes = {
         .storage = storage, .splits = splits->count ? splits : NULL, .using = using};
     return build_op(builder, OP_RESHARD, value->type, attributes, VALUES(value));
@@ -82,10 +82,10 @@ Value *language_coordinate(Builder *builder, const SplitList *axis) {
 
 /* ---- Positions along an axis ---- */
 
-/* An int64 scalar, and the same as a polynomial in dims and in the values that are no dims. */
+/* An int64 scalar, and the same as a polynomial whose variables are dims and run-time scalars. */
 typedef struct {
     Value *value;
-    const Dim *form;
+    const Dim *symbolic;
 } Position;
 
 static Position position_of_dim(Builder *builder, const Dim *dim) {
@@ -98,34 +98,34 @@ static Position position_of_integer(Builder *builder, int64_t integer) {
 
 static Position add_positions(Builder *builder, Position left, Position right) {
     return (Position){build_binary(builder, OP_ADD, left.value, right.value),
-                      dim_add(builder->context, left.form, right.form)};
+                      dim_add(builder->context, left.symbolic, right.symbolic)};
 }
 
 static bool is_wide_signed(const Value *value) {
     return dtype_is(value->type->dtype, KIND_SIGNED) && dtype_bytes(value->type->dtype) >= 4;
 }
 
-static const Dim *form_of(Context *context, const Value *value, int depth) {
+static const Dim *symbolic_value(Context *context, const Value *value, int depth) {
     static const Dim *(*const RULES[OPCODE_COUNT])(Context *, const Dim *, const Dim *) = {
         [OP_ADD] = dim_add, [OP_SUB] = dim_subtract, [OP_MUL] = dim_multiply};
     int64_t integer;
     if (value_is_integer(value, &integer))
         return dim_constant(context, integer);
-    const Op *op = depth < DEEPEST_FORM && is_wide_signed(value) ? value->op : NULL;
+    const Op *op = depth < MAX_EXPRESSION_DEPTH && is_wide_signed(value) ? value->op : NULL;
     if (op && op->code == OP_DIM)
         return op->attributes.dim;
     if (op && op->code == OP_CAST && is_wide_signed(op_operand(op, 0)))
-        return form_of(context, op_operand(op, 0), depth + 1);
+        return symbolic_value(context, op_operand(op, 0), depth + 1);
     if (op && RULES[op->code])
-        return RULES[op->code](context, form_of(context, op_operand(op, 0), depth + 2),
-                               form_of(context, op_operand(op, 1), depth + 2));
+        return RULES[op->code](context, symbolic_value(context, op_operand(op, 0), depth + 2),
+                               symbolic_value(context, op_operand(op, 1), depth + 2));
     return dim_variable(context, context_format(context, "%c%d", MARK_OF_VALUE, value->id),
                         value->facts.range);
 }
 
-static bool is_dim(Context *context, const Dim *form) {
+static bool is_dim(Context *context, const Dim *symbolic) {
     AtomList variables = {0};
-    dim_collect_variables(context, form, &variables);
+    dim_collect_variables(context, symbolic, &variables);
     for (int position = 0; position < variables.count; position++)
         if (variables.items[position]->name[0] == MARK_OF_VALUE)
             return false;
@@ -140,40 +140,39 @@ static Position read_position(Builder *builder, SourceOperand operand, const cha
     if (value->type->dtype == DTYPE_UINT64)
         value = with_integer(builder, OP_MIN, value, INT64_MAX);
     value = build_cast(builder, value, DTYPE_INT64);
-    const Dim *form = form_of(builder->context, value, 0);
-    return is_dim(builder->context, form) ? position_of_dim(builder, form)
-                                          : (Position){value, form};
+    const Dim *symbolic = symbolic_value(builder->context, value, 0);
+    return is_dim(builder->context, symbolic) ? position_of_dim(builder, symbolic)
+                                              : (Position){value, symbolic};
 }
 
-/* Run-time arithmetic may wrap, so its form proves nothing. */
+/* Only for dims: arithmetic on run-time scalars may wrap, so their polynomials prove nothing. */
 static bool provably_at_most(Context *context, const Dim *left, const Dim *right) {
     return is_dim(context, left) && is_dim(context, right) && dim_at_most(context, left, right);
 }
 
-static void require(Builder *builder, Value *condition, const char *complaint) {
+static void require(Builder *builder, Value *condition, const char *message) {
     if (!value_equals_integer(condition, 1))
-        build_op(builder, OP_ASSERT, NULL, (Attributes){.text = complaint}, VALUES(condition));
+        build_op(builder, OP_ASSERT, NULL, (Attributes){.text = message}, VALUES(condition));
 }
 
-static void require_at_most(Builder *builder, Position left, Position right,
-                            const char *complaint) {
-    if (!provably_at_most(builder->context, left.form, right.form))
-        require(builder, build_binary(builder, OP_LE, left.value, right.value), complaint);
+static void require_at_most(Builder *builder, Position left, Position right, const char *message) {
+    if (!provably_at_most(builder->context, left.symbolic, right.symbolic))
+        require(builder, build_binary(builder, OP_LE, left.value, right.value), message);
 }
 
 void require_extent_within(Builder *builder, const Dim *extent, Range allowed, const char *user) {
     Range range = dim_range(extent);
     if (range_within(range, allowed))
         return;
-    const char *complaint = context_format(builder->context, "%s needs an extent in %s, not %s",
-                                           user, range_string(builder->context, allowed),
-                                           dim_string(builder->context, extent));
+    const char *message = context_format(builder->context, "%s needs an extent in %s, not %s", user,
+                                         range_string(builder->context, allowed),
+                                         dim_string(builder->context, extent));
     if (range.low > allowed.high || range.high < allowed.low)
-        BUILDER_FAIL(builder, ERROR_VALUE, "%s", complaint);
+        BUILDER_FAIL(builder, ERROR_VALUE, "%s", message);
     Position given = position_of_dim(builder, extent);
-    require_at_most(builder, position_of_integer(builder, allowed.low), given, complaint);
+    require_at_most(builder, position_of_integer(builder, allowed.low), given, message);
     if (range.high > allowed.high)
-        require_at_most(builder, given, position_of_integer(builder, allowed.high), complaint);
+        require_at_most(builder, given, position_of_integer(builder, allowed.high), message);
 }
 
 /* ---- Subscripts ---- */
@@ -192,28 +191,28 @@ static Value *extract_along(Builder *builder, Value *array, int axis, Value *sta
                     (Attributes){.steps = steps}, shape.count + 1, operands);
 }
 
-/* What a slice's bounds are held to: 0 and the extent, or one less each if it runs backwards. */
+/* The range of a slice's bounds: 0 and the extent, or one less each if it runs backwards. */
 typedef struct {
     Position extent, lowest, highest;
-    const char *complaint;
+    const char *message;
 } SlicedAxis;
 
 static Position read_bound(Builder *builder, const SlicedAxis *axis, SourceOperand given) {
     Context *context = builder->context;
     Position bound = read_position(builder, given, "the bound of a slice");
-    Range range = dim_range(bound.form);
-    if (is_dim(context, bound.form) && range.low < 0 && range.high <= 0) {
-        require_at_most(builder, bound, position_of_integer(builder, -1), axis->complaint);
+    Range range = dim_range(bound.symbolic);
+    if (is_dim(context, bound.symbolic) && range.low < 0 && range.high <= 0) {
+        require_at_most(builder, bound, position_of_integer(builder, -1), axis->message);
         bound = add_positions(builder, bound, axis->extent);
     } else {
-        require_at_most(builder, position_of_integer(builder, 0), bound, axis->complaint);
+        require_at_most(builder, position_of_integer(builder, 0), bound, axis->message);
     }
-    if (provably_at_most(context, bound.form, axis->lowest.form))
+    if (provably_at_most(context, bound.symbolic, axis->lowest.symbolic))
         return axis->lowest;
-    if (provably_at_most(context, axis->highest.form, bound.form))
+    if (provably_at_most(context, axis->highest.symbolic, bound.symbolic))
         return axis->highest;
-    require_at_most(builder, axis->lowest, bound, axis->complaint);
-    require_at_most(builder, bound, axis->highest, axis->complaint);
+    require_at_most(builder, axis->lowest, bound, axis->message);
+    require_at_most(builder, bound, axis->highest, axis->message);
     return bound;
 }
 
@@ -222,7 +221,7 @@ static SlicedAxis describe_axis(Builder *builder, const Type *type, int axis, bo
     SlicedAxis sliced = {.extent = position_of_dim(builder, extent),
                          .lowest = position_of_integer(builder, -is_backwards)};
     sliced.highest = add_positions(builder, sliced.extent, sliced.lowest);
-    sliced.complaint = context_format(
+    sliced.message = context_format(
         builder->context,
         "this slice does not fit axis %d, whose extent is %s; bounds that are known only when "
         "the function runs must lie inside the axis, in order",
@@ -239,7 +238,7 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
     SourceOperand from = step > 0 ? start : stop, to = step > 0 ? stop : start;
     Position low = operand_is_present(from) ? read_bound(builder, &sliced, from) : sliced.lowest;
     Position high = operand_is_present(to) ? read_bound(builder, &sliced, to) : sliced.highest;
-    const Dim *span = dim_subtract(context, high.form, low.form);
+    const Dim *span = dim_subtract(context, high.symbolic, low.symbolic);
     if (!is_dim(context, span))
         TYPE_ERROR(builder,
                    "the length of this slice depends on a run-time value, but a shape holds only "
@@ -249,9 +248,9 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
         span = dim_constant(context, 0);
     } else {
         Position length = position_of_dim(builder, span);
-        require_at_most(builder, position_of_integer(builder, 0), length, sliced.complaint);
+        require_at_most(builder, position_of_integer(builder, 0), length, sliced.message);
         require_at_most(builder, add_positions(builder, low, length), sliced.highest,
-                        sliced.complaint);
+                        sliced.message);
     }
     const Dim *length = dim_ceiling_divide(context, span, dim_constant(context, llabs(step)));
     Value *first =
@@ -272,14 +271,14 @@ Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand pos
     Value *start = count_from_start(builder, given.value, end);
     Value *is_inside = build_binary(builder, OP_AND, build_binary(builder, OP_LT, start, end),
                                     build_not(builder, with_integer(builder, OP_LT, start, 0)));
-    const char *complaint =
+    const char *message =
         context_format(context, "%s%s is out of range for axis %d, whose extent is %s",
-                       is_dim(context, given.form) ? "index " : "this index",
-                       is_dim(context, given.form) ? dim_string(context, given.form) : "", axis,
-                       dim_string(context, extent));
+                       is_dim(context, given.symbolic) ? "index " : "this index",
+                       is_dim(context, given.symbolic) ? dim_string(context, given.symbolic) : "",
+                       axis, dim_string(context, extent));
     if (value_equals_integer(is_inside, 0) && position.literal)
-        BUILDER_FAIL(builder, ERROR_VALUE, "%s", complaint);
-    require(builder, is_inside, complaint);
+        BUILDER_FAIL(builder, ERROR_VALUE, "%s", message);
+    require(builder, is_inside, message);
     return extract_along(builder, array, axis, start, dim_constant(context, 1), 1);
 }
 

@@ -51,7 +51,7 @@ def _tuple(translator: Translator, items: Any = (), /) -> tuple[Any, ...]:
         raise TileTypeError(
             f"expected a tuple or a comprehension, but this is {describe(items)}{advice}"
         )
-    translator.spend(len(items))
+    translator.count_steps(len(items))
     return tuple(items)
 
 

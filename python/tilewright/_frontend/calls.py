@@ -37,8 +37,8 @@ from .values import describe
 if TYPE_CHECKING:
     from .translator import Translator
 
-_DEEPEST_CALL = 1000
-# Inlining their functions would only end in an error inside their source.
+_MAX_CALL_DEPTH = 1000
+# Packages whose functions are never inlined: that would only give an error inside their source.
 _HOST_ONLY = ("tilewright", "numpy", "scipy", "torch")
 _CONTEXT_MANAGER_CODE = contextlib.contextmanager(lambda: iter([None])).__code__
 
@@ -110,12 +110,12 @@ def _bind(
 
 def _push_frame(translator: Translator, scope: Scope, node: Definition, file: str) -> None:
     frame = Frame(scope, node, file, getattr(translator, "frame", None))
-    if frame.depth > _DEEPEST_CALL:
+    if frame.depth > _MAX_CALL_DEPTH:
         raise TileRecursionError(
-            f"calls nest more than {_DEEPEST_CALL:,} deep; they are inlined, so recursion must end "
-            "on a condition that is known at compile time"
+            f"calls nest more than {_MAX_CALL_DEPTH:,} deep; they are inlined, so recursion must "
+            "end on a condition that is known at compile time"
         )
-    translator.spend(10)
+    translator.count_steps(10)
     frame.site = translator.builder.add_site(file)
     translator.frame = frame
     translator.locate(node)
@@ -133,7 +133,7 @@ def enter_function(
         node, parent = definition_of(function), function
         file = host.attribute(function, "__code__").co_filename
         given = _defaults_by_name(node.args, *host.defaults(function))
-        defaults = {name: host.admit(value) for name, value in given.items()}
+        defaults = {name: host.convert(value) for name, value in given.items()}
     else:
         raise TileTypeError(f"{describe(function)} cannot be called in a kernel")
     scope = Scope(parent, local_names(node))
@@ -148,7 +148,7 @@ def resume(translator: Translator, frame: Frame) -> None:
 
 
 def prepare_for_returns(translator: Translator, effects: Effects) -> None:
-    """Before a run-time branch or loop, give any `return` inside it somewhere to go."""
+    """Before a run-time branch or loop that holds a `return`, open a `scope` op for it to exit."""
     frame = translator.frame
     if (
         effects.returns
@@ -198,7 +198,7 @@ def run_outermost(translator: Translator, function: FunctionType, values: list[A
     return _result_of(translator, translator.frame, function.__name__)
 
 
-def _with_room_to_recurse(work: Callable[[], None]) -> None:
+def _with_fresh_stack_if_needed(work: Callable[[], None]) -> None:
     """Python's recursion limit is counted per thread, so deep inlining moves to a fresh one."""
     try:
         sys._getframe(sys.getrecursionlimit() // 2)
@@ -216,7 +216,7 @@ def _inline(
     caller = translator.frame
     node = enter_function(translator, function, arguments, keywords)
     frame = translator.frame
-    _with_room_to_recurse(lambda: _run_body(translator, node))
+    _with_fresh_stack_if_needed(lambda: _run_body(translator, node))
     frame.scope.has_ended = True
     resume(translator, caller)
     return _result_of(translator, frame, function.__name__)
@@ -253,12 +253,16 @@ def call(
     ):
         return _inline(translator, function, arguments, keywords)
     if kind is functools.partial:
-        admit = translator.host.admit
+        convert = translator.host.convert
         stored = {
-            name: admit(value) for name, value in translator.host.entries(function.keywords).items()
+            name: convert(value)
+            for name, value in translator.host.entries(function.keywords).items()
         }
         return call(
-            translator, admit(function.func), admit(function.args) + arguments, stored | keywords
+            translator,
+            convert(function.func),
+            convert(function.args) + arguments,
+            stored | keywords,
         )
     if isinstance(function, type):
         return _call_directly(objects.construct, (translator, function, arguments, keywords), {})

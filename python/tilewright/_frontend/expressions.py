@@ -31,7 +31,7 @@ def _constant(translator: Translator, node: ast.Constant) -> Any:
 def _name(translator: Translator, node: ast.Name) -> Any:
     translator.frame.node = node
     value, is_outside = translator.look_up(node.id)
-    return translator.host.admit(value) if is_outside else value
+    return translator.host.convert(value) if is_outside else value
 
 
 def _attribute(translator: Translator, node: ast.Attribute) -> Any:
@@ -176,18 +176,20 @@ def _passes(translator: Translator, test: ast.expr) -> bool:
     return condition
 
 
-def _trips(
+def _iterations(
     translator: Translator, clauses: list[ast.comprehension], items: tuple[Any, ...]
 ) -> Iterator[None]:
     """Bind the variables for each element in turn. `items` are those of the first clause."""
     clause, *inner = clauses
     for item in items:
-        translator.spend(1)
+        translator.count_steps(1)
         translator.assign(clause.target, item)
         if not all(_passes(translator, test) for test in clause.ifs):
             continue
         if inner:
-            yield from _trips(translator, inner, static.unrolled_items(translator, inner[0].iter))
+            yield from _iterations(
+                translator, inner, static.unrolled_items(translator, inner[0].iter)
+            )
         else:
             yield
 
@@ -197,7 +199,7 @@ def _comprehension(translator: Translator, node: ast.ListComp | ast.GeneratorExp
     items = static.unrolled_items(translator, clauses[0].iter)
     outer = frame.scope
     frame.scope = Scope(outer, {name for one in clauses for name in target_names(one.target)})
-    elements = [translator.evaluate(node.elt) for _ in _trips(translator, clauses, items)]
+    elements = [translator.evaluate(node.elt) for _ in _iterations(translator, clauses, items)]
     frame.scope.has_ended = True
     frame.scope = outer
     return checked_tuple(tuple(elements))
@@ -224,7 +226,7 @@ def _keywords(translator: Translator, nodes: list[ast.keyword]) -> dict[str, Any
 def _call(translator: Translator, node: ast.Call) -> Any:
     function = translator.evaluate(node.func)
     is_static = function is static_eval or function is static_assert
-    if is_static and static.is_spelled_out(translator, node):
+    if is_static and static.is_called_by_name(translator, node):
         return (static.evaluate if function is static_eval else static.check)(translator, node)
     if len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
         arguments = (_comprehension(translator, node.args[0]),)

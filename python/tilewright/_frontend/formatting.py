@@ -88,7 +88,7 @@ def _dataclass_text(translator: Translator, value: Any, is_repr: bool) -> Text:
 
 
 def text_of(translator: Translator, value: Any, *, is_repr: bool) -> Text:
-    translator.spend(2)
+    translator.count_steps(2)
     if isinstance(value, (Tile, Dim)):
         return Formatted((Field(value, "%v"),))
     if isinstance(value, Formatted):

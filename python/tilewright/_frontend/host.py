@@ -1,4 +1,8 @@
-"""Reading Python's own objects from a kernel, guarding each read so that a change is seen."""
+"""Reading globals, closure variables and attributes, which are compile-time constants.
+
+Each read records a guard, as in TorchDynamo. A launch checks the guards, and compiles again if one
+fails.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ from .._language.dtypes import DType, find_dtype
 from .._language.tiles import Tile
 from .scopes import Closure, Keywords
 from .source import nested_code
-from .values import check_frozen, describe, is_dataclass, is_named_tuple, spend
+from .values import check_frozen, count_steps, describe, is_dataclass, is_named_tuple
 
 # Values that need neither conversion nor watching.
 _PLAIN = {int, float, bool, str, type(None), Tile, DType, Dim, Closure, Keywords}
@@ -50,8 +54,8 @@ def is_ours(namespace: dict[str, Any]) -> bool:
     return package_of(namespace) == "tilewright"
 
 
-class _Observation:
-    """Guards what no single binding holds, by working it out again at each launch."""
+class _ComputedGuard:
+    """A guard on the result of a function, which each launch calls again."""
 
     def __init__(self, read: Callable[[], Any]) -> None:
         self._read, self.value = read, read()
@@ -90,7 +94,7 @@ class Host:
 
     def observe(self, read: Callable[[], Any]) -> Any:
         """`read()`, which must give an equal value every time."""
-        observation = _Observation(read)
+        observation = _ComputedGuard(read)
         self.attribute(observation, "holds")
         return observation.value
 
@@ -128,8 +132,8 @@ class Host:
             raise TileSyntaxError(f"the name '{name}' is not defined")
         return value
 
-    def admit(self, value: Any, *, allows_lists: bool = True) -> Any:
-        """A Python object as a kernel sees it."""
+    def convert(self, value: Any, *, allows_lists: bool = True) -> Any:
+        """A Python object as a kernel sees it: a list is a tuple, and a NumPy dtype is ours."""
         kind = type(value)
         if kind in _PLAIN or kind is FunctionType or kind is ModuleType:
             return value
@@ -139,8 +143,10 @@ class Host:
             given = self.contents(value) if kind is list else value
             # An unrolled loop may read a long table of numbers on every trip.
             is_plain = _PLAIN.issuperset(map(type, given))
-            spend(len(given) // 128 if is_plain else len(given))
-            items = given if is_plain else [self.admit(x, allows_lists=allows_lists) for x in given]
+            count_steps(len(given) // 128 if is_plain else len(given))
+            items = (
+                given if is_plain else [self.convert(x, allows_lists=allows_lists) for x in given]
+            )
             return tuple.__new__(tuple if kind is list else kind, items)
         if isinstance(value, np.generic) and not isinstance(value, str):
             return _numpy_scalar(value)
@@ -188,7 +194,7 @@ class Host:
         return [type(value), *found, *[self.attribute(value, name) for name in slots]]
 
     def _members_in_use(self, kind: type) -> list[str]:
-        """Those that code names, and the user's special methods, which run without being named."""
+        """The class attributes that watched code names, and the user's special methods."""
         return [
             name
             for base in kind.__mro__
@@ -213,7 +219,7 @@ class Host:
         ]
 
     def guards(self) -> tuple[Guard, ...]:
-        """What the compile itself changed, such as a log that it appends to, was not an input."""
+        """All but those that the compile itself broke, as by appending to a log."""
         return tuple(filter(_still_holds, self._guards.values()))
 
 
@@ -230,7 +236,7 @@ def _still_holds(guard: Guard) -> bool:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    """Strings count, as `getattr` may be given one."""
+    """The names and the string constants in `code`; `getattr` may be given one of those."""
     named = [name for part in nested_code(code) for name in part.co_names + part.co_consts]
     return {name for name in named if isinstance(name, str)}
 

@@ -1,8 +1,13 @@
-"""Where paths meet: what stays known at compile time, and what the IR has to carry.
+"""SSA construction at joins: which parts of a variable become block arguments (phi nodes).
 
-The values that reach a join are unified into a form. It is a tree with the structure that they
-share, whose leaves are either fixed or carried. A form takes a value apart into the tiles that an
-exit carries, and puts one together from the results of the op.
+The values that reach a join are unified into a `JoinType`: a tree, like a pytree in JAX, whose
+leaves are either compile-time constants or carried by the IR.
+
+    if c: p = (x, 4)          p: Structure(Carried, Fixed(4))
+    else: p = (y, 4)          %p0 = if %c { yield %x } else { yield %y }
+
+It flattens each path's value into the operands of that path's exit, and unflattens the results of
+the op into the variable's new value.
 """
 
 from __future__ import annotations
@@ -18,11 +23,11 @@ from .._language.compiler import emit
 from .._language.dtypes import index
 from .._language.tiles import Tile
 from .scopes import Closure, Keywords, Path, Scope, Unusable, Variables
-from .values import OPERANDS, describe, fields_of, is_dataclass, spend, with_fields
+from .values import OPERANDS, count_steps, describe, fields_of, is_dataclass, with_fields
 
 
 class ConflictError(Exception):
-    """Its arguments are two values that no form covers."""
+    """Two values, its arguments, cannot be joined."""
 
     def explain(self, subject: str) -> str:
         first, second = self.args
@@ -32,42 +37,47 @@ class ConflictError(Exception):
         )
 
 
-class Pieces(NamedTuple):
-    """A value taken apart. Values can be joined piece by piece if their keys are equal."""
+class TreeNode(NamedTuple):
+    """One level of a container. Two can be joined child by child if their keys are equal."""
 
     key: object
-    parts: Sequence[Any]
+    children: Sequence[Any]
     assemble: Callable[[Sequence[Any]], Any]
 
 
-def split(value: Any) -> Pieces | None:
+def tree_node(value: Any) -> TreeNode | None:
     kind = type(value)
     if isinstance(value, tuple):
-        return Pieces((kind, len(value)), value, lambda parts: tuple.__new__(kind, parts))
+        return TreeNode((kind, len(value)), value, lambda children: tuple.__new__(kind, children))
     if isinstance(value, Composite):
         fixed = [getattr(value, name) for name in value._FIXED]
         carried = [getattr(value, name) for name in value._CARRIED]
-        return Pieces((kind, fixed), carried, lambda parts: kind(*parts, *fixed))
+        return TreeNode((kind, fixed), carried, lambda children: kind(*children, *fixed))
     if kind is Keywords:
-        return _split_fields(kind, value, Keywords)
+        return _fields_node(kind, value, Keywords)
     if is_dataclass(kind):
-        return _split_fields(kind, fields_of(value), lambda fields: with_fields(kind, fields))
+        return _fields_node(kind, fields_of(value), lambda fields: with_fields(kind, fields))
     if kind is MethodType:
         function = value.__func__
-        return Pieces(function, [value.__self__], lambda parts: MethodType(function, parts[0]))
-    return _split_closure(value) if kind is Closure else None
+        return TreeNode(
+            function, [value.__self__], lambda children: MethodType(function, children[0])
+        )
+    return _closure_node(value) if kind is Closure else None
 
 
-def _split_fields(key: object, fields: Variables, make: Callable[[Variables], Any]) -> Pieces:
-    return Pieces(
+def _fields_node(key: object, fields: Variables, make: Callable[[Variables], Any]) -> TreeNode:
+    return TreeNode(
         (key, list(fields)),
         list(fields.values()),
-        lambda parts: make(dict(zip(fields, parts, strict=True))),
+        lambda children: make(dict(zip(fields, children, strict=True))),
     )
 
 
 def _captures(closure: Closure) -> tuple[Variables, dict[str, Closure]]:
-    """What it uses from calls that have ended: values, and functions that share its scope."""
+    """The free variables of a closure whose defining call has returned.
+
+    Functions that were defined in the same scope are listed apart, as they may be recursive.
+    """
     values: Variables = {}
     siblings: dict[str, Closure] = {}
     pending = [closure]
@@ -85,33 +95,33 @@ def _captures(closure: Closure) -> tuple[Variables, dict[str, Closure]]:
     return values, siblings
 
 
-def _split_closure(closure: Closure) -> Pieces:
+def _closure_node(closure: Closure) -> TreeNode:
     values, siblings = _captures(closure)
     live: Any = closure.scope
     while isinstance(live, Scope) and live.has_ended:
         live = live.parent
 
-    def assemble(parts: Sequence[Any]) -> Closure:
+    def assemble(children: Sequence[Any]) -> Closure:
         scope = Scope(live, {*values, *siblings})
         scope.has_ended = True
-        scope.variables.update(parts[0])
+        scope.variables.update(children[0])
         for name, sibling in siblings.items():
             scope.variables[name] = Closure(sibling.node, scope, {}, sibling.file)
-        return Closure(closure.node, scope, parts[1], closure.file)
+        return Closure(closure.node, scope, children[1], closure.file)
 
     key = (closure.node, live, [sibling.node for sibling in siblings.values()])
-    return Pieces(key, [Keywords(values), Keywords(closure.defaults)], assemble)
+    return TreeNode(key, [Keywords(values), Keywords(closure.defaults)], assemble)
 
 
 def tiles_in(value: Any) -> Iterator[Tile]:
     if isinstance(value, Tile):
         yield value
-    elif type(value) is not Closure and (pieces := split(value)):
-        for part in pieces.parts:
+    elif type(value) is not Closure and (node := tree_node(value)):
+        for part in node.children:
             yield from tiles_in(part)
 
 
-# ---- Forms ----
+# ---- Join types ----
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -128,11 +138,11 @@ class Fixed:
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def take_apart(self, value: Any, tiles: list[Tile]) -> None:
+    def flatten(self, value: Any, tiles: list[Tile]) -> None:
         if not _is_same(self.value, value):
             raise ConflictError(self.value, value)
 
-    def put_together(self, tiles: Iterator[Tile]) -> Any:
+    def unflatten(self, tiles: Iterator[Tile]) -> Any:
         return self.value
 
 
@@ -141,9 +151,9 @@ class Carried:
         # An index absorbs integer scalars here as it does in arithmetic.
         self.tile = max(map(_as_tile, values), key=lambda tile: tile.dtype is index)
         for value in values:
-            self.take_apart(value, [])
+            self.flatten(value, [])
 
-    def take_apart(self, value: Any, tiles: list[Tile]) -> None:
+    def flatten(self, value: Any, tiles: list[Tile]) -> None:
         tile = _as_tile(value) if isinstance(value, OPERANDS) else None
         if tile is not None and self.tile.dtype is index:
             tile = emit("join_as_index", tile)
@@ -151,26 +161,26 @@ class Carried:
             raise ConflictError(self.tile, value if tile is None else tile)
         tiles.append(tile)
 
-    def put_together(self, tiles: Iterator[Tile]) -> Any:
+    def unflatten(self, tiles: Iterator[Tile]) -> Any:
         return next(tiles)
 
 
 class Structure:
-    def __init__(self, model: Any, pieces: Pieces, parts: list[Form]) -> None:
-        self.model, self.pieces, self.parts = model, pieces, parts
+    def __init__(self, model: Any, node: TreeNode, children: list[JoinType]) -> None:
+        self.model, self.node, self.children = model, node, children
 
-    def take_apart(self, value: Any, tiles: list[Tile]) -> None:
-        pieces = split(value)
-        if pieces is None or pieces.key != self.pieces.key:
+    def flatten(self, value: Any, tiles: list[Tile]) -> None:
+        node = tree_node(value)
+        if node is None or node.key != self.node.key:
             raise ConflictError(self.model, value)
-        for form, part in zip(self.parts, pieces.parts, strict=True):
-            form.take_apart(part, tiles)
+        for join_type, part in zip(self.children, node.children, strict=True):
+            join_type.flatten(part, tiles)
 
-    def put_together(self, tiles: Iterator[Tile]) -> Any:
-        return self.pieces.assemble([form.put_together(tiles) for form in self.parts])
+    def unflatten(self, tiles: Iterator[Tile]) -> Any:
+        return self.node.assemble([join_type.unflatten(tiles) for join_type in self.children])
 
 
-Form = Fixed | Carried | Structure
+JoinType = Fixed | Carried | Structure
 
 
 def _as_tile(value: Any) -> Tile:
@@ -178,43 +188,47 @@ def _as_tile(value: Any) -> Tile:
     return tile
 
 
-def unify(values: Sequence[Any], *, hardens: bool = False) -> Form:
-    """The form of all `values`. With `hardens`, numbers are carried even if they are equal."""
+def unify(values: Sequence[Any], *, carry_numbers: bool = False) -> JoinType:
+    """The join type of `values`. With `carry_numbers`, as in a loop, equal numbers are carried."""
     first = values[0]
-    pieces = split(first)
-    if pieces is None:
+    node = tree_node(first)
+    if node is None:
         odd = [value for value in values if not _is_same(first, value)]
         if isinstance(first, OPERANDS):
             is_hidden = isinstance(first, Tile) and not first._is_visible
-            if (odd or hardens or is_hidden) and all(isinstance(v, OPERANDS) for v in odd):
+            if (odd or carry_numbers or is_hidden) and all(isinstance(v, OPERANDS) for v in odd):
                 return Carried(values)
         if odd:
             raise ConflictError(first, odd[-1])
         return Fixed(first)
-    spend(len(values) * len(pieces.parts))
+    count_steps(len(values) * len(node.children))
     rows = []
     for value in values:
-        other = split(value)
-        if other is None or other.key != pieces.key:
+        other = tree_node(value)
+        if other is None or other.key != node.key:
             raise ConflictError(first, value)
-        rows.append(other.parts)
-    # The sizes of an array rarely change, and are worth much more to the compiler if they do not.
-    hardens = hardens and not isinstance(first, (Composite, Closure))
+        rows.append(other.children)
+    # A loop rarely changes an array's extents or strides, and carrying them would lose their facts.
+    carry_numbers = carry_numbers and not isinstance(first, (Composite, Closure))
     try:
-        parts = [unify(column, hardens=hardens) for column in zip(*rows, strict=True)]
+        children = [
+            unify(column, carry_numbers=carry_numbers) for column in zip(*rows, strict=True)
+        ]
     except ConflictError:
         if isinstance(first, Composite):
             raise ConflictError(first, values[-1]) from None
         raise
-    return Structure(first, pieces, parts)
+    return Structure(first, node, children)
 
 
-def unify_variable(name: str, values: Sequence[Any], *, hardens: bool = False) -> Form | Unusable:
+def unify_variable(
+    name: str, values: Sequence[Any], *, carry_numbers: bool = False
+) -> JoinType | Unusable:
     for value in values:
         if type(value) is Unusable:
             return value
     try:
-        return unify(values, hardens=hardens)
+        return unify(values, carry_numbers=carry_numbers)
     except ConflictError as conflict:
         return Unusable(conflict.explain(f"'{name}'"))
 
@@ -227,48 +241,48 @@ def unassigned(name: str) -> Unusable:
 
 # ---- Joining ----
 
-Forms = dict[str, Form | Unusable]
+JoinTypes = dict[str, JoinType | Unusable]
 
 
-def tiles_of(forms: Forms, variables: Variables) -> tuple[Tile, ...]:
+def tiles_of(join_types: JoinTypes, variables: Variables) -> tuple[Tile, ...]:
     tiles: list[Tile] = []
-    for name, form in forms.items():
-        if not isinstance(form, Unusable):
-            form.take_apart(variables[name], tiles)
+    for name, join_type in join_types.items():
+        if not isinstance(join_type, Unusable):
+            join_type.flatten(variables[name], tiles)
     return tuple(tiles)
 
 
-def variables_from(forms: Forms, tiles: Iterable[Tile]) -> Variables:
+def variables_from(join_types: JoinTypes, tiles: Iterable[Tile]) -> Variables:
     remaining = iter(tiles)
     return {
-        name: form if isinstance(form, Unusable) else form.put_together(remaining)
-        for name, form in forms.items()
+        name: join_type if isinstance(join_type, Unusable) else join_type.unflatten(remaining)
+        for name, join_type in join_types.items()
     }
 
 
-def close_with(op: int, forms: Forms, paths: list[Path]) -> Variables:
-    spend(len(paths) * (4 + len(forms)))
+def close_with(op: int, join_types: JoinTypes, paths: list[Path]) -> Variables:
+    count_steps(len(paths) * (4 + len(join_types)))
     for path in paths:
-        emit("carry", path.exit, tiles_of(forms, path.payload))
-    return variables_from(forms, emit("close", op))
+        emit("carry", path.exit, tiles_of(join_types, path.payload))
+    return variables_from(join_types, emit("close", op))
 
 
 def join_variables(op: int, paths: list[Path], names: Iterable[str]) -> Variables:
     """Close `op`, and give what the variables `names` hold after it."""
-    forms: Forms = {}
+    join_types: JoinTypes = {}
     for name in names:
         values = [path.payload[name] for path in paths if name in path.payload]
         if values:
             is_complete = len(values) == len(paths)
-            forms[name] = unify_variable(name, values) if is_complete else unassigned(name)
-    return close_with(op, forms, paths)
+            join_types[name] = unify_variable(name, values) if is_complete else unassigned(name)
+    return close_with(op, join_types, paths)
 
 
 def join_values(op: int, paths: list[Path], subject: str) -> Any:
     """Close `op`, and give the value that its paths have."""
     try:
-        form = unify([path.payload for path in paths]) if paths else Fixed(None)
+        join_type = unify([path.payload for path in paths]) if paths else Fixed(None)
     except ConflictError as conflict:
         raise TileTypeError(conflict.explain(subject)) from None
     named = [Path(path.exit, {subject: path.payload}) for path in paths]
-    return close_with(op, {subject: form}, named)[subject]
+    return close_with(op, {subject: join_type}, named)[subject]

@@ -1,8 +1,8 @@
 """Loops.
 
-A loop carries the variables that its body assigns and that had a value before it. Their forms must
-be chosen before the body is seen. If the body then leaves a variable with another form, the loop is
-thrown away and built again with a form that covers both, or with that variable unusable.
+A loop carries the variables that its body assigns and that had a value before it. Their join types
+must be chosen before the body is seen. If the body then gives a variable another type, the loop is
+thrown away and built again with a type that covers both, or with that variable unusable.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from . import contexts, static
 from .calls import prepare_for_returns
 from .joins import (
     ConflictError,
-    Forms,
+    JoinTypes,
     close_with,
     join_variables,
     tiles_of,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .translator import Translator
 
 
-def _leave_trip(translator: Translator, loop: Loop, *, breaks: bool) -> None:
+def _end_iteration(translator: Translator, loop: Loop, *, breaks: bool) -> None:
     exit = translator.emit("yield" if breaks else "next", loop.op)
     paths = loop.breaks if breaks else loop.continues
     paths.append(Path(exit, dict(translator.frame.scope.variables)))
@@ -45,16 +45,16 @@ def jump(translator: Translator, node: ast.Break | ast.Continue) -> bool:
     if loop.op is None:
         raise TileSyntaxError("an unrolled loop cannot hold `break` or `continue`; use `if`")
     contexts.unwind(translator, loop.context_count)
-    _leave_trip(translator, loop, breaks=isinstance(node, ast.Break))
+    _end_iteration(translator, loop, breaks=isinstance(node, ast.Break))
     return False
 
 
-def _misfits(forms: Forms, paths: list[Path]) -> list[tuple[str, Any]]:
+def _mismatches(join_types: JoinTypes, paths: list[Path]) -> list[tuple[str, Any]]:
     found = []
-    for name, form in forms.items():
+    for name, join_type in join_types.items():
         for path in paths:
             try:
-                tiles_of({name: form}, path.payload)
+                tiles_of({name: join_type}, path.payload)
             except ConflictError:
                 found.append((name, path.payload[name]))
     return found
@@ -64,8 +64,8 @@ def _build(
     translator: Translator,
     node: ast.For | ast.While,
     bounds: tuple[Tile, ...],
-    start_trip: Callable[[Loop, tuple[Tile, ...]], bool],
-) -> tuple[Loop, Forms]:
+    start_iteration: Callable[[Loop, tuple[Tile, ...]], bool],
+) -> tuple[Loop, JoinTypes]:
     """Build the op and its body, and leave it to be closed. Only a `for` has `bounds`."""
     emit, frame, effects = translator.emit, translator.frame, effects_of(node)
     scope, is_for = frame.scope, bool(bounds)
@@ -73,28 +73,28 @@ def _build(
     before, return_count = scope.variables, len(frame.returns)
     seen = {name: [before[name]] for name in effects.assigned if name in before}
     while True:
-        translator.spend(10 + 2 * len(seen))
-        forms = {
-            name: unify_variable(name, values, hardens=not translator.is_reference(values[0]))
+        translator.count_steps(10 + 2 * len(seen))
+        join_types = {
+            name: unify_variable(name, values, carry_numbers=not translator.is_reference(values[0]))
             for name, values in seen.items()
         }
-        op = emit("open_for" if is_for else "open_loop", bounds + tiles_of(forms, before))
+        op = emit("open_for" if is_for else "open_loop", bounds + tiles_of(join_types, before))
         arguments = emit("enter", op, 0)
-        scope.variables = before | variables_from(forms, arguments[is_for:])
+        scope.variables = before | variables_from(join_types, arguments[is_for:])
         loop = Loop(op, is_for, len(frame.contexts))
         frame.loops.append(loop)
         translator.nesting += 1
-        if start_trip(loop, arguments) and translator.execute(node.body):
-            _leave_trip(translator, loop, breaks=False)
+        if start_iteration(loop, arguments) and translator.execute(node.body):
+            _end_iteration(translator, loop, breaks=False)
         translator.nesting -= 1
         frame.loops.pop()
         emit("leave")
         translator.locate(node)
         scope.variables = before
-        misfits = _misfits(forms, loop.continues + (loop.breaks if is_for else []))
-        if not misfits:
-            return loop, forms
-        for name, value in misfits:
+        mismatches = _mismatches(join_types, loop.continues + (loop.breaks if is_for else []))
+        if not mismatches:
+            return loop, join_types
+        for name, value in mismatches:
             seen[name].append(value)
         emit("abandon", op)
         del frame.returns[return_count:]
@@ -111,7 +111,7 @@ def _unroll(translator: Translator, node: ast.For, items: tuple[Any, ...]) -> bo
     frame.loops.append(Loop(None, True, len(frame.contexts)))
     goes_on = True
     for item in items:
-        translator.spend(1)
+        translator.count_steps(1)
         translator.assign(node.target, item)
         if not (goes_on := translator.execute(node.body)):
             break
@@ -129,12 +129,14 @@ def run_for(translator: Translator, node: ast.For) -> bool:
         translator.assign(node.target, arguments[0])
         return True
 
-    loop, forms = _build(translator, node, translator.emit("range", *iterable.bounds), bind_counter)
+    loop, join_types = _build(
+        translator, node, translator.emit("range", *iterable.bounds), bind_counter
+    )
     assert loop.op is not None
     local = {name: unassigned(name) for name in effects_of(node).assigned}
     scope = translator.frame.scope
     scope.variables = (
-        scope.variables | local | close_with(loop.op, forms, loop.continues + loop.breaks)
+        scope.variables | local | close_with(loop.op, join_types, loop.continues + loop.breaks)
     )
     return True
 
@@ -148,24 +150,24 @@ def run_while(translator: Translator, node: ast.While) -> bool:
         translator.locate(node.test)
         condition = truth(value)
         if condition is False:
-            _leave_trip(translator, loop, breaks=True)
+            _end_iteration(translator, loop, breaks=True)
         elif condition is not True:
             op = emit("open_if", condition)
             emit("enter", op, 0)
             emit("yield", op)
             emit("leave")
             emit("enter", op, 1)
-            _leave_trip(translator, loop, breaks=True)
+            _end_iteration(translator, loop, breaks=True)
             emit("leave")
             emit("close", op)
         return condition is not False
 
     translator.locate(node)
     return_count = len(translator.frame.returns)
-    loop, forms = _build(translator, node, (), test)
+    loop, join_types = _build(translator, node, (), test)
     assert loop.op is not None
     for path in loop.continues:
-        emit("carry", path.exit, tiles_of(forms, path.payload))
+        emit("carry", path.exit, tiles_of(join_types, path.payload))
     if not loop.breaks and len(translator.frame.returns) == return_count:
         raise TileSyntaxError(
             "this loop never ends; give it a `break`, or a condition that changes"

@@ -1,4 +1,4 @@
-"""Operators, subscripts and attributes on values that have been worked out."""
+"""Operators, subscripts and attributes, applied to evaluated operands."""
 
 from __future__ import annotations
 
@@ -182,7 +182,7 @@ def apply_in_place(translator: Translator, kind: type[ast.AST], left: Any, right
 
 def _equal(translator: Translator, left: Any, right: Any) -> bool | Tile:
     """Equality of whole values, as tuples and `in` need it."""
-    translator.spend(1)
+    translator.count_steps(1)
     if isinstance(left, OPERANDS) and isinstance(right, OPERANDS):
         return truth(binary("equal", left, right))
     if method := user_method(translator, left, "__eq__"):
@@ -249,7 +249,7 @@ def _dict_item(translator: Translator, container: dict[Any, Any], key: Any) -> A
         raise TileTypeError(f"a key must be known at compile time, but it is {describe(key)}")
     if type(container) is Keywords:
         return container.get(key, UNBOUND)
-    return translator.host.admit(translator.host.item(container, key))
+    return translator.host.convert(translator.host.item(container, key))
 
 
 def dict_get(translator: Translator, container: Any, key: Any, default: Any = None, /) -> Any:
@@ -353,4 +353,4 @@ def attribute(translator: Translator, owner: Any, name: str) -> Any:
     if value is UNBOUND:
         what = f"module '{owner.__name__}'" if isinstance(owner, ModuleType) else describe(owner)
         raise TileTypeError(f"{what} has no attribute '{name}' that a kernel can use")
-    return value if isinstance(owner, (Tile, Composite)) else translator.host.admit(value)
+    return value if isinstance(owner, (Tile, Composite)) else translator.host.convert(value)

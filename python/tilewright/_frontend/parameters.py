@@ -76,6 +76,6 @@ def parameter_values(
             table, length = values[argument.table], values[argument.length]
             columns = tuple(column._replace(name="") for column in argument.columns)
             return ArrayList(table, length, argument.element, columns)
-        return host.admit(argument.value)
+        return host.convert(argument.value)
 
     return [value_of(argument) for argument in arguments]

@@ -18,7 +18,7 @@ Variables = dict[str, Any]
 
 
 class Unusable(NamedTuple):
-    """A variable that paths disagree on. That is an error only if it is used."""
+    """A variable whose values on two paths cannot be joined. Using it is an error."""
 
     reason: str
 
@@ -63,7 +63,7 @@ class Keywords(dict[Any, Any]):
 
 
 class Path(NamedTuple):
-    """One way out of a region: its exit, and the variables or the value that leave by it."""
+    """One predecessor of a join: its exit op, and the variables or the value that it has."""
 
     exit: int
     payload: Any
@@ -95,7 +95,7 @@ class Frame:
         self.returns: list[Path] = []
 
 
-# ---- What statements do, as far as their syntax tells ----
+# ---- Syntactic analysis: the variables that a statement assigns, and whether it returns ----
 
 
 class Effects(NamedTuple):

@@ -168,7 +168,7 @@ def _code_in(text: str) -> list[CodeType]:
 def _find_unchanged(code: CodeType, lines: list[str]) -> Definition | None:
     """The definition that compiles to `code`, wherever in the file it now is."""
     text, wanted = "".join(lines), _fingerprint(code)
-    named = [twin for twin in _code_in(text) if twin.co_name == code.co_name]
-    twins = [twin for twin in named if _fingerprint(twin) == wanted]
-    twins.sort(key=lambda twin: abs(twin.co_firstlineno - code.co_firstlineno))
-    return _find_in_file(twins[0], text) if twins else None
+    named = [candidate for candidate in _code_in(text) if candidate.co_name == code.co_name]
+    matches = [candidate for candidate in named if _fingerprint(candidate) == wanted]
+    matches.sort(key=lambda candidate: abs(candidate.co_firstlineno - code.co_firstlineno))
+    return _find_in_file(matches[0], text) if matches else None

@@ -26,7 +26,7 @@ from .values import Range, describe
 if TYPE_CHECKING:
     from .translator import Translator
 
-_MOST_ITEMS = 1000
+_MAX_ITEMS = 1000
 _PURE_OPERATIONS = {"unary", "binary", "where", "size", "scalar", "astype"}
 
 
@@ -88,13 +88,13 @@ def _in_python(translator: Translator, work: Callable[[], Any]) -> Any:
 
 def _run(translator: Translator, node: ast.expr) -> Any:
     translator.locate(node)
-    translator.spend(5)
+    translator.count_steps(5)
     code = _compile(node, translator.frame.file)
     return _in_python(translator, lambda: eval(code, _Names(translator, code)))
 
 
-def is_spelled_out(translator: Translator, call: ast.Call) -> bool:
-    """Whether a call names its function, and does not take it from a variable of the kernel."""
+def is_called_by_name(translator: Translator, call: ast.Call) -> bool:
+    """Whether the callee is a global or an attribute, as `tw.static_eval` is, and no local."""
     if not isinstance(call.func, ast.Name):
         return isinstance(call.func, ast.Attribute)
     return not isinstance(translator.frame.scope.owner_of(call.func.id), Scope)
@@ -110,12 +110,12 @@ def _arguments(translator: Translator, call: ast.Call, most: int) -> list[ast.ex
 
 def evaluate(translator: Translator, call: ast.Call) -> Any:
     value = _run(translator, _arguments(translator, call, 1)[0])
-    return translator.host.admit(value, allows_lists=False)
+    return translator.host.convert(value, allows_lists=False)
 
 
 def check(translator: Translator, call: ast.Call) -> None:
     test, *message = _arguments(translator, call, 2)
-    condition = untyped(translator.host.admit(_run(translator, test)))
+    condition = untyped(translator.host.convert(_run(translator, test)))
     if not isinstance(condition, bool):
         raise TileTypeError(
             f"static_assert needs a bool that is known at compile time, but this is "
@@ -131,11 +131,11 @@ def check(translator: Translator, call: ast.Call) -> None:
 # ---- Iteration ----
 
 
-def _at_most_limit(iterator: Any) -> list[Any]:
-    items = list(itertools.islice(iterator, _MOST_ITEMS + 1))
-    if len(items) > _MOST_ITEMS:
+def _list_within_limit(iterator: Any) -> list[Any]:
+    items = list(itertools.islice(iterator, _MAX_ITEMS + 1))
+    if len(items) > _MAX_ITEMS:
         raise TileStaticEvalError(
-            f"at most {_MOST_ITEMS:,} items can be unrolled; a `for` over range() has no limit"
+            f"at most {_MAX_ITEMS:,} items can be unrolled; a `for` over range() has no limit"
         )
     return items
 
@@ -144,9 +144,9 @@ def _static_items(translator: Translator, call: ast.Call) -> tuple[Any, ...]:
     iterable = _run(translator, _arguments(translator, call, 1)[0])
     if not hasattr(iterable, "__iter__") and not hasattr(iterable, "__getitem__"):
         raise TileTypeError(f"static_iter cannot iterate over {describe(iterable)}")
-    items = _in_python(translator, lambda: _at_most_limit(iterable))
+    items = _in_python(translator, lambda: _list_within_limit(iterable))
     try:
-        return tuple(translator.host.admit(item, allows_lists=False) for item in items)
+        return tuple(translator.host.convert(item, allows_lists=False) for item in items)
     except TileTypeError as error:
         raise TileStaticEvalError(error.message) from None
 
@@ -182,7 +182,7 @@ def items_of_range(iterable: Range) -> tuple[int, ...]:
             "this is unrolled, so its range must be known at compile time; "
             "only `for ... in range(...)` loops at run time, and its step may be negative"
         )
-    return tuple(_at_most_limit(range(*bounds)))
+    return tuple(_list_within_limit(range(*bounds)))
 
 
 def unrolled_items(translator: Translator, node: ast.expr) -> tuple[Any, ...]:

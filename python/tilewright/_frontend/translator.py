@@ -17,9 +17,9 @@ from .scopes import Closure, Frame, Scope, Unusable, parameter_names
 from .statements import STATEMENTS, assign
 from .values import describe
 
-# A step is one expression, counted each time that it is inlined or unrolled. Whatever takes
-# longer than an expression counts as several, so that the limit is one on time.
-_MOST_STEPS = 100_000
+# Bounds the time that translating takes. A step is one expression, counted each time that it is
+# inlined or unrolled; slower work counts as several steps.
+_MAX_STEPS = 100_000
 
 _UNSUPPORTED = {
     ast.Try: "`try`; kernels have no exceptions",
@@ -47,7 +47,7 @@ def _refuse_syntax(translator: Translator, node: ast.stmt | ast.expr) -> NoRetur
 
 
 def _columns(node: ast.stmt | ast.expr) -> tuple[int, int]:
-    """Those of a node within one line, or else none, which stands for the whole line."""
+    """The first and end columns of a node. For one of several lines, (0, 0): the whole line."""
     return (node.col_offset, node.end_col_offset or 0) if node.end_lineno == node.lineno else (0, 0)
 
 
@@ -75,12 +75,12 @@ class Translator:
             yield frame.file, frame.node.lineno, *_columns(frame.node)
             frame = frame.caller
 
-    def spend(self, steps: int) -> None:
-        """Whatever can repeat code calls this, so that no kernel takes long to refuse."""
+    def count_steps(self, steps: int) -> None:
+        """Count work towards the size limit. Everything that inlines or unrolls calls this."""
         self._steps += steps
-        if self._steps > _MOST_STEPS:
+        if self._steps > _MAX_STEPS:
             raise TileRecursionError(
-                f"this kernel has more than {_MOST_STEPS:,} expressions once it is inlined and "
+                f"this kernel has more than {_MAX_STEPS:,} expressions once it is inlined and "
                 "unrolled; use `for ... in range(...)`, which is not unrolled"
             )
 
@@ -174,7 +174,9 @@ class Translator:
         self, tiles: Any, axis: Any, function: Any, identity: Any, *, is_scan: bool, flag: Any
     ) -> Any:
         reverse, keeps_axis = (flag, True) if is_scan else (False, flag)
-        op = self.emit("open_combine", _heading(function), is_scan, tiles, identity, axis, reverse)
+        op = self.emit(
+            "open_combine", _signature_text(function), is_scan, tiles, identity, axis, reverse
+        )
         self._named = set()
         combined = self.call(function, self.emit("enter", op, 0), {})
         self._named = None
@@ -182,7 +184,7 @@ class Translator:
         return results if isinstance(tiles, tuple) else results[0]
 
 
-def _heading(function: Any) -> str:
+def _signature_text(function: Any) -> str:
     """Such as `combine(lhs, rhs)`."""
     if isinstance(function, Closure):
         return f"{function.__name__}({', '.join(parameter_names(function.node))})"

@@ -1,4 +1,4 @@
-"""The kinds of value that a kernel handles, and how errors word them."""
+"""The kinds of value that a kernel handles, and how errors describe them."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _IMMUTABLE = (
     FunctionType,
 )
 
-_MOST_ITEMS = 1 << 14
+_MAX_ITEMS = 1 << 14
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxother = _BRIEF.maxstring = 60
@@ -48,13 +48,13 @@ class Range(Composite):
         return "a range"
 
 
-def spend(steps: int) -> None:
+def count_steps(steps: int) -> None:
     if steps:
-        interpreter("").spend(steps)
+        interpreter("").count_steps(steps)
 
 
 def is_immutable(value: object) -> bool:
-    """Whether its truth, equality and text can be taken once and for all."""
+    """Whether `bool`, `==` and `str` of it need no guard."""
     return isinstance(value, _IMMUTABLE) or is_dataclass(type(value))
 
 
@@ -63,18 +63,18 @@ def observe(read: Callable[[], Any]) -> Any:
 
 
 def check_length(length: int) -> None:
-    if length > _MOST_ITEMS:
-        raise TileValueError(f"a tuple or a string may have at most {_MOST_ITEMS:,} items in all")
+    if length > _MAX_ITEMS:
+        raise TileValueError(f"a tuple or a string may have at most {_MAX_ITEMS:,} items in all")
 
 
 def checked_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Count nested items too, or `t = (t, t)` in a loop would make every later walk endless."""
+    """Limit a tuple's size. Nested items count, as `t = (t, t)` in a loop grows exponentially."""
     count, pending = 0, [items]
     for inner in pending:
         count += len(inner)
         check_length(count)
         pending += [item for item in inner if type(item) is tuple]
-    spend(count // 32)
+    count_steps(count // 32)
     return items
 
 
@@ -87,7 +87,7 @@ def check_fits(value: object) -> None:
 
 
 def describe(value: object) -> str:
-    """Word a value for an error, unless the real cause is that the value is too large."""
+    """A value as an error message names it. A size that overflowed raises its own error."""
     check_fits(value)
     if isinstance(value, Tile):
         if value.shape:
@@ -124,7 +124,7 @@ def check_frozen(kind: Any) -> None:
 
 
 def fields_of(instance: Any) -> dict[str, Any]:
-    """The fields of a dataclass, which is how the `dataclasses` module comes to be loaded."""
+    """The fields of a dataclass. The module is imported late, as that is slow."""
     import dataclasses
 
     return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}

@@ -30,7 +30,7 @@ class Composite:
         vars(self).update(zip(self._CARRIED + self._FIXED, fields, strict=True))
 
 
-# Stands for a size that int32 cannot hold, so that only using it is an error.
+# Stands in for an extent or a stride that overflows int32. It is an error only if it is used.
 TOO_LARGE = object()
 
 
@@ -48,7 +48,7 @@ class Array(Composite):
     _CARRIED = ("_parts", "_declared_extents", "_is_large")
     _FIXED = ("_index_dtype",)
     _parts: tuple[Tile, ...]  # the pointer, then int64 extents and strides that bound every access
-    _declared_extents: tuple[Tile, ...]  # a slice may claim more than there is
+    _declared_extents: tuple[Tile, ...]  # `.shape`: a slice may reach past its array
     _is_large: bool | Tile  # False if every size is known to fit `_index_dtype`
     _index_dtype: DType
 

@@ -41,7 +41,7 @@ class Interpreter(Protocol):
 
     def print(self, values: tuple[Any, ...], separator: Any, end: Any) -> None: ...
 
-    def spend(self, steps: int) -> None:
+    def count_steps(self, steps: int) -> None:
         """Count work towards the limit on a kernel's size."""
 
     def observe(self, read: Callable[[], Any]) -> Any:

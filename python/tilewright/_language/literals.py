@@ -10,12 +10,12 @@ from typing import Any
 from .._core import Dim, Value
 from .._errors import TileValueError
 
-_MOST_BITS = 4096
+_MAX_BITS = 4096
 
 
 def _check_bits(bits: float) -> None:
-    if bits > _MOST_BITS:
-        raise TileValueError(f"this integer would have more than {_MOST_BITS} bits")
+    if bits > _MAX_BITS:
+        raise TileValueError(f"this integer would have more than {_MAX_BITS} bits")
 
 
 def _multiply(x: Any, y: Any) -> Any:

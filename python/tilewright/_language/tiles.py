@@ -114,7 +114,7 @@ class Tile(Value):
         """Slice with compile-time bounds, as in `t[:, 1:]`, or add axes, as in `t[:, None]`."""
         entries = _expand_subscript(index if isinstance(index, tuple) else (index,), self.ndim)
         slices = [entry for entry in entries if entry is not None]
-        runs = [_run_of(entry, extent) for entry, extent in zip(slices, self.shape, strict=True)]
+        runs = [_range_of(entry, extent) for entry, extent in zip(slices, self.shape, strict=True)]
         starts, steps = tuple(run.start for run in runs), tuple(run.step for run in runs)
         part = emit_tile("subscript", self, starts, steps, tuple(map(len, runs)))
         extents = iter(part.shape)
@@ -192,7 +192,7 @@ def _expand_subscript(entries: tuple[Any, ...], rank: int) -> list[slice | None]
     return [*entries[: gaps[0]], *[slice(None)] * missing, *entries[gaps[0] + 1 :]]
 
 
-def _run_of(entry: slice, extent: int) -> range:
+def _range_of(entry: slice, extent: int) -> range:
     try:
         run = range(extent)[entry]
     except (TypeError, ValueError, AttributeError):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .translator import TensorTranslator
 
 _STORAGES = ("gmem", "smem", "rmem")
-_MOST_THREADS = 1024
+_MAX_BLOCK_THREADS = 1024
 
 
 def on_constants(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -60,8 +60,10 @@ def _check_threads(mesh: Mesh) -> None:
     for axis in axes:
         end += (axis.extent - 1) * axis.stride
     least = end._range()[0] if isinstance(end, Dim) else end
-    if least is not None and least >= _MOST_THREADS:
-        raise TileValueError(f"{mesh!r} needs more than the {_MOST_THREADS} threads of a block")
+    if least is not None and least >= _MAX_BLOCK_THREADS:
+        raise TileValueError(
+            f"{mesh!r} needs more than the {_MAX_BLOCK_THREADS} threads of a block"
+        )
 
 
 def check_scope(translator: Translator, mesh: Mesh) -> None:
