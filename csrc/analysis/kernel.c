@@ -52,7 +52,7 @@ bool kernel_prefetches(const AnalysedKernel *kernel, const Op *op) {
 }
 
 bool op_only_views(const Op *op) {
-    return op->code == OP_BROADCAST || op->code == OP_RESHAPE || op->code == OP_PERMUTE ||
+    return (op_has(op, TRAIT_VIEW) && op->code != OP_EXTRACT && !op_has(op, TRAIT_WHOLE)) ||
            op->code == OP_ASSUME || op->code == OP_BITCAST;
 }
 

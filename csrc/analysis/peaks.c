@@ -33,10 +33,9 @@ static bool can_reuse(const Op *op, int position) {
 
 static void use(ValueLiveness *liveness, const Op *user, int position) {
     const Value *value = value_under_views(op_operand(user, position));
-    int time = liveness->starts[user->id] - can_reuse(user, position);
-    for (const Block *block = user->block; block != value->block; block = block->owner->block)
-        if (op_is_loop(block->owner))
-            time = liveness->ends[block->owner->id] - 1;
+    const Op *loop = loop_around_use(user, value);
+    int time = loop ? liveness->ends[loop->id] - 1
+                    : liveness->starts[user->id] - can_reuse(user, position);
     TileLifetime *lifetime = &liveness->lifetimes[value->id];
     lifetime->death = MAXIMUM(lifetime->death, time);
 }

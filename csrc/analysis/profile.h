@@ -58,8 +58,4 @@ int64_t profile_dim(const Profile *profile, const Dim *dim);
 int64_t profile_extent(const Profile *profile, const Type *type, int axis);
 double profile_size(const Profile *profile, const Type *type);
 
-static inline bool op_is_loop(const Op *op) {
-    return op->code == OP_FOR || op->code == OP_LOOP;
-}
-
 #endif

@@ -134,6 +134,14 @@ bool op_encloses(const Op *op, const Block *block) {
     return false;
 }
 
+const Op *loop_around_use(const Op *user, const Value *value) {
+    const Op *loop = NULL;
+    for (const Block *block = user->block; block != value->block; block = block->owner->block)
+        if (op_is_loop(block->owner))
+            loop = block->owner;
+    return loop;
+}
+
 bool op_falls_through(const Op *op) {
     if (!op_has(op, TRAIT_CONTROL) || op->code == OP_FOR)
         return !op_has(op, TRAIT_EXIT);

@@ -80,6 +80,7 @@ struct Block {
 typedef struct {
     int num_warps, num_stages, occupancy;
     bool fast_math;
+    bool fixed_rounding; /* `decide_rounding` ran on the tensor function that this came from */
 } Hints;
 
 typedef struct {
@@ -146,6 +147,10 @@ static inline bool op_has(const Op *op, unsigned traits) {
     return (opcode_info(op->code)->traits & traits) != 0;
 }
 
+static inline bool op_is_loop(const Op *op) {
+    return op->code == OP_FOR || op->code == OP_LOOP;
+}
+
 static inline Value *op_operand(const Op *op, int position) {
     return op->operands.items[position];
 }
@@ -169,6 +174,10 @@ bool value_equals_integer(const Value *value, int64_t integer);
 
 /* Whether `block` is one of the regions of `op`, or inside one. */
 bool op_encloses(const Op *op, const Block *block);
+
+/* The outermost loop that holds `user` but not the definition of `value`, or NULL. The value must
+ * stay alive until that loop ends. */
+const Op *loop_around_use(const Op *user, const Value *value);
 
 /* Whether control can reach the end of `op` and go on to the op after it. */
 bool op_falls_through(const Op *op);

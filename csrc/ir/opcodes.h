@@ -19,6 +19,7 @@ typedef enum {
     TRAIT_COMBINES = 64,  /* has one closed region of scalar arithmetic */
     TRAIT_COMPOUND = 128, /* `lower_arithmetic` can rewrite it with simpler ops */
     TRAIT_WHOLE = 256,    /* only in tensor functions */
+    TRAIT_VIEW = 512,     /* each element of the result is an element of operand 0 */
 } Trait;
 
 #define EACH TRAIT_ELEMENTWISE
@@ -100,15 +101,15 @@ typedef enum {
     X(BITCAST, "bitcast", bitcast, KIND_ANY, EACH, 0) \
     \
     /* From rank 0, or from the same rank by stretching axes of extent 1. */ \
-    X(BROADCAST, "broadcast", broadcast, KIND_ANY, 0, 0) \
+    X(BROADCAST, "broadcast", broadcast, KIND_ANY, TRAIT_VIEW, 0) \
     /* Keeps the row-major order. */ \
-    X(RESHAPE, "reshape", reshape, KIND_ANY, 0, 0) \
+    X(RESHAPE, "reshape", reshape, KIND_ANY, TRAIT_VIEW, 0) \
     /* Axis i of the result is axis axes[i] of the operand. */ \
-    X(PERMUTE, "permute", permute, KIND_ANY, 0, ATTRIBUTE_AXES) \
+    X(PERMUTE, "permute", permute, KIND_ANY, TRAIT_VIEW, ATTRIBUTE_AXES) \
     /* (tile, an int32 start per axis): result[i] = tile[start + i * steps[axis]]. The language */ \
     /* layer clamps a run-time start, so every element is inside the tile. Of a whole array, */ \
     /* the starts are int64, and the language layer asserts as much. */ \
-    X(EXTRACT, "extract", extract, KIND_ANY, 0, ATTRIBUTE_STEPS) \
+    X(EXTRACT, "extract", extract, KIND_ANY, TRAIT_VIEW, ATTRIBUTE_STEPS) \
     X(CONCAT, "concat", concat, KIND_ANY, 0, ATTRIBUTE_AXIS) \
     /* (n tiles of one shape, n scalar constants that are the identity). The region takes the n */ \
     /* earlier values and then the n later ones. It is associative, and commutes only if */ \
@@ -150,7 +151,7 @@ typedef enum {
     X(ARGUMENT, "argument", argument, KIND_ANY, TRAIT_WHOLE | TRAIT_READS, 0) \
     /* (initial value): a reference to new memory. */ \
     X(VARIABLE, "variable", unary, KIND_ANY, TRAIT_WHOLE | TRAIT_READS, 0) \
-    X(READ, "read", unary, KIND_ANY, TRAIT_WHOLE | TRAIT_READS, 0) \
+    X(READ, "read", unary, KIND_ANY, TRAIT_WHOLE | TRAIT_READS | TRAIT_VIEW, 0) \
     /* (a reference or a part of one, a value of that type) */ \
     X(WRITE, "write", write, KIND_ANY, TRAIT_WHOLE | TRAIT_WRITES, 0) \
     /* The function's next result. Only in its body, outside all control flow. */ \
@@ -160,7 +161,7 @@ typedef enum {
     /* Each unit's place along the one mesh axis in `splits`, as an index. */ \
     X(COORDINATE, "coordinate", coordinate, KIND_SIGNED, TRAIT_WHOLE, ATTRIBUTE_SPLITS) \
     /* Its operand, placed anew. */ \
-    X(RESHARD, "reshard", reshard, KIND_ANY, TRAIT_WHOLE, \
+    X(RESHARD, "reshard", reshard, KIND_ANY, TRAIT_WHOLE | TRAIT_VIEW, \
       ATTRIBUTE_STORAGE | ATTRIBUTE_SPLITS | ATTRIBUTE_USING) \
     \
     /* Control flow is the same for a whole block of the grid. Results come from `yield` exits. */ \

@@ -180,6 +180,8 @@ static void print_header(IrPrinter *printer, const Function *function) {
     print_number(printer, "occupancy", function->hints.occupancy, 0);
     if (function->hints.fast_math)
         start_setting(printer, "fast_math");
+    if (function->hints.fixed_rounding)
+        start_setting(printer, "fixed_rounding");
     end_settings(printer);
     text_append(&printer->text, " (");
     for (int position = 0; position < function->parameters.count; position++) {

@@ -35,6 +35,10 @@ typedef struct {
 /* Target-independent: the result is what `tw.compile(...).ir` shows. `observer` may be NULL. */
 Function *optimise(Function *function, const PassObserver *observer);
 
+/* Makes every choice that changes rounding and depends on an op's neighbours. A tensor function
+ * gets this once, before fusion copies ops into kernels, so that all copies agree to the bit. */
+Function *decide_rounding(Function *function, const PassObserver *observer);
+
 /* Leaves no `dim`, no `index` dtype, and only arithmetic that the target has. Back ends call this
  * first. `print` and `assert` are gone by then: the launch plan lowers them. */
 Function *lower(const Function *function, Arithmetic arithmetic, const PassObserver *observer);

@@ -17,10 +17,15 @@ static Function *with_invariants_hoisted(Function *function, const PassObserver 
     return after("hoist_invariants", function, observer);
 }
 
+Function *decide_rounding(Function *function, const PassObserver *observer) {
+    return after("fuse_multiply_add", fuse_multiply_add(function), observer);
+}
+
 Function *optimise(Function *function, const PassObserver *observer) {
-    /* Dead uses must go before fusion counts uses. */
+    /* Dead uses must go before contraction counts uses. */
     function = without_dead_code(function, observer);
-    function = after("fuse_multiply_add", fuse_multiply_add(function), observer);
+    if (!function->hints.fixed_rounding)
+        function = decide_rounding(function, observer);
     function = with_invariants_hoisted(function, observer);
     /* Ops from different loops may now stand side by side. */
     function = after("simplify", simplify(function), observer);

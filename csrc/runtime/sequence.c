@@ -12,7 +12,7 @@ enum { TRIPS_BETWEEN_CHECKS = 64 }; /* for an interrupt */
 void sequence_compile(Plan *plan, Function *function, const PassObserver *observer) {
     Context *context = function->context;
     const GpuTarget *gpu = plan->device->kind == DEVICE_CPU ? NULL : &plan->device->target;
-    TensorTarget target = {gpu, gpu ? gpu->multiprocessors : pool_thread_count()};
+    TensorTarget target = {gpu};
     const Schedule *schedule = schedule_tensor_function(function, target, observer);
     Sequence *sequence = NEW(context, Sequence);
     *sequence = (Sequence){schedule, .kernels = {NEW_ARRAY(context, Plan, schedule->programs.count),
@@ -87,8 +87,9 @@ static void launch(const Host *host, const Step *step) {
     call->slots.count = 0;
     for (int position = 0; position < launch->sources.count; position++) {
         ParameterSource source = launch->sources.items[position];
-        call_add_slot(call, source.buffer ? (uintptr_t)address_of(host, source.buffer)
-                                          : host->scalars[source.scalar->id]);
+        call_add_slot(call, source.buffer
+                                ? (uintptr_t)address_of(host, source.buffer) + source.offset
+                                : host->scalars[source.scalar->id]);
     }
     run_launch(host->session, &(Run){.plan = &host->sequence->kernels.items[launch->program],
                                      .call = call,

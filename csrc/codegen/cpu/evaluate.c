@@ -193,11 +193,10 @@ CValue evaluate_uncached(CpuGenerator *generator, const Op *op, const LoopPoint 
         return literal(generator->writer, type->dtype, op->attributes.bits);
     if (op->code == OP_IOTA)
         return evaluate_iota(generator, point->axes[0], point->lanes);
-    View view;
-    if (op->code == OP_RESHAPE && reshape_regroups(op) &&
-        find_view(generator, op_operand(op, 0), &view)) {
-        view = dense_view(view.address, type->dtype, type->rank, type->extents);
-        return read_view(generator, &view, point);
+    if (op->code == OP_RESHAPE && reshape_regroups(op)) {
+        View *view = NEW(generator->context, View); /* too large for a recursive frame */
+        if (find_view(generator, op_result(op), view))
+            return read_view(generator, view, point);
     }
     return evaluate(generator, op_operand(op, 0), operand_point(generator, op, point));
 }

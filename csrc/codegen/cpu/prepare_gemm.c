@@ -5,6 +5,7 @@
  * cannot pay: it becomes a multiply and a reduction over the matrix in place. */
 #include "codegen/cpu/prepare_gemm.h"
 
+#include "passes/gemv.h"
 #include "passes/rewrite.h"
 
 static const Type *swapped_type(Builder *builder, const Type *type) {
@@ -38,25 +39,17 @@ static Value *turn(Builder *builder, Value *vector) {
     return build_reshape(builder, vector, type->rank, type->extents);
 }
 
-static Value *weighted_sum(Builder *builder, Value *matrix, Value *weights, int axis, DType dtype) {
-    matrix = build_cast(builder, matrix, dtype);
-    weights = build_broadcast(builder, build_cast(builder, weights, dtype), matrix->type);
-    Value *zero = build_integer(builder, type_scalar(builder->function, dtype), 0);
-    return build_simple_combine(builder, OP_REDUCE, (Attributes){.axis = axis, .commutative = true},
-                                build_binary(builder, OP_MUL, matrix, weights), zero, OP_ADD,
-                                NO_ATTRIBUTES);
-}
-
 static Value *multiply(Builder *builder, const Op *op, Value *left, Value *right, Value *sums) {
     DType dtype = sums->type->dtype;
     int row = sums->type->rank - 2, column = sums->type->rank - 1;
     Value *product;
     if (sums->type->extents[column] == 1)
-        product = weighted_sum(builder, left, turn(builder, right), column, dtype);
+        product = build_weighted_sum(builder, left, turn(builder, right), column, dtype);
     else if (sums->type->extents[row] == 1 && untransposed(right))
-        product = turn(builder, weighted_sum(builder, untransposed(right), left, column, dtype));
+        product =
+            turn(builder, build_weighted_sum(builder, untransposed(right), left, column, dtype));
     else if (sums->type->extents[row] == 1)
-        product = weighted_sum(builder, right, turn(builder, left), row, dtype);
+        product = build_weighted_sum(builder, right, turn(builder, left), row, dtype);
     else
         return build_op(
             builder, OP_MMA, sums->type, op->attributes,

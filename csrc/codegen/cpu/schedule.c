@@ -19,7 +19,7 @@ enum {
     MAX_REMATERIALISED_WORK = 3,
     MOST_REPEATED_INDEX_WORK = 64,
     MOST_WORK = 1 << 20,
-    DEEPEST_INLINING = 200, /* bounds the recursion of `evaluate` */
+    DEEPEST_INLINING = 150, /* keeps the recursion of `evaluate` within a small thread stack */
     ALIAS_GROUP_COUNT = 64,
     NO_SITE = 0,
     MANY_SITES = -1,
@@ -68,13 +68,8 @@ static bool permute_transposes(const Op *permute) {
     return axis >= 0 && permute->attributes.axes[axis] != inner_axis(op_operand(permute, 0)->type);
 }
 
-static bool moves_indices(const Op *op) {
-    return op->code == OP_BROADCAST || op->code == OP_RESHAPE || op->code == OP_PERMUTE ||
-           op->code == OP_EXTRACT;
-}
-
 static bool can_inline(const Op *op) {
-    bool is_computed = op_has(op, TRAIT_ELEMENTWISE) || moves_indices(op) ||
+    bool is_computed = op_has(op, TRAIT_ELEMENTWISE) || op_has(op, TRAIT_VIEW) ||
                        op->code == OP_CONSTANT || op->code == OP_IOTA;
     return is_computed && op_result(op)->type->size > 1;
 }
@@ -87,7 +82,7 @@ static int own_work(const Op *op) {
     case OP_DIV:
     case OP_SQRT:
     case OP_QUOTIENT: return 8;
-    default: return moves_indices(op) ? 0 : 1;
+    default: return op_has(op, TRAIT_VIEW) ? 0 : 1;
     }
 }
 
@@ -132,23 +127,20 @@ static bool should_inline(const Op *op, const ValueDemand *demand) {
         return false;
     if (op->code == OP_PERMUTE && permute_transposes(op))
         return demand->is_only_copied;
-    return moves_indices(op) || demand->full_work <= MAX_REMATERIALISED_WORK ||
+    return op_has(op, TRAIT_VIEW) || demand->full_work <= MAX_REMATERIALISED_WORK ||
            demand->index_work > 0 || demand->site != MANY_SITES;
 }
 
 static int time_of_use(const CpuScheduler *scheduler, const Op *user, const Value *value) {
-    int time = scheduler->schedule.ops[user->id].start;
-    for (const Block *block = user->block; block != value->block; block = block->owner->block)
-        if (block->owner->code == OP_FOR || block->owner->code == OP_LOOP)
-            time = scheduler->schedule.ops[block->owner->id].end;
-    return time;
+    const Op *loop = loop_around_use(user, value);
+    return loop ? scheduler->schedule.ops[loop->id].end : scheduler->schedule.ops[user->id].start;
 }
 
 /* The demand that `op` puts on its operands. `own` is the demand on its result, if that is
  * inlined. */
 static ValueDemand demand_of(CpuScheduler *scheduler, const Op *op, const ValueDemand *own) {
     ValueDemand demand = {.site = ++scheduler->site_count, .depth = own ? own->depth + 1 : 0};
-    if (own && (own->site == MANY_SITES || !moves_indices(op)))
+    if (own && (own->site == MANY_SITES || !op_has(op, TRAIT_VIEW)))
         demand.site = own->site;
     if (op->code == OP_BROADCAST) {
         const Value *source = op_operand(op, 0);

@@ -10,7 +10,7 @@ enum {
     MOST_CHEAP_WORK = 3,
     MOST_REDONE_WORK = 20, /* about what storing a value and loading it again would cost */
     MOST_REPEATS = 4,      /* of an elementwise value */
-    DEEPEST_NODE = 150,
+    DEEPEST_NODE = 30,
     WIDEST_FUSED_FACTOR = 128,
     ROWS_FOR_A_BLOCK = 32,
     SMALL_PRODUCT = 1 << 21, /* multiplications; below this, one block is as quick as many */
@@ -239,7 +239,7 @@ static bool could_compute(const FusionPlanner *planner, const FusionNode *node) 
         return false;
     if (op->code == OP_TAKE && node->kernel->variables.count + plan->demands.count > MOST_VARIABLES)
         return false;
-    return only_moves_points(op) || keeps_placement(planner, node);
+    return op_has(op, TRAIT_VIEW) || keeps_placement(planner, node);
 }
 
 bool admit_value(FusionPlanner *planner, const Value *value) {
@@ -256,7 +256,7 @@ bool admit_value(FusionPlanner *planner, const Value *value) {
         stays_in_block &= node->kernel->op->block == op->block;
         factor_repeats |= node->is_factor ? repeats_of(node) : 0;
     }
-    if (only_moves_points(op) || plan->work <= MOST_CHEAP_WORK)
+    if (op_has(op, TRAIT_VIEW) || plan->work <= MOST_CHEAP_WORK)
         return true;
     if (!stays_in_block || plan->demands.count > MOST_REPEATS)
         return false;

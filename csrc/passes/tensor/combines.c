@@ -1,5 +1,6 @@
 /* Reductions, scans and products. Each works on one tile if its variable has only one, and
  * otherwise loops along it, carrying what has been combined so far. */
+#include "passes/gemv.h"
 #include "passes/tensor/emitter.h"
 
 /* ---- Combine functions ---- */
@@ -203,16 +204,13 @@ static Value *sum_products(const MatmulEmitter *product, EmittedTile left, Emitt
     Emitter *emitter = product->emitter;
     Builder *builder = emitter->builder;
     const Variable *along = product->node->along;
-    left.value = build_cast(builder, left.value, product->dtype);
-    right.value = build_cast(builder, right.value, product->dtype);
-    EmittedTile terms = combine_tiles(emitter, OP_MUL, left, right);
-    Axes axes = extend_axes(emitter, terms.axes, along->bit);
-    Value *sums = arrange(emitter, terms, &axes);
-    if (along->size > 1)
-        sums = build_simple_combine(
-            builder, OP_REDUCE, (Attributes){.axis = find_axis(&axes, along), .commutative = true},
-            sums, build_integer(builder, type_scalar(builder->function, product->dtype), 0), OP_ADD,
-            NO_ATTRIBUTES);
+    Axes axes = extend_axes(emitter, left.axes.rank > right.axes.rank ? left.axes : right.axes,
+                            left.axes.set | right.axes.set | along->bit);
+    Value *matrix = build_cast(builder, arrange(emitter, left, &axes), product->dtype);
+    Value *weights = build_cast(builder, arrange(emitter, right, &axes), product->dtype);
+    Value *sums = along->size == 1 ? build_binary(builder, OP_MUL, matrix, weights)
+                                   : build_weighted_sum(builder, matrix, weights,
+                                                        find_axis(&axes, along), product->dtype);
     EmittedTile tile =
         drop_axis(&(ReductionEmitter){emitter, .kept = without_axis(emitter, &axes, along)}, sums);
     return as_matrices(product, tile, product->roles.rows, product->roles.columns);

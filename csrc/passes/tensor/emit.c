@@ -105,7 +105,7 @@ void close_tile_loop(Emitter *emitter, Op *loop, int count, Value *const *carrie
 static EmittedTile emit_take(Emitter *emitter, FusionNode *node) {
     FusionNode *source = node->operands.items[1];
     EmittedTile tile = emit_node(emitter, source);
-    while (!source->address.buffer && only_moves_points(source->value->op))
+    while (!source->address.buffer && op_has(source->value->op, TRAIT_VIEW))
         source = source->operands.items[0];
     if (source->address.buffer &&
         (variables_in(emitter->kernel, source->address.offset) & node->along->bit))
@@ -139,8 +139,8 @@ static EmittedTile build_node(Emitter *emitter, FusionNode *node) {
     case OP_SCAN: return emit_whole_scan(emitter, node);
     case OP_MMA: return emit_product(emitter, node);
     default:
-        return only_moves_points(op) ? emit_node(emitter, node->operands.items[0])
-                                     : emit_elementwise(emitter, node);
+        return op_has(op, TRAIT_VIEW) ? emit_node(emitter, node->operands.items[0])
+                                      : emit_elementwise(emitter, node);
     }
 }
 
@@ -194,7 +194,7 @@ EmittedTile emit_node(Emitter *emitter, FusionNode *node) {
     if (op && op->location && !node->address.buffer && op->code != OP_READ)
         builder_derive_from(builder, op);
     Attributes access = emitter->access;
-    if (op && !node->address.buffer && (op->code == OP_RESHARD || !only_moves_points(op)))
+    if (op && !node->address.buffer && (op->code == OP_RESHARD || !op_has(op, TRAIT_VIEW)))
         emitter->access = load_attributes(op);
     Block *block = block_for(emitter, node);
     EmittedTile tile = block == builder->block ? build_node(emitter, node)
@@ -237,6 +237,7 @@ void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel) {
     const Function *whole = planner->function;
     Function *function = function_new(planner->context, whole->name, whole->location);
     function->hints = whole->hints;
+    function->hints.fixed_rounding = true;
     if (!function->hints.num_warps)
         function->hints.num_warps = count_warps(planner, kernel);
     Emitter emitter = {planner->context, planner, kernel, .builder = builder_new(function)};

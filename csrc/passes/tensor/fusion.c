@@ -85,7 +85,7 @@ static void expand_take(FusionPlanner *planner, FusionNode *node) {
 static void expand(FusionPlanner *planner, FusionNode *node) {
     const Op *op = node->value->op;
     int rank = node->value->type->rank;
-    if (only_moves_points(op)) {
+    if (op_has(op, TRAIT_VIEW)) {
         demand_operand(planner, node, 0, point_through_view(planner, op, &node->point));
     } else if (op->code == OP_TAKE) {
         expand_take(planner, node);

@@ -162,7 +162,6 @@ Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
 
 void survey_values(FusionPlanner *planner);
 TensorBuffer *new_temporary(FusionPlanner *planner, const Type *type);
-bool only_moves_points(const Op *op);
 
 /* What an exit's operand becomes. */
 const Value *exit_destination(const Op *exit, int position);

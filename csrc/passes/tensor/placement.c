@@ -141,6 +141,7 @@ static bool is_linear_in(const Inference *inference, int position) {
     case OP_NEG:
     case OP_CONCAT: return true;
     case OP_MUL:
+    case OP_FMA:
     case OP_MMA: return position == 2 || !operand(inference, 1 - position)->partial;
     case OP_DIV:
     case OP_TAKE: return position == 0;
@@ -152,7 +153,7 @@ static bool is_linear_in(const Inference *inference, int position) {
     case OP_REDUCE:
     case OP_SCAN: return is_sum(op);
     case OP_IF: return false;
-    default: return only_moves_points(op) || op_has(op, TRAIT_CONTROL | TRAIT_EXIT);
+    default: return op_has(op, TRAIT_VIEW) || op_has(op, TRAIT_CONTROL | TRAIT_EXIT);
     }
 }
 

@@ -144,9 +144,11 @@ static Schedule *start_schedule(Function *function, TensorTarget target,
     if (target.gpu)
         check_shared_memory(function, written, target.gpu);
     Schedule *schedule = NEW(context, Schedule);
-    function = schedule->function = split_sums(function, written, target);
+    function = split_sums(function, written, target);
     remove_dead_code(function);
     observe(observer, "split_sums", function);
+    function = schedule->function = decide_rounding(function, observer);
+    remove_dead_code(function);
     schedule->distributions = infer_distributions(function);
     FOR_EACH_OP (op, function->body)
         if (op->code == OP_OUTPUT)

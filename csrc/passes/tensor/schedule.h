@@ -9,9 +9,9 @@
 #include "passes/passes.h"
 #include "target/target.h"
 
+/* It has no thread count: plans decide the order of sums, which must not vary with the threads. */
 typedef struct {
     const GpuTarget *gpu; /* NULL for the CPU */
-    int processors;
 } TensorTarget;
 
 /* Where a value lives. An unplaced value adapts to whatever it meets. */
@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     TensorBuffer *buffer;
     const Value *scalar;
+    int64_t offset; /* in bytes, added to the buffer's address */
 } ParameterSource;
 
 typedef struct {

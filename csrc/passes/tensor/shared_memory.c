@@ -62,7 +62,7 @@ void check_shared_memory(Function *function, const Distribution *distributions,
                 last_users[holders[op_operand(op, position)->id]->id] = op;
         if (op->code == OP_RESHARD && op->attributes.storage == STORAGE_SHARED)
             holders[op_result(op)->id] = op_result(op);
-        else if (only_moves_points(op) && op->code != OP_RESHARD)
+        else if (op_has(op, TRAIT_VIEW) && op->code != OP_RESHARD)
             holders[op_result(op)->id] = holders[op_operand(op, 0)->id];
     }
     const Dim *live = dim_constant(function->context, 0);

@@ -157,7 +157,7 @@ static bool *find_spread_values(const Function *function) {
     bool *is_spread = NEW_ARRAY(function->context, bool, function->value_count);
     OpList ops = {0};
     FOR_EACH_NESTED_OP (op, function->body)
-        if (op_has(op, TRAIT_ELEMENTWISE) || only_moves_points(op))
+        if (op_has(op, TRAIT_ELEMENTWISE) || op_has(op, TRAIT_VIEW))
             LIST_APPEND(function->context, &ops, op);
     while (ops.count > 0) {
         const Op *op = ops.items[--ops.count];

@@ -19,11 +19,6 @@ TensorBuffer *new_temporary(FusionPlanner *planner, const Type *type) {
     return buffer;
 }
 
-bool only_moves_points(const Op *op) {
-    return op->code == OP_BROADCAST || op->code == OP_RESHAPE || op->code == OP_PERMUTE ||
-           op->code == OP_EXTRACT || op->code == OP_RESHARD || op->code == OP_READ;
-}
-
 const Value *exit_destination(const Op *exit, int position) {
     const Op *target = exit->target;
     if (exit->code == OP_YIELD)
@@ -66,11 +61,8 @@ static int next_write(const Survey *survey, const Op *read) {
 
 /* A value from outside a loop is needed until the loop ends. */
 static int time_of_use(const Survey *survey, const Op *user, const Value *value) {
-    int time = survey->starts[user->id];
-    for (const Block *block = user->block; block != value->block; block = block->owner->block)
-        if (block->owner->code == OP_FOR || block->owner->code == OP_LOOP)
-            time = survey->ends[block->owner->id];
-    return time;
+    const Op *loop = loop_around_use(user, value);
+    return loop ? survey->ends[loop->id] : survey->starts[user->id];
 }
 
 /* ---- The host's scalars ---- */

@@ -85,7 +85,7 @@ EmittedTile combine_tiles(Emitter *emitter, Opcode code, EmittedTile left, Emitt
 /* Loads pad with zero, and so do their views and casts. */
 static bool is_padded_with_zero(const FusionNode *node, const Variable *variable) {
     while (!node->address.buffer && node->operands.count == 1 &&
-           (only_moves_points(node->value->op) || node->value->op->code == OP_CAST) &&
+           (op_has(node->value->op, TRAIT_VIEW) || node->value->op->code == OP_CAST) &&
            node->operands.items[0]->value->type->dtype != DTYPE_FLOAT8_E8M0FNU)
         node = node->operands.items[0];
     return node->address.buffer &&

@@ -34,7 +34,7 @@ TileHeuristics tile_heuristics(TensorTarget target) {
                                 .rows = 128,
                                 .columns = 128,
                                 .depth_bytes = 128,
-                                .blocks = target.processors};
+                                .blocks = target.gpu->multiprocessors};
     return (TileHeuristics){.tile = 8192,
                             .tile_of_rows = 1024,
                             .looped_tile = 32768,
@@ -45,7 +45,7 @@ TileHeuristics tile_heuristics(TensorTarget target) {
                             .rows = 512,
                             .columns = 256,
                             .depth_bytes = 1024,
-                            .blocks = 4 * (int64_t)target.processors};
+                            .blocks = 16};
 }
 
 const Dim *share_of(FusionPlanner *planner, const Variable *variable) {

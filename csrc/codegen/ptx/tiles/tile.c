@@ -58,7 +58,7 @@ static bool reshape_keeps_bits(const Type *from, const Type *to) {
 bool op_is_view(const Op *op) {
     if (op->code == OP_RESHAPE)
         return reshape_keeps_bits(op_operand(op, 0)->type, op_result(op)->type);
-    return op->code == OP_BROADCAST || op->code == OP_PERMUTE;
+    return op_has(op, TRAIT_VIEW) && op->code != OP_EXTRACT;
 }
 
 LinearMap view_map(const Op *view) {
