@@ -1,6 +1,8 @@
 /* Ranges, divisibility and alias groups. Each value's facts follow from its operands' in one step,
- * as it is built; a carried value gets only what its type implies. */
-#include "ir/ir.h"
+ * as it is built. A carried value gets only what its type implies, until `facts_propagate`. */
+#include "ir/axis_facts.h"
+
+#include <string.h>
 
 enum { LARGEST_DIVISOR = 1 << 30 };
 
@@ -166,23 +168,32 @@ static void infer_counter(const Op *loop, Value *counter) {
     counter->facts.range = range;
 }
 
+void value_copy_facts(Value *value, const Value *source) {
+    value->facts = source->facts;
+    memcpy(value->axes, source->axes, sizeof value->axes);
+}
+
+/* A `for` that runs to its end gives what it carries. */
 static void infer_join(const Op *op, Value *result) {
-    bool is_first = true;
+    bool is_first = op->code != OP_FOR;
+    if (!is_first)
+        value_copy_facts(result, op->regions[0]->arguments.items[1 + result->position]);
     for (int position = 0; position < op->exits.count; position++) {
         const Op *exit = op->exits.items[position];
         if (exit->code != OP_YIELD)
             continue;
-        Facts facts = facts_at(exit, result->position);
-        result->facts = is_first ? facts : either(result->facts, facts);
+        const Value *source = op_operand(exit, result->position);
+        if (is_first)
+            value_copy_facts(result, source);
+        result->facts = either(result->facts, source->facts);
+        axis_facts_join(result, source);
         is_first = false;
     }
 }
 
 void facts_infer(Op *op) {
-    if (op->code == OP_FOR) {
+    if (op->code == OP_FOR)
         infer_counter(op, op->regions[0]->arguments.items[0]);
-        return;
-    }
     for (int position = 0; position < op->results.count; position++) {
         Value *result = op->results.items[position];
         if (op_has(op, TRAIT_CONTROL))
@@ -192,4 +203,6 @@ void facts_infer(Op *op) {
         else if (dtype_is(result->type->dtype, KIND_BITWISE))
             result->facts = integer_facts(op, result->type, result->facts);
     }
+    if (!op->region_count)
+        axis_facts_infer(op);
 }

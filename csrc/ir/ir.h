@@ -35,6 +35,11 @@ typedef struct {
     uint64_t alias_groups; /* a pointer may overlap only pointers that share a bit with it */
 } Facts;
 
+/* How a tile varies along one axis; read it with `value_axis_facts`. Zero says nothing. */
+typedef struct {
+    uint8_t constancy, contiguity, divisibility;
+} PackedAxisFacts;
+
 typedef struct Op Op;
 typedef struct Block Block;
 
@@ -45,6 +50,7 @@ typedef struct {
     Block *block; /* where it is defined */
     int position; /* among the results or arguments */
     Facts facts;
+    PackedAxisFacts axes[MAX_RANK];
 } Value;
 
 typedef LIST_OF(Value *) ValueList;
@@ -211,8 +217,9 @@ static inline bool pointers_may_alias(const Value *left, const Value *right) {
 /* What the type alone implies. */
 Facts facts_of_type(const Type *type);
 
-/* Sets the facts of the results of `op`, or of the counter of a `for` that has none yet. */
+/* Sets the facts of the results of `op`, and of the counter of a `for`. */
 void facts_infer(Op *op);
+void value_copy_facts(Value *value, const Value *source);
 
 /* ---- Checking and text (typing.c, verify.c, print.c, parse.c) ---- */
 

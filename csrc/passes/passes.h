@@ -47,6 +47,9 @@ Function *lower(const Function *function, Arithmetic arithmetic, const PassObser
 
 void remove_dead_code(Function *function);
 void hoist_invariants(Function *function);
+Function *count_while_loops(Function *function);
+Function *canonicalise_induction_variables(Function *function);
+Function *orient_indexed(Function *function);
 Function *simplify(const Function *function);
 Function *fuse_multiply_add(const Function *function);
 Function *lower_index(const Function *function);

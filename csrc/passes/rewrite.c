@@ -1,5 +1,6 @@
 #include "passes/rewrite.h"
 
+#include "ir/axis_facts.h"
 #include "passes/passes.h"
 
 static const Type *copy_type(const Rewriter *rewriter, const Type *type) {
@@ -44,6 +45,8 @@ Value **rewrite_operands(const Rewriter *rewriter, const Op *old) {
 
 void rewrite_replace(Rewriter *rewriter, const Value *old, Value *replacement) {
     rewriter->values[old->id] = replacement;
+    if (replacement && replacement->type == old->type)
+        axis_facts_learn(replacement, old);
 }
 
 static void replace_all(Rewriter *rewriter, const ValueList *old, const ValueList *replacements) {
@@ -51,38 +54,53 @@ static void replace_all(Rewriter *rewriter, const ValueList *old, const ValueLis
         rewrite_replace(rewriter, old->items[position], replacements->items[position]);
 }
 
-static void rewrite_copy(Rewriter *rewriter, const Op *op);
-
-static void rewrite_block(Rewriter *rewriter, const Block *block) {
-    FOR_EACH_OP (op, block) {
-        builder_derive_from(rewriter->builder, op);
-        if (!rewriter->rule || !rewriter->rule(rewriter, op))
-            rewrite_copy(rewriter, op);
-    }
+void rewrite_op(Rewriter *rewriter, const Op *op) {
+    builder_derive_from(rewriter->builder, op);
+    if (!rewriter->rule || !rewriter->rule(rewriter, op))
+        rewrite_copy(rewriter, op);
 }
 
-static void copy_with_regions(Rewriter *rewriter, const Op *op, Value **operands) {
-    Builder *builder = rewriter->builder;
-    Op *copy = build_open(builder, op->code, op->attributes, op->operands.count, operands);
-    rewriter->ops[op->id] = copy;
-    for (int region = 0; region < op->region_count; region++) {
-        replace_all(rewriter, &op->regions[region]->arguments, &copy->regions[region]->arguments);
-        builder_enter(builder, copy->regions[region]);
-        rewrite_block(rewriter, op->regions[region]);
-        builder_leave(builder);
-    }
-    builder_derive_from(builder, op);
-    build_close(builder, copy);
+void rewrite_block(Rewriter *rewriter, const Block *block) {
+    FOR_EACH_OP (op, block)
+        rewrite_op(rewriter, op);
+}
+
+Op *rewrite_open(Rewriter *rewriter, const Op *op) {
+    Op *copy = build_open(rewriter->builder, op->code, op->attributes, op->operands.count,
+                          rewrite_operands(rewriter, op));
+    const ValueList *old = &op->regions[0]->arguments, *arguments = &copy->regions[0]->arguments;
+    for (int position = loop_first_carried(op); position < old->count; position++)
+        value_copy_facts(arguments->items[position], old->items[position]);
+    replace_all(rewriter, old, arguments);
+    return rewriter->ops[op->id] = copy;
+}
+
+void rewrite_close(Rewriter *rewriter, const Op *op) {
+    Op *copy = rewriter->ops[op->id];
+    builder_derive_from(rewriter->builder, op);
+    build_close(rewriter->builder, copy);
     replace_all(rewriter, &op->results, &copy->results);
 }
 
-static void rewrite_copy(Rewriter *rewriter, const Op *op) {
+static void copy_with_regions(Rewriter *rewriter, const Op *op) {
+    const Op *copy = rewrite_open(rewriter, op);
+    for (int region = 0; region < op->region_count; region++) {
+        builder_enter(rewriter->builder, copy->regions[region]);
+        rewrite_block(rewriter, op->regions[region]);
+        builder_leave(rewriter->builder);
+    }
+    rewrite_close(rewriter, op);
+}
+
+void rewrite_copy(Rewriter *rewriter, const Op *op) {
+    if (op->region_count) {
+        copy_with_regions(rewriter, op);
+        return;
+    }
     Builder *builder = rewriter->builder;
     Value **operands = rewrite_operands(rewriter, op);
     int count = op->operands.count;
-    if (op->region_count) {
-        copy_with_regions(rewriter, op, operands);
-    } else if (op_has(op, TRAIT_EXIT)) {
+    if (op_has(op, TRAIT_EXIT)) {
         build_exit(builder, op->code, op->target ? rewriter->ops[op->target->id] : NULL, count,
                    operands);
     } else {

@@ -26,6 +26,15 @@ struct Rewriter {
 Rewriter *rewrite_begin(const Function *old, RewriteRule rule, void *data);
 Function *rewrite_run(Rewriter *rewriter);
 
+/* For rules that place ops themselves. `rewrite_op` tries the rule first; `rewrite_copy` tries it
+ * only inside the op's regions. Between `rewrite_open` and `rewrite_close`, the caller fills the
+ * regions of the copy. */
+void rewrite_block(Rewriter *rewriter, const Block *block);
+void rewrite_op(Rewriter *rewriter, const Op *op);
+void rewrite_copy(Rewriter *rewriter, const Op *op);
+Op *rewrite_open(Rewriter *rewriter, const Op *op);
+void rewrite_close(Rewriter *rewriter, const Op *op);
+
 Value *rewrite_value(const Rewriter *rewriter, const Value *old);
 Value **rewrite_operands(const Rewriter *rewriter, const Op *old);
 void rewrite_replace(Rewriter *rewriter, const Value *old, Value *replacement);

@@ -156,6 +156,8 @@ static void inspect(CpuGenerator *generator, const MaskInterval *stretch, const 
                        stretch->high);
         return;
     }
+    if (is_exact_ramp(value))
+        return;
     if (op->code == OP_CAST)
         check_wrap(generator, stretch, op_operand(op, 0), row);
     if (op->code == OP_LT || op->code == OP_LE)

@@ -1,56 +1,52 @@
-/* The pattern of a result follows from those of its operands, by one rule for each kind of op. */
 #include "codegen/cpu/pattern.h"
 
 int64_t row_length(const Value *value) {
     return value->type->rank > 0 ? value->type->extents[value->type->rank - 1] : 1;
 }
 
-Pattern pattern_of(const Pattern *patterns, const Value *value) {
-    return row_length(value) == 1 ? PATTERN_UNIFORM : patterns[value->id];
+static AxisFacts row_facts(const Value *value) {
+    return value_axis_facts(value, value->type->rank - 1);
 }
 
-static const struct {
-    Opcode code;
-    Pattern left, right, result;
-} binary_rules[] = {
-    {OP_ADD, PATTERN_RAMP, PATTERN_UNIFORM, PATTERN_RAMP},
-    {OP_ADD, PATTERN_UNIFORM, PATTERN_RAMP, PATTERN_RAMP},
-    {OP_SUB, PATTERN_RAMP, PATTERN_UNIFORM, PATTERN_RAMP},
-    {OP_LT, PATTERN_RAMP, PATTERN_UNIFORM, PATTERN_INTERVAL},
-    {OP_LT, PATTERN_UNIFORM, PATTERN_RAMP, PATTERN_INTERVAL},
-    {OP_LE, PATTERN_RAMP, PATTERN_UNIFORM, PATTERN_INTERVAL},
-    {OP_LE, PATTERN_UNIFORM, PATTERN_RAMP, PATTERN_INTERVAL},
-    {OP_AND, PATTERN_INTERVAL, PATTERN_INTERVAL, PATTERN_INTERVAL},
-    {OP_AND, PATTERN_INTERVAL, PATTERN_UNIFORM, PATTERN_INTERVAL},
-    {OP_AND, PATTERN_UNIFORM, PATTERN_INTERVAL, PATTERN_INTERVAL},
-};
+static bool can_be_ramp(const Value *value) {
+    return value->type->dtype == DTYPE_INT32 || value->type->dtype == DTYPE_INT64;
+}
 
-static Pattern elementwise_pattern(const Pattern *patterns, const Op *op) {
-    bool is_uniform = true;
-    for (int i = 0; i < op->operands.count; i++)
-        is_uniform &= pattern_of(patterns, op_operand(op, i)) == PATTERN_UNIFORM;
-    if (is_uniform)
+bool is_exact_ramp(const Value *value) {
+    return can_be_ramp(value) && row_length(value) > 1 &&
+           row_facts(value).divisibility == row_length(value);
+}
+
+Pattern pattern_of(const Pattern *patterns, const Value *value) {
+    if (row_length(value) == 1 || row_facts(value).constancy == row_length(value))
         return PATTERN_UNIFORM;
-    Pattern left = pattern_of(patterns, op_operand(op, 0));
-    if (op->code == OP_CAST && op_result(op)->type->dtype == DTYPE_INT64 && left == PATTERN_RAMP)
-        return PATTERN_RAMP;
-    for (int i = 0; i < COUNT_OF(binary_rules); i++)
-        if (binary_rules[i].code == op->code && binary_rules[i].left == left &&
-            binary_rules[i].right == pattern_of(patterns, op_operand(op, 1)))
-            return binary_rules[i].result;
-    return PATTERN_NONE;
+    return is_exact_ramp(value) ? PATTERN_RAMP : patterns[value->id];
+}
+
+static bool can_follow(const Op *op) {
+    switch (op->code) {
+    case OP_IOTA:
+    case OP_ADD:
+    case OP_SUB:
+    case OP_LT:
+    case OP_LE:
+    case OP_BROADCAST: return true;
+    case OP_AND: return op_result(op)->type->dtype == DTYPE_BOOL;
+    case OP_CAST: return op_result(op)->type->dtype == DTYPE_INT64;
+    case OP_RESHAPE: return row_length(op_operand(op, 0)) == row_length(op_result(op));
+    default: return false;
+    }
 }
 
 Pattern derive_pattern(const Pattern *patterns, const Op *op) {
-    switch (op->code) {
-    case OP_CONSTANT: return PATTERN_UNIFORM;
-    case OP_IOTA: return PATTERN_RAMP;
-    case OP_BROADCAST: return pattern_of(patterns, op_operand(op, 0));
-    case OP_RESHAPE:
-        return row_length(op_operand(op, 0)) == row_length(op_result(op))
-                   ? pattern_of(patterns, op_operand(op, 0))
-                   : PATTERN_NONE;
-    default:
-        return op_has(op, TRAIT_ELEMENTWISE) ? elementwise_pattern(patterns, op) : PATTERN_NONE;
-    }
+    const Value *result = op_result(op);
+    if (!can_follow(op) || row_length(result) == 1 ||
+        row_facts(result).contiguity != row_length(result))
+        return PATTERN_NONE;
+    for (int position = 0; position < op->operands.count; position++)
+        if (pattern_of(patterns, op_operand(op, position)) == PATTERN_NONE)
+            return PATTERN_NONE;
+    return result->type->dtype == DTYPE_BOOL ? PATTERN_INTERVAL
+           : can_be_ramp(result)             ? PATTERN_RAMP
+                                             : PATTERN_NONE;
 }

@@ -1,9 +1,11 @@
-/* Recognises tiles whose rows, along the last axis, follow from their first elements. Such are the
- * offsets and masks of a gather or a scatter that is really a contiguous access. */
+/* Which rows of offsets and masks the CPU back end can treat as a contiguous access.
+ *
+ * Axis analysis says that a row counts up unless an integer on the way overflows. The generated
+ * code checks for that by walking the ops that make the row, so it must be able to follow them. */
 #ifndef TILEWRIGHT_CODEGEN_CPU_PATTERN_H
 #define TILEWRIGHT_CODEGEN_CPU_PATTERN_H
 
-#include "ir/ir.h"
+#include "ir/axis_facts.h"
 
 typedef enum {
     PATTERN_NONE,
@@ -14,6 +16,9 @@ typedef enum {
 
 /* The extent of the last axis; 1 for a scalar. */
 int64_t row_length(const Value *value);
+
+/* Whether each row rises by 1 with no possible overflow, so that it needs no check. */
+bool is_exact_ramp(const Value *value);
 
 /* `patterns` holds those of the earlier values, by id. */
 Pattern pattern_of(const Pattern *patterns, const Value *value);

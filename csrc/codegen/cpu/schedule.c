@@ -41,13 +41,6 @@ typedef struct {
     int next_write[ALIAS_GROUP_COUNT];
 } CpuScheduler;
 
-int inner_axis(const Type *type) {
-    int axis = type->rank - 1;
-    while (axis >= 0 && type->extents[axis] == 1)
-        axis--;
-    return axis;
-}
-
 bool reshape_regroups(const Op *reshape) {
     const Type *from = op_operand(reshape, 0)->type, *to = op_result(reshape)->type;
     int next = 0;

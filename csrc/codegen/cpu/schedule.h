@@ -33,9 +33,6 @@ typedef struct {
 
 CpuSchedule schedule_function(const Function *function);
 
-/* The last axis with more than one element, along which vectors lie; -1 for a single element. */
-int inner_axis(const Type *type);
-
 /* Whether a `reshape` does more than add and drop axes of extent 1. */
 bool reshape_regroups(const Op *reshape);
 

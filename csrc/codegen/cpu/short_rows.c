@@ -59,12 +59,14 @@ static bool is_uniform(const Grouping *grouping, const Value *tile) {
     return pattern_of(grouping->schedule->patterns, tile) == PATTERN_UNIFORM;
 }
 
-static bool counts_columns(const Grouping *grouping, const Value *value) {
-    if (pattern_of(grouping->schedule->patterns, value) != PATTERN_RAMP)
+static bool counts_columns(const Grouping *grouping, const Value *columns) {
+    if (pattern_of(grouping->schedule->patterns, columns) != PATTERN_RAMP)
         return false;
-    while (value->op->operands.count == 1)
+    const Value *value = columns;
+    while (value_from(value, OP_CAST) || value_from(value, OP_BROADCAST) ||
+           value_from(value, OP_RESHAPE))
         value = op_operand(value->op, 0);
-    return value->op->code == OP_IOTA;
+    return value_from(value, OP_IOTA) && row_length(value) == row_length(columns);
 }
 
 /* The `length` of a mask `columns < length`, which is false from there on; else NULL. */
@@ -98,7 +100,8 @@ static void group_op(Grouping *grouping, const Op *op) {
     }
     bool reduces_rows =
         op->code == OP_REDUCE && op->attributes.axis == op_result(op)->type->rank - 1;
-    const Value *linked = keeps_columns(op) ? op_result(op) : NULL;
+    const Value *linked =
+        keeps_columns(op) && !is_uniform(grouping, op_result(op)) ? op_result(op) : NULL;
     for (int i = 0; i < op->operands.count; i++) {
         const Value *operand = op_operand(op, i);
         if (is_uniform(grouping, operand) && (linked || reduces_rows))

@@ -17,14 +17,8 @@ typedef struct TileBinding TileBinding;
 typedef struct Staging Staging;
 typedef struct Postponed Postponed;
 
-/* Lengths along the last axis; see runs.c. */
-typedef struct {
-    int constant, counting;
-} AxisRuns;
-
 typedef struct {
     int use_count;
-    AxisRuns runs;
     int lazy_depth;   /* above 0, it is computed only on demand, in the layout that is asked for */
     bool is_flexible; /* and no layout suits it better than another */
     bool has_layout;
@@ -116,7 +110,6 @@ int hinted_warps(const Function *function); /* or 0 */
 void plan_threads(PtxGenerator *generator);
 void plan_early_loads(PtxGenerator *generator);
 void plan_laziness(PtxGenerator *generator);
-void plan_runs(PtxGenerator *generator);
 void plan_rings(PtxGenerator *generator);
 void plan_layouts(PtxGenerator *generator);
 
@@ -130,7 +123,7 @@ bool loop_runs_every_trip(const Op *loop); /* a `for` with no `break`, `continue
 int register_limit(const PtxGenerator *generator); /* of a thread that holds tiles */
 
 /* How many elements at a time a gather or a scatter could move. */
-int indexed_run(const PtxGenerator *generator, const Op *op);
+int indexed_run(const Op *op);
 
 ThreadLayout access_layout(const PtxGenerator *generator, const Op *access);
 ThreadLayout matmul_layout(const PtxGenerator *generator, const Op *matmul);

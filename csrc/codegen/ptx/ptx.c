@@ -53,7 +53,6 @@ static PtxGenerator *generate(Function *function, const GpuTarget *target, Budge
     plan_threads(generator);
     plan_early_loads(generator);
     plan_laziness(generator);
-    plan_runs(generator);
     plan_rings(generator);
     plan_layouts(generator);
 

@@ -1,6 +1,14 @@
 /* Gathers, scatters and atomics: an address for each element. Where threads hold copies of an
  * element, only the first writes it. */
 #include "codegen/ptx/generator.h"
+#include "ir/axis_facts.h"
+
+int indexed_run(const Op *op) {
+    if (op->code == OP_ATOMIC || op->attributes.order != ORDER_WEAK)
+        return 1;
+    return MINIMUM(indexed_vector_length(op),
+                   VECTOR_BYTES / dtype_bytes(op_operand(op, 0)->type->dtype));
+}
 
 typedef struct {
     Operand guard;
@@ -108,7 +116,7 @@ static Targets find_targets(PtxGenerator *generator, const Op *op, const ThreadL
                        .pointer = scalar_operand(generator, op_operand(op, 0))};
     targets.offsets = tile_in(generator, op_operand(op, 1), layout);
     targets.mask = tile_in(generator, op_operand(op, 2), layout);
-    targets.run = MINIMUM((uint32_t)indexed_run(generator, op), lowest_bit(~layout->registers)) - 1;
+    targets.run = MINIMUM((uint32_t)indexed_run(op), lowest_bit(~layout->registers)) - 1;
     return targets;
 }
 
@@ -150,7 +158,7 @@ void generate_indexed(PtxGenerator *generator, const Op *op) {
 }
 
 void copy_gathered(PtxGenerator *generator, const Op *gather, const SharedTile *target) {
-    ThreadLayout layout = copying_layout(generator, gather, indexed_run(generator, gather));
+    ThreadLayout layout = copying_layout(generator, gather, indexed_run(gather));
     Targets targets = find_targets(generator, gather, &layout);
     uint32_t index = 0;
     do {

@@ -156,7 +156,7 @@ static InstructionKind choose_load(const PtxGenerator *generator, const Op *load
     const ValueState *tile = value_state(generator, op_result(load));
     Site site = {generator->target,
                  load,
-                 .run = load->code == OP_GATHER ? indexed_run(generator, load) : 0,
+                 .run = load->code == OP_GATHER ? indexed_run(load) : 0,
                  .feeds_matmul = tile->feeds_matmul,
                  .lacks_room = !generator->budget.most_stages,
                  .feeds_wgmma = tile->feeds_wgmma,

@@ -187,8 +187,7 @@ static ThreadLayout anchor_layout(const PtxGenerator *generator, const Anchor *a
         return transposing_layout(generator, anchor->op,
                                   anchor->value != op_operand(anchor->op, 0));
     case ANCHOR_ACCESS: return access_layout(generator, anchor->op);
-    case ANCHOR_INDEXED:
-        return blocked_layout(generator, type, NO_AXIS, indexed_run(generator, anchor->op));
+    case ANCHOR_INDEXED: return blocked_layout(generator, type, NO_AXIS, indexed_run(anchor->op));
     default: return blocked_layout(generator, type, NO_AXIS, 4);
     }
 }
