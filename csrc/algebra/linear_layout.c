@@ -139,15 +139,18 @@ int panel_row_bytes(uint32_t contiguous, int element_bytes) {
     return bytes < BANK_ROW_BYTES ? (int)bytes : BANK_ROW_BYTES;
 }
 
-LinearMap swizzled_panels(uint32_t all_bits, uint32_t contiguous, int element_bytes) {
+uint32_t swizzled_offset(uint32_t offset, int row_bytes) {
+    return offset ^ (offset / (BANK_ROW_BYTES / VECTOR_BYTES) & (row_bytes - 1) & -VECTOR_BYTES);
+}
+
+LinearMap swizzled_panels(uint32_t all_bits, uint32_t contiguous, int element_bytes,
+                          int row_bytes) {
     Arrangement panels = {.unplaced = all_bits, .next_offset = element_bytes};
-    place(&panels, contiguous, BANK_ROW_BYTES);
+    place(&panels, contiguous, row_bytes);
     place(&panels, ~contiguous, UINT32_MAX);
     place(&panels, contiguous, UINT32_MAX);
-    uint32_t chunk_bits = (panel_row_bytes(contiguous, element_bytes) - 1) & -VECTOR_BYTES;
     for (int bit = 0; bit < INDEX_BITS; bit++)
-        panels.map.images[bit] ^=
-            panels.map.images[bit] / (BANK_ROW_BYTES / VECTOR_BYTES) & chunk_bits;
+        panels.map.images[bit] = swizzled_offset(panels.map.images[bit], row_bytes);
     return panels.map;
 }
 

@@ -82,8 +82,9 @@ ThreadLayout layout_through(const ThreadLayout *layout, const LinearMap *map, ui
 
 /* Rows of up to 128 bytes along the `contiguous` bits, with their 16-byte chunks swizzled. Longer
  * rows are cut into panels, stored one after another. TMA writes this and wgmma reads it. */
-LinearMap swizzled_panels(uint32_t all_bits, uint32_t contiguous, int element_bytes);
-int panel_row_bytes(uint32_t contiguous, int element_bytes);
+LinearMap swizzled_panels(uint32_t all_bits, uint32_t contiguous, int element_bytes, int row_bytes);
+int panel_row_bytes(uint32_t contiguous, int element_bytes); /* the longest that they can be */
+uint32_t swizzled_offset(uint32_t offset, int row_bytes);
 
 /* The shared-memory layout of a staging buffer that `writer` stores and `reader` loads, with
  * vectors as wide as both allow and no bank conflicts. */

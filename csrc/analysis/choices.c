@@ -33,8 +33,7 @@ static Choice choose_instruction(const AnalysedKernel *kernel, const Op *op) {
     choice.chosen = instruction_info(instruction_choose(site))->name;
     for (InstructionKind kind = 0; kind < INSTRUCTION_KIND_COUNT; kind++)
         if (instruction_info(kind)->code == op->code)
-            add_option(context, &choice, instruction_info(kind)->name,
-                       record_refusal(kernel->record, site->op, kind));
+            add_option(context, &choice, instruction_info(kind)->name, site_refusal(*site, kind));
     return choice;
 }
 

@@ -10,24 +10,18 @@ bool op_has_choice(const Op *op) {
 static const Site **match_sites(const Function *function, const CodeRecord *record) {
     Context *context = function->context;
     const Site **sites = NEW_ARRAY(context, const Site *, function->op_count);
-    OpList lowered = {0};
-    FOR_EACH_NESTED_OP (op, record->function->body)
-        if (record->sites && record->sites[op->id].op)
-            LIST_APPEND(context, &lowered, op);
-    int first_unclaimed = 0;
-    FOR_EACH_NESTED_OP (op, function->body) {
-        for (int position = first_unclaimed; op_has_choice(op) && position < lowered.count;
+    const SiteList *lowered = &record->sites;
+    bool *is_claimed = NEW_ARRAY(context, bool, lowered->count);
+    FOR_EACH_NESTED_OP (op, function->body)
+        for (int position = 0; op_has_choice(op) && !sites[op->id] && position < lowered->count;
              position++) {
-            const Op *match = lowered.items[position];
-            if (match && match->code == op->code && match->provenance == op->provenance) {
-                sites[op->id] = &record->sites[match->id];
-                lowered.items[position] = NULL;
-                break;
-            }
+            const Op *match = lowered->items[position].op;
+            if (is_claimed[position] || match->code != op->code ||
+                match->provenance != op->provenance)
+                continue;
+            sites[op->id] = &lowered->items[position];
+            is_claimed[position] = true;
         }
-        while (first_unclaimed < lowered.count && !lowered.items[first_unclaimed])
-            first_unclaimed++;
-    }
     return sites;
 }
 
@@ -42,7 +36,7 @@ bool kernel_uses(const AnalysedKernel *kernel, const Op *op, InstructionKind kin
 }
 
 bool kernel_drops(const AnalysedKernel *kernel, const Op *op) {
-    return kernel->record->sites && op_has_choice(op) && !kernel->sites[op->id];
+    return kernel->record->threads && op_has_choice(op) && !kernel->sites[op->id];
 }
 
 bool kernel_prefetches(const AnalysedKernel *kernel, const Op *op) {

@@ -47,17 +47,13 @@ static void add_span(const Clock *clock, TimedSection *stretch, TimelineSpan spa
         LIST_APPEND(clock->workload->report->context, &stretch->spans, span);
 }
 
-static bool is_in_loop(const Op *op) {
-    return op->block->owner && (op_is_loop(op->block->owner) || is_in_loop(op->block->owner));
-}
-
 static void time_op(Clock *clock, const Op *op, TimedSection *stretch) {
     const Workload *workload = clock->workload;
     PipeDemand demand = op_demand(workload, op, clock->active_units);
     for (Pipe pipe = 0; pipe < PIPE_COUNT; pipe++)
         clock->busy[pipe] += demand.busy[pipe];
     double own = longest(demand.busy) + demand.wait;
-    bool is_prefetched = kernel_prefetches(workload->kernel, op) && is_in_loop(op);
+    bool is_prefetched = kernel_prefetches(workload->kernel, op) && op_is_in_loop(op);
     if (is_prefetched) {
         stretch->background += own;
     } else if (own > 0) {

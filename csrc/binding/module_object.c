@@ -1,6 +1,6 @@
 /* `_core.Module`, and the functions that read IR text and run single passes on it. */
 #include "binding/binding.h"
-#include "passes/passes.h"
+#include "codegen/ptx/schedule/schedule.h"
 
 enum { MAX_TEXT_BYTES = 16 << 20 };
 
@@ -61,6 +61,20 @@ static PyObject *parse_ir(PyObject *Py_UNUSED(core), PyObject *text) {
     return (PyObject *)job.module;
 }
 
+/* These take their stages from the function's hint, and are for an H100. */
+static Function *run_gpu_pass(Function *function, const char *pass) {
+    if (strcmp(pass, "specialize_warps") == 0) {
+        Function *specialized = specialize_warps(function, MAXIMUM(function->hints.num_stages, 1));
+        return specialized ? specialized : function;
+    }
+    if (strcmp(pass, "pipeline_copies") == 0)
+        return pipeline_copies(function, MAXIMUM(function->hints.num_stages, 2));
+    BlockShape shape = choose_block_shape(function, gpu_target_find("h100"));
+    if (strcmp(pass, "overlap_matmuls") != 0)
+        context_fail(function->context, ERROR_VALUE, NULL, "no pass is named %s", pass);
+    return overlap_matmuls(function, &shape);
+}
+
 static void pass_job(void *data) {
     ModuleJob *job = data;
     Function **function = &job->module->function;
@@ -75,7 +89,7 @@ static void pass_job(void *data) {
     else if (strcmp(job->pass, "lower_index") == 0)
         *function = lower_index(*function);
     else
-        context_fail(&job->module->context, ERROR_VALUE, NULL, "no pass is named %s", job->pass);
+        *function = run_gpu_pass(*function, job->pass);
     function_verify(*function);
 }
 

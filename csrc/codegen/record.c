@@ -13,8 +13,8 @@ static DType dtype_as_written(const Op *matmul, int position) {
         ->type->dtype;
 }
 
-const char *record_refusal(const CodeRecord *record, const Op *op, InstructionKind kind) {
-    Site site = record->sites[op->id];
+const char *site_refusal(Site site, InstructionKind kind) {
+    const Op *op = site.op;
     const char *refusal = instruction_info(kind)->refusal(&site);
     if (!refusal || op->code != OP_MMA || site.left != DTYPE_FLOAT32)
         return refusal;
@@ -40,14 +40,16 @@ static InstructionKind find_pinned(Context *context, const Op *op) {
 
 void check_pins(const CodeRecord *record) {
     Context *context = record->function->context;
-    FOR_EACH_NESTED_OP (op, record->function->body) {
-        if (!op->attributes.using)
+    FOR_EACH_NESTED_OP (op, record->function->body)
+        if (op->attributes.using)
+            find_pinned(context, op);
+    for (const Site *site = record->sites.items; site < record->sites.items + record->sites.count;
+         site++) {
+        const Op *op = site->op;
+        if (!op->attributes.using || instruction_choose(site) == find_pinned(context, op))
             continue;
         InstructionKind pinned = find_pinned(context, op);
-        const Site *site = record->sites ? &record->sites[op->id] : NULL;
-        if (!site || !site->op || instruction_choose(site) == pinned)
-            continue;
-        const char *refusal = record_refusal(record, op, pinned);
+        const char *refusal = site_refusal(*site, pinned);
         context_fail(context, ERROR_UNSUPPORTED, op->location,
                      "using='%s' is refused on %s: %s. `tilewright candidates` lists what works",
                      op->attributes.using, site->target->name,

@@ -11,7 +11,7 @@ typedef struct {
     Arithmetic arithmetic;
 
     /* For a GPU only. */
-    Site *sites; /* by op id: the inputs to instruction selection for a matmul, load or store */
+    SiteList sites; /* the inputs to instruction selection, for each matmul, load and store */
     int threads, shared_bytes;
     int stages; /* the depth of software pipelining */
 } CodeRecord;
@@ -19,7 +19,7 @@ typedef struct {
 /* Fails if a `using=` names no instruction, or one that the GPU's code could not use. */
 void check_pins(const CodeRecord *record);
 
-/* Why an instruction cannot serve an op of the recorded function, or NULL if it can. */
-const char *record_refusal(const CodeRecord *record, const Op *op, InstructionKind kind);
+/* Why an instruction cannot serve a site, in terms of the author's dtypes; or NULL if it can. */
+const char *site_refusal(Site site, InstructionKind kind);
 
 #endif

@@ -53,6 +53,17 @@ const Dim *splits_count_units(Context *context, const SplitList *splits, int axi
     X(REVERSE, reverse, bool, FORM_FLAG)                                                           \
     X(FAST_ACCUMULATE, fast_accumulate, bool, FORM_FLAG)                                           \
     X(NO_TMA, no_tma, bool, FORM_FLAG)                                                             \
+    X(BELOW_MAXIMUM, below_maximum, bool,                                                          \
+      FORM_FLAG)                             /* an exponent is x - max(x), as in a softmax */      \
+    X(READ_ONLY, read_only, bool, FORM_FLAG) /* the kernel changes nothing that this can see */    \
+    X(STREAMED, streamed, bool, FORM_FLAG)   /* a piece of an operand, which shares a ring */      \
+    X(TRIMMED, trimmed, bool, FORM_FLAG)     /* shared memory holds no padding for it */           \
+    X(IN_PLACE, in_place, bool, FORM_FLAG)                                                         \
+    X(STAGES, stages, int, FORM_INTEGER)                                                           \
+    X(LAG, lag, int, FORM_INTEGER)                                                                 \
+    X(BYTES, bytes, int, FORM_INTEGER)                                                             \
+    X(OFFSET, offset, int, FORM_INTEGER)                                                           \
+    X(PENDING, pending, int, FORM_INTEGER)                                                         \
     X(STORAGE, storage, Storage, FORM_STORAGE)                                                     \
     X(SPLITS, splits, const SplitList *, FORM_SPLITS)                                              \
     X(AXES, axes, const int64_t *, FORM_PER_AXIS)                                                  \

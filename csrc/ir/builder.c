@@ -86,7 +86,7 @@ Value *build_op(Builder *builder, Opcode code, const Type *type, Attributes attr
         op->operands.items[1] = operands[0];
     }
     facts_infer(op);
-    if (op_has(op, TRAIT_READS | TRAIT_WRITES)) {
+    if (op_has(op, TRAIT_READS | TRAIT_WRITES | TRAIT_ASYNC)) {
         append(builder, op);
         return result;
     }
@@ -101,6 +101,10 @@ Value *build_constant(Builder *builder, const Type *type, uint64_t bits) {
 Value *build_integer(Builder *builder, const Type *type, int64_t value) {
     return build_constant(builder, type,
                           evaluate_cast(DTYPE_INT64, type->dtype, ROUND_NEAREST_EVEN, value));
+}
+
+Value *build_int32(Builder *builder, int64_t value) {
+    return build_integer(builder, type_scalar(builder->function, DTYPE_INT32), value);
 }
 
 Value *build_real(Builder *builder, const Type *type, double value) {
@@ -143,6 +147,18 @@ Value *build_bitcast(Builder *builder, Value *operand, DType dtype) {
 Value *build_reshape(Builder *builder, Value *operand, int rank, const int64_t *extents) {
     return convert(builder, OP_RESHAPE, operand,
                    type_tile(builder->function, operand->type->dtype, rank, extents));
+}
+
+Value *build_extract(Builder *builder, Value *tile, int axis, Value *start, int64_t length) {
+    const Type *type = tile->type;
+    int64_t *steps = NEW_ARRAY(builder->context, int64_t, type->rank);
+    Value *operands[1 + MAX_RANK] = {tile};
+    for (int each = 0; each < type->rank; each++) {
+        steps[each] = 1;
+        operands[1 + each] = each == axis ? start : build_constant(builder, start->type, 0);
+    }
+    return build_op(builder, OP_EXTRACT, type_with_extent(builder->function, type, axis, length),
+                    (Attributes){.steps = steps}, 1 + type->rank, operands);
 }
 
 Value *build_iota(Builder *builder, int64_t extent) {
@@ -236,6 +252,25 @@ void build_close(Builder *builder, Op *op) {
     add_results(builder->function, op);
     op_check_types(builder->function, op);
     facts_infer(op);
+}
+
+Op *build_open_then(Builder *builder, Value *condition) {
+    if (value_equals_integer(condition, 1))
+        return NULL;
+    Op *branch = build_open(builder, OP_IF, NO_ATTRIBUTES, VALUES(condition));
+    builder_enter(builder, branch->regions[0]);
+    return branch;
+}
+
+void build_close_then(Builder *builder, Op *branch) {
+    if (!branch)
+        return;
+    build_exit(builder, OP_YIELD, branch, 0, NULL);
+    builder_leave(builder);
+    builder_enter(builder, branch->regions[1]);
+    build_exit(builder, OP_YIELD, branch, 0, NULL);
+    builder_leave(builder);
+    build_close(builder, branch);
 }
 
 Value *build_simple_combine(Builder *builder, Opcode code, Attributes attributes, Value *tile,

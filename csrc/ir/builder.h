@@ -42,6 +42,7 @@ Value *build_constant(Builder *builder, const Type *type, uint64_t bits);
 
 /* A number in any dtype, converted as `cast` would convert an int64 or a float64. */
 Value *build_integer(Builder *builder, const Type *type, int64_t value);
+Value *build_int32(Builder *builder, int64_t value);
 Value *build_real(Builder *builder, const Type *type, double value);
 
 Value *build_unary(Builder *builder, Opcode code, Value *operand);
@@ -52,6 +53,9 @@ Value *build_cast(Builder *builder, Value *operand, DType dtype);
 Value *build_bitcast(Builder *builder, Value *operand, DType dtype);
 Value *build_reshape(Builder *builder, Value *operand, int rank, const int64_t *extents);
 Value *build_iota(Builder *builder, int64_t extent);
+
+/* `length` elements along one axis, from `start` on, and all of the other axes. */
+Value *build_extract(Builder *builder, Value *tile, int axis, Value *start, int64_t length);
 
 /* To the shape of `shaped`, by NumPy's rule: leading axes are added as needed. */
 Value *build_broadcast(Builder *builder, Value *operand, const Type *shaped);
@@ -82,6 +86,11 @@ void exit_add_operand(Builder *builder, Op *exit, Value *operand);
 /* Makes the results, from the operands of a `for`, a `reduce` or a `scan` and otherwise from the
  * first `yield`, and checks every exit against them. */
 void build_close(Builder *builder, Op *op);
+
+/* An `if` with no `else` and no results: what is built between these runs if `condition` holds. A
+ * condition that is always true makes no op, and gives NULL. */
+Op *build_open_then(Builder *builder, Value *condition);
+void build_close_then(Builder *builder, Op *branch);
 
 /* A reduction or scan (`code`) of one tile, whose region is the binary op `combine`. */
 Value *build_simple_combine(Builder *builder, Opcode code, Attributes attributes, Value *tile,

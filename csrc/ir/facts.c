@@ -119,6 +119,15 @@ static Facts cast_facts(const Op *op, DType dtype, Facts facts) {
     return facts;
 }
 
+static Facts assumed_facts(const Op *op) {
+    Facts facts = facts_at(op, 0);
+    facts.divisor =
+        MAXIMUM(facts.divisor, facts_of_integer(MAXIMUM(op->attributes.divisor, 1)).divisor);
+    if (op->operands.count == 3)
+        facts.range = (Range){facts_at(op, 1).range.low, facts_at(op, 2).range.high};
+    return facts;
+}
+
 static Facts integer_facts(const Op *op, const Type *type, Facts facts) {
     switch (op->code) {
     case OP_CONSTANT: return facts_of_integer(bits_to_integer(type->dtype, op->attributes.bits));
@@ -126,10 +135,7 @@ static Facts integer_facts(const Op *op, const Type *type, Facts facts) {
     case OP_DIM: return (Facts){dim_range(op->attributes.dim), 1, 0};
     case OP_BLOCK_INDEX: return (Facts){{0, INT32_MAX - 1}, 1, 0};
     case OP_BLOCK_COUNT: return (Facts){{1, INT32_MAX}, 1, 0};
-    case OP_ASSUME:
-        facts = facts_at(op, 0);
-        facts.divisor = MAXIMUM(facts.divisor, facts_of_integer(op->attributes.divisor).divisor);
-        return facts;
+    case OP_ASSUME: return assumed_facts(op);
     case OP_NEG: return sum(facts_of_integer(0), negation(facts_at(op, 0)), type->dtype);
     case OP_CAST:
     case OP_BITCAST: return cast_facts(op, type->dtype, facts);

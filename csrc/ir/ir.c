@@ -37,7 +37,8 @@ Op *op_new(Function *function, Opcode code, int count, Value *const *operands) {
     op->id = function->op_count++;
     op->operands =
         (ValueList){context_copy(context, operands, count, sizeof(Value *)), count, count};
-    op->region_count = code == OP_IF ? 2 : op_has(op, TRAIT_CONTROL | TRAIT_COMBINES);
+    bool has_two = code == OP_IF || code == OP_SPECIALIZE;
+    op->region_count = has_two ? 2 : op_has(op, TRAIT_CONTROL | TRAIT_COMBINES);
     for (int region = 0; region < op->region_count; region++) {
         op->regions[region] = NEW(context, Block);
         op->regions[region]->owner = op;
@@ -140,6 +141,30 @@ const Op *loop_around_use(const Op *user, const Value *value) {
         if (op_is_loop(block->owner))
             loop = block->owner;
     return loop;
+}
+
+bool op_is_in_loop(const Op *op) {
+    while ((op = op->block->owner))
+        if (op_is_loop(op))
+            return true;
+    return false;
+}
+
+bool exit_escapes(const Op *exit, const Op *around) {
+    return exit->target != around && !(exit->target && op_encloses(around, exit->target->block));
+}
+
+bool op_has_escape(const Op *op) {
+    for (int region = 0; region < op->region_count; region++)
+        FOR_EACH_NESTED_OP (inner, op->regions[region])
+            if (op_has(inner, TRAIT_EXIT) && exit_escapes(inner, op))
+                return true;
+    return false;
+}
+
+bool loop_runs_every_trip(const Op *loop) {
+    return loop->code == OP_FOR && loop->exits.count == 1 &&
+           loop->regions[0]->last->code == OP_NEXT && !op_has_escape(loop);
 }
 
 bool op_falls_through(const Op *op) {

@@ -147,10 +147,18 @@ void op_set_target(Function *function, Op *exit, Op *target);
     for (Op *op = (block)->first; op; op = op_following(op, block))
 Op *op_following(const Op *op, const Block *root);
 
+/* An op, and then every op in its regions. */
+#define FOR_EACH_OP_WITHIN(op, outer)                                                              \
+    for (const Op *op = (outer); op != (outer)->next; op = op_following(op, (outer)->block))
+
 /* ---- Questions (ir.c) ---- */
 
 static inline bool op_has(const Op *op, unsigned traits) {
     return (opcode_info(op->code)->traits & traits) != 0;
+}
+
+static inline bool op_acquires(const Op *op) {
+    return op->attributes.order == ORDER_ACQUIRE || op->attributes.order == ORDER_ACQ_REL;
 }
 
 static inline bool op_is_loop(const Op *op) {
@@ -184,6 +192,15 @@ bool op_encloses(const Op *op, const Block *block);
 /* The outermost loop that holds `user` but not the definition of `value`, or NULL. The value must
  * stay alive until that loop ends. */
 const Op *loop_around_use(const Op *user, const Value *value);
+
+bool op_is_in_loop(const Op *op);
+
+/* Whether an exit inside an op leaves more than that op; and whether the op has such an exit. */
+bool exit_escapes(const Op *exit, const Op *around);
+bool op_has_escape(const Op *op);
+
+/* Whether it is a `for` with no `break`, `continue` or `return`. */
+bool loop_runs_every_trip(const Op *loop);
 
 /* Whether control can reach the end of `op` and go on to the op after it. */
 bool op_falls_through(const Op *op);

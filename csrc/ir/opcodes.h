@@ -20,6 +20,7 @@ typedef enum {
     TRAIT_COMPOUND = 128, /* `lower_arithmetic` can rewrite it with simpler ops */
     TRAIT_WHOLE = 256,    /* only in tensor functions */
     TRAIT_VIEW = 512,     /* each element of the result is an element of operand 0 */
+    TRAIT_ASYNC = 1024,   /* starts, orders or awaits background work on a GPU; stays in place */
 } Trait;
 
 #define EACH TRAIT_ELEMENTWISE
@@ -27,6 +28,9 @@ typedef enum {
 #define COMPOUND (TRAIT_ELEMENTWISE | TRAIT_COMPOUND)
 #define ROUNDED (ATTRIBUTE_ROUNDING | ATTRIBUTE_FLUSH)
 #define ORDERED (ATTRIBUTE_ORDER | ATTRIBUTE_SCOPE)
+#define LOADED                                                                                     \
+    (ORDERED | ATTRIBUTE_USING | ATTRIBUTE_STORAGE | ATTRIBUTE_READ_ONLY | ATTRIBUTE_STREAMED |    \
+     ATTRIBUTE_TRIMMED)
 #define EXTREME (ATTRIBUTE_PROPAGATE_NAN | ATTRIBUTE_FLUSH)
 
 /* clang-format off */
@@ -39,8 +43,9 @@ typedef enum {
     X(DIM, "dim", dim, KIND_SIGNED, 0, ATTRIBUTE_DIM) \
     X(BLOCK_INDEX, "block_index", grid, KIND_SIGNED, 0, ATTRIBUTE_AXIS) \
     X(BLOCK_COUNT, "block_count", grid, KIND_SIGNED, 0, ATTRIBUTE_AXIS) \
-    /* Its operand, promised to be a multiple of `divisor`. */ \
-    X(ASSUME, "assume", unary, KIND_INTEGER, EACH, ATTRIBUTE_DIVISOR) \
+    /* Its first operand, promised to be a multiple of `divisor`, and to lie between the other */ \
+    /* two if there are three. */ \
+    X(ASSUME, "assume", assume, KIND_INTEGER, EACH, ATTRIBUTE_DIVISOR) \
     \
     /* Integers wrap. */ \
     X(ADD, "add", binary, KIND_NUMBER, SYMMETRIC, ROUNDED) \
@@ -73,8 +78,8 @@ typedef enum {
     X(POW, "pow", binary, KIND_NUMBER, COMPOUND, 0) \
     X(ATAN2, "atan2", binary, KIND_FLOAT, COMPOUND, 0) \
     X(RSQRT, "rsqrt", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
-    X(EXP, "exp", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
-    X(EXP2, "exp2", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
+    X(EXP, "exp", unary, KIND_FLOAT, COMPOUND, ROUNDED | ATTRIBUTE_BELOW_MAXIMUM) \
+    X(EXP2, "exp2", unary, KIND_FLOAT, COMPOUND, ROUNDED | ATTRIBUTE_BELOW_MAXIMUM) \
     X(EXPM1, "expm1", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
     X(LOG, "log", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
     X(LOG2, "log2", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
@@ -129,11 +134,10 @@ typedef enum {
     /* (pointer, scalar padding or stored tile, then int64 extent, stride and start for each */ \
     /* axis of the tile), in elements. Element i is inside if 0 <= start + i < extent on every */ \
     /* axis. Outside, a load gives the padding and a store does nothing. See `access_axis`. */ \
-    X(LOAD, "load", load, KIND_ANY, TRAIT_READS, \
-      ORDERED | ATTRIBUTE_NO_TMA | ATTRIBUTE_USING | ATTRIBUTE_STORAGE) \
+    X(LOAD, "load", load, KIND_ANY, TRAIT_READS, LOADED | ATTRIBUTE_NO_TMA) \
     X(STORE, "store", store, KIND_ANY, TRAIT_WRITES, ORDERED | ATTRIBUTE_NO_TMA | ATTRIBUTE_USING) \
     /* (pointer, int64 offsets, mask, padding or stored values), the last three of one shape. */ \
-    X(GATHER, "gather", gather, KIND_ANY, TRAIT_READS, ORDERED | ATTRIBUTE_STORAGE) \
+    X(GATHER, "gather", gather, KIND_ANY, TRAIT_READS, LOADED) \
     X(SCATTER, "scatter", scatter, KIND_ANY, TRAIT_WRITES, ORDERED) \
     /* (pointer, offsets, mask, values), or for `cas` (pointer, offsets, mask, expected, */ \
     /* desired), which compares bits. Gives the old values, and operand 3 where masked off. */ \
@@ -144,6 +148,39 @@ typedef enum {
     X(PRINT, "print", print, KIND_ANY, TRAIT_WRITES, ATTRIBUTE_TEXT) \
     /* A bool tile. If any element is false the block stops and the launch reports `text`. */ \
     X(ASSERT, "assert", assert, KIND_BOOL, TRAIT_WRITES, ATTRIBUTE_TEXT) \
+    \
+    /* Made only by the passes that schedule a kernel for a GPU, in codegen/ptx/schedule. */ \
+    /* A circular queue in shared memory, as an int32 handle: `stages` of `bytes` each, filled */ \
+    /* by the instruction `using`. With cp.async a stage outlasts its own turn by `lag` turns. */ \
+    X(RING, "ring", ring, KIND_ANY, TRAIT_ASYNC, \
+      ATTRIBUTE_STAGES | ATTRIBUTE_BYTES | ATTRIBUTE_LAG | ATTRIBUTE_USING) \
+    /* (ring, int32 stage): the tile at `offset` in that stage, contiguous along `axis`. It */ \
+    /* stands for memory: copies write it, and every other use reads what it holds then. */ \
+    X(SLOT, "slot", slot, KIND_ANY, TRAIT_ASYNC, \
+      ATTRIBUTE_OFFSET | ATTRIBUTE_AXIS | ATTRIBUTE_TRIMMED) \
+    /* Start to copy into a slot, with zeros as padding. The operands are those of `store` and */ \
+    /* `scatter`, with the slot as the tile. */ \
+    X(ASYNC_LOAD, "async_load", store, KIND_ANY, TRAIT_READS | TRAIT_ASYNC, ATTRIBUTE_READ_ONLY) \
+    X(ASYNC_GATHER, "async_gather", scatter, KIND_ANY, TRAIT_READS | TRAIT_ASYNC, \
+      ATTRIBUTE_READ_ONLY) \
+    X(TMA_LOAD, "tma_load", store, KIND_ANY, TRAIT_READS | TRAIT_ASYNC, ATTRIBUTE_READ_ONLY) \
+    /* Closes a group of `async_load` and `async_gather`, which may be empty. */ \
+    X(ASYNC_COMMIT, "async_commit", wait, KIND_ANY, TRAIT_ASYNC, 0) \
+    /* (ring): the whole block waits until at most `pending` of the latest groups are unfinished. */ \
+    X(ASYNC_WAIT, "async_wait", ring_wait, KIND_ANY, TRAIT_ASYNC, ATTRIBUTE_PENDING) \
+    /* Two regions that run side by side: one producer thread, and the warps that hold tiles. */ \
+    X(SPECIALIZE, "specialize", scope, KIND_ANY, TRAIT_CONTROL, 0) \
+    /* (ring): these give its next stage, once that is free for `bytes` of `tma_load`, or full. */ \
+    X(PRODUCER_ACQUIRE, "producer_acquire", next_stage, KIND_ANY, TRAIT_ASYNC, ATTRIBUTE_BYTES) \
+    X(CONSUMER_WAIT, "consumer_wait", next_stage, KIND_ANY, TRAIT_ASYNC, 0) \
+    /* (ring, stage): frees the stage, unless it is negative. */ \
+    X(CONSUMER_RELEASE, "consumer_release", release, KIND_ANY, TRAIT_ASYNC, 0) \
+    /* Starts an `mma`. Its result is in flight: it can pass through control flow, to an */ \
+    /* `mma_async` that adds to it `in_place`, or after a wait to `mma_result`. */ \
+    X(MMA_ASYNC, "mma_async", mma, KIND_ANY, TRAIT_ASYNC, ATTRIBUTE_IN_PLACE) \
+    /* Waits until at most `pending` are unfinished. Operands keep their registers until then. */ \
+    X(MMA_WAIT, "mma_wait", wait, KIND_ANY, TRAIT_ASYNC, ATTRIBUTE_PENDING) \
+    X(MMA_RESULT, "mma_result", unary, KIND_ANY, TRAIT_ASYNC, 0) \
     \
     /* Only in tensor functions. A reference stands for memory; it is an operand of `read`, of */ \
     /* `write`, of an `extract` that `write` takes, or of an exit, which reads it. */ \

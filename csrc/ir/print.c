@@ -135,6 +135,9 @@ static void print_op(IrPrinter *printer, const Op *op) {
         text_format(text, "%s %%%d", position ? "," : "",
                     printer->value_numbers[op_operand(op, position)->id]);
     print_attributes(printer, op);
+    /* Or the next op's results would be read as this one's operands. */
+    if (op_has(op, TRAIT_ASYNC) && !op->operands.count && !attributes_present(&op->attributes))
+        text_append(text, " {}");
     for (int position = 0; position < op->results.count; position++)
         text_format(text, "%s %s", position ? "," : " :",
                     type_string(text->context, op->results.items[position]->type));

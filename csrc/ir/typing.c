@@ -104,6 +104,10 @@ static void check_ternary(Check check) {
     check_uniform(check, 3);
 }
 
+static void check_assume(Check check) {
+    check_uniform(check, check.op->operands.count == 3 ? 3 : 1);
+}
+
 static void check_compare(Check check) {
     require_counts(check, 2, 1);
     require_data(check, operand(check, 0));
@@ -314,6 +318,43 @@ static void check_print(Check check) {
 static void check_assert(Check check) {
     require_counts(check, 1, 0);
     require_data(check, operand(check, 0));
+}
+
+/* ---- Asynchronous work ---- */
+
+static void check_ring(Check check) {
+    require_counts(check, 0, 1);
+    require(check, is_scalar(result(check), DTYPE_INT32) && check.op->attributes.stages > 0,
+            "stages, and an int32 result");
+}
+
+static void check_on_ring(Check check, int operands, int results) {
+    require_counts(check, operands, results);
+    require(check, value_from(op_operand(check.op, 0), OP_RING), "a ring");
+    require(check, is_scalar(operand(check, operands - 1), DTYPE_INT32), "an int32 stage");
+}
+
+static void check_slot(Check check) {
+    check_on_ring(check, 2, 1);
+    require_data(check, result(check));
+    require_axis(check, result(check)->rank);
+}
+
+static void check_ring_wait(Check check) {
+    check_on_ring(check, 1, 0);
+}
+
+static void check_next_stage(Check check) {
+    check_on_ring(check, 1, 1);
+    require(check, is_scalar(result(check), DTYPE_INT32), "an int32 result");
+}
+
+static void check_release(Check check) {
+    check_on_ring(check, 2, 0);
+}
+
+static void check_wait(Check check) {
+    require_counts(check, check.op->operands.count, 0);
 }
 
 /* ---- Whole arrays ---- */

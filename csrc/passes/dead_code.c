@@ -10,10 +10,20 @@ typedef struct {
     ValueList values;                 /* needed, but not yet marked */
 } Marker;
 
-/* An ordered read synchronises with other blocks, and a `loop` may be there to wait for one. */
+static bool is_in_producer(const Op *op) {
+    const Block *block = op->block;
+    while (block->owner && block->owner->code != OP_SPECIALIZE)
+        block = block->owner->block;
+    return block->owner && block == block->owner->regions[0];
+}
+
+/* An ordered read synchronises with other blocks, and a `loop` may be there to wait for one. A
+ * producer warp is only there to start copies, so it leaves those effects to the consumers. */
 static bool has_effect(const Op *op) {
-    return op_has(op, TRAIT_WRITES) || op->attributes.order != ORDER_WEAK || op->code == OP_LOOP ||
-           (op->code == OP_YIELD && !op->target);
+    if (op_has(op, TRAIT_ASYNC) || (op->code == OP_YIELD && !op->target))
+        return true;
+    bool is_visible = op_has(op, TRAIT_WRITES) || op->attributes.order != ORDER_WEAK;
+    return (is_visible || op->code == OP_LOOP) && !is_in_producer(op);
 }
 
 static void mark_op(Marker *marker, Op *op) {

@@ -134,13 +134,6 @@ Expression lower_expression(Opcode code, Attributes attributes, DType result, in
     return last;
 }
 
-/* The argument of the exp(x - max) of a softmax has just been rounded, and that error, magnified,
- * is as large as the one that the hardware's quickest `exp` adds. */
-static bool is_exp_of_difference(const Op *op) {
-    return op->code == OP_EXP &&
-           (value_from(op_operand(op, 0), OP_SUB) || value_from(op_operand(op, 0), OP_FMA));
-}
-
 /* Keeping subnormals costs the special-function unit three more instructions. */
 static bool flushing_is_quicker(Opcode code, Expression x) {
     const Attributes flushing = {.rounding = ROUND_APPROXIMATE, .flush = true};
@@ -152,11 +145,12 @@ static bool flushing_is_quicker(Opcode code, Expression x) {
 
 static Attributes chosen_attributes(const Function *function, const Op *op, Expression x) {
     Attributes attributes = op->attributes;
+    attributes.below_maximum = false;
     bool has_approximation = op->code == OP_DIV || op->code == OP_SQRT || UNARY_REWRITES[op->code];
     if (attributes.rounding == ROUND_FULL) {
         attributes.rounding = ROUND_NEAREST_EVEN;
     } else if (has_approximation && !attributes.rounding &&
-               (function->hints.fast_math || is_exp_of_difference(op))) {
+               (function->hints.fast_math || op->attributes.below_maximum)) {
         attributes.rounding = ROUND_APPROXIMATE;
         attributes.flush |= flushing_is_quicker(op->code, x);
     }

@@ -46,6 +46,7 @@ Function *lower(const Function *function, Arithmetic arithmetic, const PassObser
 /* ---- Single passes. Those that return nothing work in place ---- */
 
 void remove_dead_code(Function *function);
+void mark_softmax(Function *function);
 void hoist_invariants(Function *function);
 Function *count_while_loops(Function *function);
 Function *canonicalise_induction_variables(Function *function);

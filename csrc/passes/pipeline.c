@@ -19,6 +19,7 @@ static Function *with_invariants_hoisted(Function *function, const PassObserver 
 }
 
 Function *decide_rounding(Function *function, const PassObserver *observer) {
+    mark_softmax(function);
     return after("fuse_multiply_add", fuse_multiply_add(function), observer);
 }
 

@@ -65,14 +65,36 @@ void rewrite_block(Rewriter *rewriter, const Block *block) {
         rewrite_op(rewriter, op);
 }
 
-Op *rewrite_open(Rewriter *rewriter, const Op *op) {
-    Op *copy = build_open(rewriter->builder, op->code, op->attributes, op->operands.count,
-                          rewrite_operands(rewriter, op));
+Op *rewrite_open(Rewriter *rewriter, const Op *op, ValueList more_carried) {
+    ValueList operands = {rewrite_operands(rewriter, op), op->operands.count, op->operands.count};
+    for (int position = 0; position < more_carried.count; position++)
+        LIST_APPEND(rewriter->old->context, &operands, more_carried.items[position]);
+    builder_derive_from(rewriter->builder, op);
+    Op *copy =
+        build_open(rewriter->builder, op->code, op->attributes, operands.count, operands.items);
     const ValueList *old = &op->regions[0]->arguments, *arguments = &copy->regions[0]->arguments;
     for (int position = loop_first_carried(op); position < old->count; position++)
         value_copy_facts(arguments->items[position], old->items[position]);
     replace_all(rewriter, old, arguments);
     return rewriter->ops[op->id] = copy;
+}
+
+void rewrite_exit(Rewriter *rewriter, const Op *exit, ValueList more) {
+    builder_derive_from(rewriter->builder, exit);
+    Op *copy = build_exit(rewriter->builder, exit->code,
+                          exit->target ? rewriter->ops[exit->target->id] : NULL,
+                          exit->operands.count, rewrite_operands(rewriter, exit));
+    for (int position = 0; position < more.count; position++)
+        exit_add_operand(rewriter->builder, copy, more.items[position]);
+}
+
+Value *rewrite_with(Rewriter *rewriter, const Op *op, Opcode code, Attributes attributes) {
+    const Type *type = op->results.count ? copy_type(rewriter, op_result(op)->type) : NULL;
+    Value *result = build_op(rewriter->builder, code, type, attributes, op->operands.count,
+                             rewrite_operands(rewriter, op));
+    if (result)
+        rewrite_replace(rewriter, op_result(op), result);
+    return result;
 }
 
 void rewrite_close(Rewriter *rewriter, const Op *op) {
@@ -83,7 +105,7 @@ void rewrite_close(Rewriter *rewriter, const Op *op) {
 }
 
 static void copy_with_regions(Rewriter *rewriter, const Op *op) {
-    const Op *copy = rewrite_open(rewriter, op);
+    const Op *copy = rewrite_open(rewriter, op, NO_VALUES);
     for (int region = 0; region < op->region_count; region++) {
         builder_enter(rewriter->builder, copy->regions[region]);
         rewrite_block(rewriter, op->regions[region]);
@@ -93,22 +115,12 @@ static void copy_with_regions(Rewriter *rewriter, const Op *op) {
 }
 
 void rewrite_copy(Rewriter *rewriter, const Op *op) {
-    if (op->region_count) {
+    if (op->region_count)
         copy_with_regions(rewriter, op);
-        return;
-    }
-    Builder *builder = rewriter->builder;
-    Value **operands = rewrite_operands(rewriter, op);
-    int count = op->operands.count;
-    if (op_has(op, TRAIT_EXIT)) {
-        build_exit(builder, op->code, op->target ? rewriter->ops[op->target->id] : NULL, count,
-                   operands);
-    } else {
-        const Type *type = op->results.count ? copy_type(rewriter, op_result(op)->type) : NULL;
-        Value *result = build_op(builder, op->code, type, op->attributes, count, operands);
-        if (result)
-            rewrite_replace(rewriter, op_result(op), result);
-    }
+    else if (op_has(op, TRAIT_EXIT))
+        rewrite_exit(rewriter, op, NO_VALUES);
+    else
+        rewrite_with(rewriter, op, op->code, op->attributes);
 }
 
 Function *rewrite_run(Rewriter *rewriter) {

@@ -27,13 +27,23 @@ Rewriter *rewrite_begin(const Function *old, RewriteRule rule, void *data);
 Function *rewrite_run(Rewriter *rewriter);
 
 /* For rules that place ops themselves. `rewrite_op` tries the rule first; `rewrite_copy` tries it
- * only inside the op's regions. Between `rewrite_open` and `rewrite_close`, the caller fills the
- * regions of the copy. */
+ * only inside the op's regions. */
 void rewrite_block(Rewriter *rewriter, const Block *block);
 void rewrite_op(Rewriter *rewriter, const Op *op);
 void rewrite_copy(Rewriter *rewriter, const Op *op);
-Op *rewrite_open(Rewriter *rewriter, const Op *op);
+
+/* Replaces an op that has no regions with another on the same operands. */
+Value *rewrite_with(Rewriter *rewriter, const Op *op, Opcode code, Attributes attributes);
+
+/* Between `rewrite_open` and `rewrite_close`, the caller fills the regions of the copy. It may make
+ * a loop carry more values, which each exit to that loop must then give. */
+Op *rewrite_open(Rewriter *rewriter, const Op *op, ValueList more_carried);
+void rewrite_exit(Rewriter *rewriter, const Op *exit, ValueList more);
 void rewrite_close(Rewriter *rewriter, const Op *op);
+
+#define NO_VALUES ((ValueList){0})
+#define VALUE_LIST(...)                                                                            \
+    ((ValueList){(Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__})), 0})
 
 Value *rewrite_value(const Rewriter *rewriter, const Value *old);
 Value **rewrite_operands(const Rewriter *rewriter, const Op *old);

@@ -38,7 +38,8 @@ void plan_unload(Session *session, void *plan) {
 }
 
 static uint64_t value_at_launch(const Call *call, LaunchValue value) {
-    return value.slot == NO_SLOT ? (uint64_t)value.constant : call->slots.items[value.slot];
+    return value.constant +
+           (value.slot == NO_SLOT ? 0 : value.factor * call->slots.items[value.slot]);
 }
 
 static void encode_tensor_map(Session *session, const Call *call, const TensorMapPlan *plan,
@@ -60,7 +61,7 @@ static void encode_tensor_map(Session *session, const Call *call, const TensorMa
     }
     CUDA_CALL(session, cuTensorMapEncodeTiled, map, TYPES[plan->element_bytes],
               (uint32_t)plan->rank, (void *)call->slots.items[plan->pointer_slot], extents,
-              strides + 1, box, steps, CUDA_MAP_NO_INTERLEAVE, SWIZZLES[plan->swizzle_bytes / 32],
+              strides + 1, box, steps, CUDA_MAP_NO_INTERLEAVE, SWIZZLES[plan->row_bytes / 32],
               CUDA_MAP_PROMOTE_128, CUDA_MAP_FILL_ZERO);
 }
 
@@ -71,11 +72,18 @@ static CudaTensorMap *allocate_tensor_map(Context *context) {
 
 static CudaExtents physical_grid(const Plan *plan, Call *call) {
     const int32_t *grid = call->grid;
+    int64_t blocks = (int64_t)grid[0] * plan->ptx.parts;
     if (!plan->has_flat_grid)
-        return (CudaExtents){grid[0], grid[1], grid[2]};
+        return (CudaExtents){blocks, grid[1], grid[2]};
     for (int axis = 0; axis < 3; axis++)
         call_add_slot(call, (uint64_t)grid[axis]);
-    return (CudaExtents){grid[0] * grid[1] * grid[2], 1, 1};
+    blocks *= (int64_t)grid[1] * grid[2];
+    if (blocks > INT32_MAX)
+        CALL_FAIL(call, ERROR_VALUE,
+                  "this kernel's tiles are worked in %d parts, which makes more blocks than a GPU "
+                  "can launch; use a smaller grid",
+                  plan->ptx.parts);
+    return (CudaExtents){blocks, 1, 1};
 }
 
 void plan_launch_on_gpu(Session *session, const Plan *plan, Call *call) {

@@ -2,6 +2,7 @@
 #include "target/instructions.h"
 
 #include "algebra/linear_layout.h"
+#include "ir/axis_facts.h"
 
 #include <string.h>
 
@@ -53,8 +54,8 @@ static const char *refuse_wgmma(const Site *site) {
         return "it takes a group of four warps; raise num_warps";
     if (extent_from_end(result, 3) > 1)
         return "it multiplies one pair of matrices; loop over the batch";
-    if (extent_from_end(result, 2) < WGMMA_ROWS || extent_from_end(result, 1) < 16)
-        return "the result needs at least 64 rows and 16 columns";
+    if (extent_from_end(result, 2) < WGMMA_ROWS || extent_from_end(result, 1) < 8)
+        return "the result needs at least 64 rows and 8 columns";
     if (is_byte_integer(site->left) && site->left != site->right)
         return "it needs a recent driver to mix int8 with uint8";
     return refuse_tensor_cores(site);
@@ -109,6 +110,13 @@ int access_edge_vector_bytes(const Op *access) {
     return MINIMUM(bytes, run * dtype_bytes(access_type(access)->dtype));
 }
 
+int indexed_run(const Op *op) {
+    if (op->attributes.order != ORDER_WEAK)
+        return 1;
+    return MINIMUM(indexed_vector_length(op),
+                   VECTOR_BYTES / dtype_bytes(op_operand(op, 0)->type->dtype));
+}
+
 const Value *value_as_parameter(const Value *value) {
     while (value_from(value, OP_ASSUME) ||
            (value_from(value, OP_CAST) && value->type->dtype == DTYPE_INT64 &&
@@ -117,21 +125,84 @@ const Value *value_as_parameter(const Value *value) {
     return !value->op && !value->block->owner ? value : NULL;
 }
 
-static const char *refuse_tensor_map_axis(const Op *access, int axis, bool is_contiguous) {
+static bool is_known_at_launch(const Value *value) {
+    return value_as_parameter(value) || value_is_constant(value, NULL);
+}
+
+/* Whether `offset` is some number of steps along an axis, which is then the slice's first. */
+static bool find_first(const Value *offset, const Value *stride, ArrayOrigin *origin) {
+    const Op *product = value_from(offset, OP_MUL);
+    int64_t constant, step;
+    if (value_is_integer(offset, &constant) && value_is_integer(stride, &step)) {
+        origin->constant_first = step ? constant / step : 0;
+        return origin->constant_first * step == constant;
+    }
+    origin->constant_first = 1;
+    for (int side = 0; product && side < 2; side++)
+        if (op_operand(product, side) == stride)
+            origin->first = op_operand(product, !side);
+    return origin->first || offset == stride;
+}
+
+bool find_array_origin(const Op *access, ArrayOrigin *origin) {
+    const Op *offset = value_from(op_operand(access, 0), OP_OFFSET);
+    *origin = (ArrayOrigin){value_as_parameter(op_operand(offset ? offset : access, 0)),
+                            .sliced_axis = NO_AXIS};
+    int rank = access_type(access)->rank;
+    for (int axis = 0; axis < rank; axis++) {
+        if (is_known_at_launch(access_axis(access, axis).extent))
+            continue;
+        if (origin->sliced_axis != NO_AXIS)
+            return false;
+        origin->sliced_axis = axis;
+    }
+    if (!offset || !origin->parameter)
+        return origin->parameter;
+    if (origin->sliced_axis != NO_AXIS)
+        return find_first(op_operand(offset, 1), access_axis(access, origin->sliced_axis).stride,
+                          origin);
+    for (origin->sliced_axis = 0; origin->sliced_axis < rank; origin->sliced_axis++)
+        if (find_first(op_operand(offset, 1), access_axis(access, origin->sliced_axis).stride,
+                       origin))
+            return true;
+    return false;
+}
+
+static bool may_straddle_start(const Op *access, int axis) {
+    const Facts *start = &access_axis(access, axis).start->facts;
+    return start->range.low < 0 && start->divisor < access_type(access)->extents[axis] &&
+           !(value_from(access_axis(access, axis).start, OP_MUL) &&
+             value_equals_integer(op_operand(access_axis(access, axis).start->op, 1),
+                                  access_type(access)->extents[axis]));
+}
+
+static const char *refuse_sliced_axis(const Op *access, int axis) {
+    if (axis == access_contiguous_axis(access))
+        return "the array is sliced along its contiguous axis; slice it before the launch";
+    if (access_type(access)->rank + 2 > MAX_TMA_RANK)
+        return "an array that is sliced in the kernel can have at most three axes";
+    if (!range_within(access_axis(access, axis).extent->facts.range, (Range){0, INT32_MAX}))
+        return "the slice's extent must fit 32 bits";
+    return may_straddle_start(access, axis) ? "the tile may hang over the start of the slice"
+                                            : NULL;
+}
+
+static const char *refuse_tensor_map_axis(const Op *access, int axis, bool is_sliced) {
     const Type *type = access_type(access);
     AccessAxis along = access_axis(access, axis);
-    Value *sizes[] = {along.extent, along.stride};
-    for (int size = 0; size < COUNT_OF(sizes); size++) {
-        if (!value_as_parameter(sizes[size]) && !value_is_constant(sizes[size], NULL))
-            return "the array's shape is worked out in the kernel; slice it before the launch";
-        if (!range_within(sizes[size]->facts.range, (Range){1, INT32_MAX}))
-            return "every extent and stride must be positive and fit 32 bits";
+    const Range sizes = {1, INT32_MAX};
+    if (!is_known_at_launch(along.stride))
+        return "the array's strides are worked out in the kernel";
+    if (!range_within(along.stride->facts.range, sizes) ||
+        (!is_sliced && !range_within(along.extent->facts.range, sizes)))
+        return "every extent and stride must be positive and fit 32 bits";
+    if (axis != access_contiguous_axis(access)) {
+        if (known_divisor(along.stride) * dtype_bytes(type->dtype) < VECTOR_BYTES)
+            return "every stride but one must be a multiple of 16 bytes";
+        if (type->extents[axis] > MAX_TMA_BOX)
+            return "the tile has more than 256 rows";
     }
-    if (is_contiguous)
-        return NULL;
-    if (known_divisor(along.stride) * dtype_bytes(type->dtype) < VECTOR_BYTES)
-        return "every stride but one must be a multiple of 16 bytes";
-    return type->extents[axis] > MAX_TMA_BOX ? "the tile has more than 256 rows" : NULL;
+    return is_sliced ? refuse_sliced_axis(access, axis) : NULL;
 }
 
 static const char *refuse_tensor_map(const Site *site) {
@@ -144,14 +215,16 @@ static const char *refuse_tensor_map(const Site *site) {
         return "the array needs an axis of stride 1, and an address and rows aligned to 16 bytes";
     if (type->rank > MAX_TMA_RANK)
         return "the array has more than five axes";
-    if (type->extents[contiguous] * dtype_bytes(type->dtype) < 32 ||
+    if (type->extents[contiguous] * dtype_bytes(type->dtype) < VECTOR_BYTES ||
         type->size / type->extents[contiguous] < 8)
-        return "the tile needs at least 8 rows of 32 bytes";
-    if (!value_as_parameter(op_operand(site->op, 0)))
-        return "the array is chosen or sliced in the kernel; do that before the launch";
+        return "the tile needs at least 8 rows of 16 bytes";
+    ArrayOrigin origin;
+    if (!find_array_origin(site->op, &origin))
+        return "the array is chosen by a branch, or sliced more than once; do that before the "
+               "launch";
     const char *refusal = NULL;
     for (int axis = 0; axis < type->rank && !refusal; axis++)
-        refusal = refuse_tensor_map_axis(site->op, axis, axis == contiguous);
+        refusal = refuse_tensor_map_axis(site->op, axis, axis == origin.sliced_axis);
     return refusal;
 }
 
@@ -187,15 +260,16 @@ static const char *refuse_cp_async(const Site *site) {
     if (site->op->attributes.order != ORDER_WEAK)
         return "it cannot be ordered";
     if (site->op->code == OP_GATHER &&
-        site->run * dtype_bytes(op_result(site->op)->type->dtype) < 4)
-        return "the last axis must index aligned runs of at least 4 bytes, masked alike";
+        indexed_run(site->op) * dtype_bytes(op_result(site->op)->type->dtype) < 4)
+        return "some axis must index aligned runs of at least 4 bytes, masked alike";
     if (site->op->code == OP_LOAD &&
         (access_edge_vector_bytes(site->op) < 4 || access_contiguous_axis(site->op) == NO_AXIS))
         return "the array needs an axis of stride 1, and rows aligned to at least 4 bytes";
     const char *refusal = refuse_staging(site);
-    if (!refusal && !site->loop_can_prefetch)
-        return "it needs a `for` loop with no early exit or write to this array, whose counter "
-               "gives the address, and num_stages of 2 or more";
+    if (!refusal && !site->loop_can_prefetch && !site->runs_once)
+        return "it must be directly in a counted loop that does not write this array, whose "
+               "counter "
+               "gives the address, with num_stages of 2 or more";
     return refusal;
 }
 
@@ -218,11 +292,9 @@ static const char *refuse_tma_store(const Site *site) {
         return "the tile's extents must be powers of two";
     if (access_edge_vector_bytes(site->op) < VECTOR_BYTES)
         return "the array's rows must be a multiple of 16 bytes long";
-    for (int axis = 0; axis < type->rank; axis++) {
-        const Facts *start = &access_axis(site->op, axis).start->facts;
-        if (start->range.low < 0 && start->divisor < type->extents[axis])
+    for (int axis = 0; axis < type->rank; axis++)
+        if (may_straddle_start(site->op, axis))
             return "the tile may hang over the start of the array";
-    }
     return NULL;
 }
 
@@ -257,6 +329,18 @@ static bool is_passed_over(const InstructionInfo *info, const Site *site) {
 InstructionKind instruction_choose(const Site *site) {
     InstructionKind kind = 0;
     while (INSTRUCTIONS[kind].code != site->op->code || is_passed_over(&INSTRUCTIONS[kind], site))
+        kind++;
+    return kind;
+}
+
+InstructionKind op_instruction(const Op *op) {
+    Opcode code = op->code == OP_RING ? OP_LOAD : op->code;
+    InstructionKind kind = 0;
+    if (op->code == OP_MMA_ASYNC)
+        return INSTRUCTION_WGMMA;
+    while (INSTRUCTIONS[kind].code != code ||
+           (INSTRUCTIONS[kind].refusal != refuse_nothing &&
+            !(op->attributes.using && strcmp(op->attributes.using, INSTRUCTIONS[kind].name) == 0)))
         kind++;
     return kind;
 }

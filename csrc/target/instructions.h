@@ -29,10 +29,9 @@ typedef struct {
     DType left, right;    /* that it would multiply */
     bool reads_shared[2]; /* for each of those, once its code is written */
 
-    int run; /* adjacent, aligned elements that a gather can take at a time */
-
     bool feeds_matmul, feeds_wgmma; /* a load's tile, through views and elementwise ops */
     bool is_read_only;              /* nothing that the load could see is written by the kernel */
+    bool runs_once;                 /* it is in no loop */
     bool loop_can_prefetch;         /* it is in a counted loop that can work out later addresses */
     bool producer_can_follow;       /* a warp with no tiles can tell when and where it loads */
 
@@ -42,6 +41,8 @@ typedef struct {
     bool is_rearranged; /* a store's tile must pass through shared memory anyway */
     bool is_unordered;  /* it runs once, and nothing else in the kernel must follow it */
 } Site;
+
+typedef LIST_OF(Site) SiteList;
 
 typedef struct {
     const char *name;
@@ -53,6 +54,9 @@ const InstructionInfo *instruction_info(InstructionKind kind);
 
 /* The best that is not refused. If the op pins one, that or else the one that always serves. */
 InstructionKind instruction_choose(const Site *site);
+
+/* The instruction that selection has written on a matmul, a load, a gather or a ring. */
+InstructionKind op_instruction(const Op *op);
 
 bool dtype_is_float8(DType dtype); /* of a kind that hardware has */
 
@@ -68,6 +72,19 @@ int access_contiguous_axis(const Op *access);
  * that are also wholly inside or wholly outside any array. */
 int access_vector_bytes(const Op *access);
 int access_edge_vector_bytes(const Op *access);
+
+/* How many elements at a time a gather or a scatter can move. */
+int indexed_run(const Op *op);
+
+/* Where the array of a load or a store comes from: a parameter, perhaps sliced along one axis. */
+typedef struct {
+    const Value *parameter;
+    int sliced_axis;    /* or NO_AXIS */
+    const Value *first; /* of the slice; if NULL, `constant_first` */
+    int64_t constant_first;
+} ArrayOrigin;
+
+bool find_array_origin(const Op *access, ArrayOrigin *origin);
 
 /* The parameter that a value is, but for widening; or NULL. */
 const Value *value_as_parameter(const Value *value);

@@ -35,6 +35,8 @@ typedef enum {
     FEATURE_VECTOR_ATOMICS = 1 << 12, /* `.v2`, `.v4` and `.v8` forms of `atom` and `red` */
 } GpuFeature;
 
+enum { VECTOR_ATOMICS_VERSION = 81 }; /* of PTX */
+
 /* Capabilities and versions are written without their dot: 90 and 78 for sm_90 and PTX 7.8. */
 typedef struct {
     int since; /* the first capability that it covers */

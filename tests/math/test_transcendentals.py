@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
-from elementwise import all_pairs, apply, assert_same_values, every_pattern, random_patterns
+from elementwise import TILE, all_pairs, apply, assert_same_values, every_pattern, random_patterns
 
 import tilewright as tw
 
@@ -143,9 +143,19 @@ def test_a_constant_exponent(backend, exponent):
     check_error(apply(lambda t: t**exponent, x), expected, 0, stated_bound("pow"), [x])
 
 
-def test_exp_of_a_difference_is_as_good_as_its_argument(backend):
-    x = np.linspace(-80, 80, 5000, dtype=np.float32)
-    actual = apply(lambda t: tw.exp(t - 1.0), x)
+@pytest.mark.parametrize("name", ["exp", "exp2"])
+@pytest.mark.parametrize("subtrahend", [lambda t: 1.0, lambda t: t * 0.25, lambda t: tw.max(-t)])
+def test_the_exponential_of_any_other_difference_keeps_its_bound(backend, name, subtrahend):
+    x = np.linspace(-140, 0, 1024, dtype=np.float32) * (0.5 if name == "exp" else 1)
+    exponents = apply(lambda t: t - subtrahend(t), x)
+    exponential = getattr(tw, name)
+    actual = apply(lambda t: exponential(t - subtrahend(t)), x)
+    check_error(actual, getattr(np, name)(exponents.astype(np.float64)), 0, stated_bound(name), [x])
+
+
+def test_the_exponential_in_a_softmax_is_as_good_as_its_argument(backend):
+    x = np.linspace(-79, 1, TILE, dtype=np.float32)
+    actual = apply(lambda t: tw.exp(t - tw.max(t)), x)
     expected = np.exp((x - np.float32(1)).astype(np.float64))
     check_error(actual, expected, 0, 2 + 1.2 * 81, [x])
     near = abs(x - 1) < 2

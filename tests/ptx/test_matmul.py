@@ -180,8 +180,8 @@ def test_a_contraction_too_long_for_shared_memory_goes_in_pieces(gpu, small, dep
 
 def test_tiles_that_cannot_fit_are_refused_with_the_numbers(ampere):
     a = np.zeros((512, 512), np.float16)
-    with pytest.raises(tw.TileUnsupportedFeatureError, match=r"263168 bytes.*a100.*166912"):
-        ampere.source(kernels.matmul, a, a, a.copy(), 2048, 8, 64)
+    with pytest.raises(tw.TileUnsupportedFeatureError, match=r"262656 bytes.*a100.*166912"):
+        ampere.source(kernels.matmul, a, a, a.copy(), 4096, 8, 32)
 
 
 @pytest.mark.parametrize("tiles", [(128, 128, 64), (128, 256, 64)])

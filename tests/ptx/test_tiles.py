@@ -170,7 +170,7 @@ def test_too_much_code_is_refused_with_the_number(ampere):
         tile = tw.load(x, (0,), (2**19,))
         for _ in tw.static_iter(range(600)):
             tile = tile * tile + tile * 3
-        tw.store(x, (0,), tile)
+        tw.store(x, (0,), tile - tw.sum(tile))
 
     with pytest.raises(tw.TileUnsupportedFeatureError, match="more than 524288 GPU instructions"):
         ampere.source(endless, np.zeros(4, np.float32))

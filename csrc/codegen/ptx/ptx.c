@@ -1,4 +1,4 @@
-/* The PTX back end's outline: lower, plan, emit, finish, and wrap the result in a module. */
+/* The PTX back end's outline: schedule, emit, finish, and wrap the result in a module. */
 #include "codegen/ptx/generator.h"
 
 enum {
@@ -29,67 +29,100 @@ static void load_parameter(PtxGenerator *generator, const Value *parameter) {
                                     : integer_resize(code, UNSIGNED, value, dtype_width(dtype)));
 }
 
-static PtxGenerator *generator_new(Function *function, const GpuTarget *target, Budget budget) {
+static PtxGenerator *generator_new(const GpuSchedule *schedule, SharedBudget budget) {
+    const Function *function = schedule->function;
     Context *context = function->context;
+    const BlockShape *shape = context_copy(context, &schedule->shape, 1, sizeof *shape);
     PtxGenerator *generator = NEW(context, PtxGenerator);
     *generator = (PtxGenerator){context,
                                 function,
-                                target,
+                                shape->target,
+                                shape,
                                 budget,
+                                find_tile_usage(function),
                                 NEW(context, Code),
                                 NEW_ARRAY(context, ValueState, function->value_count),
-                                .ops = NEW_ARRAY(context, OpState, function->op_count)};
-    generator->program.record.sites = NEW_ARRAY(context, Site, function->op_count);
-    *generator->code = (Code){context, target, .scratch_bytes = budget.scratch_bytes,
-                              .location = function->location};
-    const int *use_counts = function_count_uses(function);
-    for (int id = 0; id < function->value_count; id++)
-        generator->values[id].use_count = use_counts[id];
+                                .labels = NEW_ARRAY(context, OpLabels, function->op_count)};
+    generator->program.record = (CodeRecord){schedule->lowered, ptx_arithmetic(shape->target),
+                                             schedule->sites, .stages = schedule->stages};
+    *generator->code =
+        (Code){context, shape->target, .thread_bits = shape->thread_bits,
+               .scratch_bytes = budget.scratch_bytes, .location = function->location};
     return generator;
 }
 
-static PtxGenerator *generate(Function *function, const GpuTarget *target, Budget budget) {
-    PtxGenerator *generator = generator_new(function, target, budget);
-    plan_threads(generator);
-    plan_early_loads(generator);
-    plan_laziness(generator);
-    plan_rings(generator);
+static PtxGenerator *generate(const GpuSchedule *schedule, SharedBudget budget) {
+    PtxGenerator *generator = generator_new(schedule, budget);
+    const Block *body = schedule->function->body;
     plan_layouts(generator);
-
+    plan_accumulators(generator);
     scope_open(generator->code, SCOPE_PLAIN);
-    const ValueList *parameters = &function->body->arguments;
-    for (int position = 0; position < parameters->count; position++)
-        if (value_state(generator, parameters->items[position])->use_count)
-            load_parameter(generator, parameters->items[position]);
+    for (int position = 0; position < body->arguments.count; position++)
+        if (usage_of(generator, body->arguments.items[position])->use_count)
+            load_parameter(generator, body->arguments.items[position]);
     generate_block_indices(generator);
-    if (generator->producer_threads)
-        generate_producer(generator);
-    generate_block(generator, function->body);
-    if (!op_has(function->body->last, TRAIT_EXIT))
+    generate_block(generator, body);
+    if (!op_has(body->last, TRAIT_EXIT))
         emit_return(generator->code, ALWAYS);
     code_finish(generator->code);
     return generator;
 }
 
-/* Gives up stages, then rings, then scratch space. */
-static PtxGenerator *generate_to_fit(Function *function, const GpuTarget *target) {
-    int hinted = function->hints.num_stages;
-    Budget budget = {hinted > 0 ? hinted : USUAL_STAGES, USUAL_SCRATCH_BYTES};
+typedef struct {
+    const Function *function;
+    const GpuTarget *target;
+    const PassObserver *observer;
+    int64_t shared_bytes; /* that the latest attempt needed */
+} Fitting;
+
+/* Gives up stages, down to two. NULL if the kernel still does not fit. */
+static PtxGenerator *generate_within(Fitting *fitting, SharedBudget budget) {
+    const GpuTarget *target = fitting->target;
     for (;;) {
-        PtxGenerator *generator = generate(function, target, budget);
-        if (generator->code->shared_bytes <= target->shared_bytes_per_block)
-            return generator;
-        if (budget.most_stages > 0)
-            budget.most_stages = generator->rings.count ? generator->budget.most_stages - 1 : 0;
-        else if (budget.scratch_bytes > LEAST_SCRATCH_BYTES)
-            budget.scratch_bytes = LEAST_SCRATCH_BYTES;
-        else
-            context_fail(function->context, ERROR_UNSUPPORTED, function->location,
-                         "this kernel needs %d bytes of shared memory, and "
-                         "a block on %s can have %d; use smaller tiles",
-                         generator->code->shared_bytes, target->name,
-                         target->shared_bytes_per_block);
+        GpuSchedule schedule = schedule_for_gpu(fitting->function, target, ptx_arithmetic(target),
+                                                budget, fitting->observer);
+        fitting->shared_bytes = schedule.ring_bytes;
+        if (schedule.ring_bytes <= target->shared_bytes_per_block) {
+            PtxGenerator *generator = generate(&schedule, budget);
+            fitting->shared_bytes = generator->code->shared_bytes;
+            if (fitting->shared_bytes <= target->shared_bytes_per_block)
+                return generator;
+        }
+        if (schedule.stages <= 2)
+            return NULL;
+        budget.most_stages = schedule.stages - 1;
     }
+}
+
+static bool has_matmul_in_loop(const Function *function) {
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (op->code == OP_MMA && op_is_in_loop(op))
+            return true;
+    return false;
+}
+
+static PtxGenerator *generate_to_fit(Fitting *fitting) {
+    const Function *function = fitting->function;
+    int stages = function->hints.num_stages > 0 ? function->hints.num_stages : USUAL_STAGES;
+    const SharedBudget budgets[] = {{false, stages, USUAL_SCRATCH_BYTES},
+                                    {true, stages, USUAL_SCRATCH_BYTES},
+                                    {true, MINIMUM(stages, 2), LEAST_SCRATCH_BYTES},
+                                    {true, 1, LEAST_SCRATCH_BYTES},
+                                    {false, 0, USUAL_SCRATCH_BYTES},
+                                    {false, 0, LEAST_SCRATCH_BYTES},
+                                    {true, 0, LEAST_SCRATCH_BYTES}};
+    bool can_stream = has_matmul_in_loop(function);
+    for (const SharedBudget *budget = budgets; budget < budgets + COUNT_OF(budgets); budget++) {
+        PtxGenerator *generator =
+            budget->streams && !can_stream ? NULL : generate_within(fitting, *budget);
+        if (generator)
+            return generator;
+    }
+    context_fail(function->context, ERROR_UNSUPPORTED, function->location,
+                 "this kernel needs %lld bytes of shared memory, and a block on %s can have %d; "
+                 "use smaller tiles",
+                 (long long)fitting->shared_bytes, fitting->target->name,
+                 fitting->target->shared_bytes_per_block);
 }
 
 /* The user's name, as far as PTX can spell it, so that profilers show it. */
@@ -127,18 +160,26 @@ static void print_parameters(const PtxGenerator *generator, Text *text) {
         require_version(generator->code, 81);
 }
 
-/* An occupancy hint caps each thread's registers, but never below what its accumulators need. */
+/* ptxas caps registers so that `.minnctapersm` blocks fit a multiprocessor. Told nothing, it aims
+ * at a number of its own, and may spill to reach one that shared memory or the tiles rule out. */
+static int resident_blocks(const PtxGenerator *generator) {
+    enum { RESERVED_BYTES = 1024, LARGE_BLOCK = 512 };
+    int hinted = generator->function->hints.occupancy;
+    int blocks = MINIMUM(blocks_within_registers(generator->shape),
+                         generator->target->shared_bytes_per_multiprocessor /
+                             (generator->program.shared_bytes + RESERVED_BYTES));
+    blocks = MAXIMUM(blocks, 1);
+    if (hinted)
+        return MINIMUM(blocks, hinted);
+    return blocks == 1 || generator->program.threads >= LARGE_BLOCK ? blocks : 0;
+}
+
 static void print_launch_bounds(const PtxGenerator *generator, Text *text) {
-    int threads = generator->program.threads, blocks = generator->function->hints.occupancy;
-    int64_t least_registers = 64 + (generator->accumulators >> generator->code->thread_bits);
-    int warpgroups = (threads + (1 << WARPGROUP_BITS) - 1) >> WARPGROUP_BITS;
-    blocks = MINIMUM(blocks, REGISTERS_PER_MULTIPROCESSOR /
-                                 (least_registers * warpgroups << WARPGROUP_BITS));
-    text_format(text, ".reqntid %d\n", threads);
-    if (generator->entry_registers)
-        text_format(text, ".maxnreg %d\n", generator->entry_registers);
-    else if (blocks > 1)
-        text_format(text, ".minnctapersm %d\n", blocks);
+    text_format(text, ".reqntid %d\n", generator->program.threads);
+    if (generator->shape->entry_registers)
+        text_format(text, ".maxnreg %d\n", generator->shape->entry_registers);
+    else if (resident_blocks(generator))
+        text_format(text, ".minnctapersm %d\n", resident_blocks(generator));
 }
 
 static const char *print_module(const PtxGenerator *generator) {
@@ -151,16 +192,16 @@ static const char *print_module(const PtxGenerator *generator) {
     text_append(&entry, "{\n");
     /* The producer warp takes no part in the others' barriers. */
     const char *barrier =
-        generator->producer_threads
+        generator->shape->producer_threads
             ? context_format(code->context, "bar.sync 1, %d", 1 << code->thread_bits)
             : "bar.sync 0";
     code_print(code, barrier, &entry, &files);
 
     const GpuArchitecture *architecture = gpu_architecture(code->target);
-    require_version(code, generator->uses_hopper ? 80 : architecture->ptx_version);
+    require_version(code, generator->shape->uses_wgmma ? 80 : architecture->ptx_version);
     text_format(&module, ".version %d.%d\n.target sm_%d%s\n.address_size 64\n\n",
                 code->version / 10, code->version % 10, architecture->ptx_target,
-                generator->uses_hopper ? "a" : "");
+                generator->shape->uses_wgmma ? "a" : "");
     if (code->buffers.count)
         text_format(&module, ".extern .shared .align %d .b8 shared_memory[];\n\n", PANEL_ALIGNMENT);
     text_append_bytes(&module, entry.bytes, entry.length);
@@ -175,18 +216,16 @@ PtxProgram ptx_generate(const Function *function, const GpuTarget *target,
                      "%s has compute capability %d.%d, and Tilewright needs 7.5 or later; use the "
                      "'cpu' back end",
                      target->name, target->capability / 10, target->capability % 10);
-    Function *lowered = lower(widen_matmuls(function, target), ptx_arithmetic(target), observer);
-    PtxGenerator *generator = generate_to_fit(lowered, target);
+    int parts;
+    Fitting fitting = {legalise_for_gpu(function, target, &parts, observer), target,
+                       .observer = observer};
+    PtxGenerator *generator = generate_to_fit(&fitting);
     PtxProgram *program = &generator->program;
     program->entry = entry_name(function);
-    program->threads = (1 << generator->code->thread_bits) + generator->producer_threads;
-    program->shared_bytes = generator->code->shared_bytes;
-    program->record = (CodeRecord){lowered,
-                                   ptx_arithmetic(target),
-                                   .sites = program->record.sites,
-                                   .threads = program->threads,
-                                   .shared_bytes = program->shared_bytes,
-                                   .stages = generator->budget.most_stages};
+    program->parts = parts;
+    program->record.threads = program->threads =
+        (1 << generator->shape->thread_bits) + generator->shape->producer_threads;
+    program->record.shared_bytes = program->shared_bytes = generator->code->shared_bytes;
     check_pins(&program->record);
     program->source = print_module(generator);
     return *program;

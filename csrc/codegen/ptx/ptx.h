@@ -6,10 +6,10 @@
 
 enum { NO_SLOT = -1 };
 
-/* A number that the launch reads from a slot, or `constant` if `slot` is NO_SLOT. */
+/* A number that the launch works out: `constant`, plus `factor` times what a slot holds. */
 typedef struct {
-    int slot;
-    int64_t constant;
+    int slot; /* or NO_SLOT */
+    int64_t constant, factor;
 } LaunchValue;
 
 /* How to encode a tiled tensor map, with zero fill and no interleave. Axis 0 is the contiguous
@@ -20,7 +20,7 @@ typedef struct {
     int rank;
     LaunchValue extents[MAX_TMA_RANK], strides[MAX_TMA_RANK];
     int box[MAX_TMA_RANK];
-    int swizzle_bytes; /* 0, 32, 64 or 128 */
+    int row_bytes; /* of a box: 32, 64 or 128, swizzled; or 16 */
 } TensorMapPlan;
 
 /* One `.param` of the entry: the low bytes of a slot, or a 128-byte tensor map. */
@@ -34,11 +34,12 @@ typedef struct {
     const char *entry;
     int threads;      /* of one block, along x */
     int shared_bytes; /* dynamic */
+    int parts;        /* blocks along x for each block of the kernel's grid */
     LIST_OF(PtxParameter) parameters;
     CodeRecord record;
 } PtxProgram;
 
-/* The launch grid is the kernel's grid. The result lives in the function's context. */
+/* The result lives in the function's context. */
 PtxProgram ptx_generate(const Function *function, const GpuTarget *target,
                         const PassObserver *observer);
 

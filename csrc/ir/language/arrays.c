@@ -48,7 +48,8 @@ Value *language_list_cell(Builder *builder, Value *table, Value *length, SourceO
     Value *address =
         build_op(builder, OP_OFFSET, table->type, NO_ATTRIBUTES, VALUES(table, offset));
     Value *zero = zero_of(builder, DTYPE_INT64);
-    Value *cell = build_op(builder, OP_LOAD, zero->type, NO_ATTRIBUTES, VALUES(address, zero));
+    Value *cell = build_op(builder, OP_LOAD, zero->type, (Attributes){.read_only = true},
+                           VALUES(address, zero));
     if (!declared.is_pointer)
         cell = build_cast(builder, cell, declared.dtype);
     cell = language_assume(builder, operand_of(cell), declared.divisor);

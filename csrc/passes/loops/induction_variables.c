@@ -129,7 +129,7 @@ static bool rewrite_loop(Rewriter *rewriter, const Op *loop) {
     for (int position = 0; position < count; position++)
         variables[position] = describe_variable(rewriter, loop, position);
 
-    Op *copy = rewrite_open(rewriter, loop);
+    Op *copy = rewrite_open(rewriter, loop, NO_VALUES);
     LoopBounds bounds = {op_operand(copy, 0), op_operand(copy, 1), op_operand(copy, 2)};
     Value *counter = copy->regions[0]->arguments.items[0];
     builder_enter(builder, copy->regions[0]);

@@ -13,7 +13,7 @@
 typedef enum { VARIANT, INVARIANT, MOVING } Motion;
 
 static bool is_invariant(const Op *op, const Motion *motions) {
-    if (op_has(op, TRAIT_READS | TRAIT_WRITES | TRAIT_CONTROL | TRAIT_EXIT))
+    if (op_has(op, TRAIT_READS | TRAIT_WRITES | TRAIT_ASYNC | TRAIT_CONTROL | TRAIT_EXIT))
         return false;
     for (int position = 0; position < op->operands.count; position++) {
         const Value *operand = op_operand(op, position);

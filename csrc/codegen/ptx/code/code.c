@@ -381,6 +381,10 @@ void mark_buffer(Code *code, SharedBuffer *buffer, bool writes) {
     emit_mark(code, (AccessMark){.footprint = footprint, .buffer = buffer});
 }
 
+void claim_buffer(Code *code, SharedBuffer *buffer) {
+    emit_mark(code, (AccessMark){{.shared_writes = UINT64_MAX}, buffer, .is_probe = true});
+}
+
 void mark_global(Code *code, uint64_t reads, uint64_t writes) {
     emit_mark(code, (AccessMark){.footprint = {.global_reads = reads, .global_writes = writes}});
 }

@@ -180,6 +180,7 @@ Scope *scope_hoisted(const Code *code, const Scope *floor);
 SharedBuffer *new_buffer(Code *code, int64_t bytes, int alignment);
 Operand buffer_address(Code *code, const SharedBuffer *buffer);
 void mark_buffer(Code *code, SharedBuffer *buffer, bool writes);
+void claim_buffer(Code *code, SharedBuffer *buffer); /* for writes that bring their own barrier */
 void mark_global(Code *code, uint64_t reads, uint64_t writes);
 void await_footprint(Code *code, Footprint footprint);
 void emit_barrier(Code *code);

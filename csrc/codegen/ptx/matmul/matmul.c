@@ -7,6 +7,36 @@
 
 /* ---- Operands ---- */
 
+static int bits_per_word(const Factor *factor) {
+    return ceiling_log2(BANK_BYTES / dtype_bytes(factor->value->type->dtype));
+}
+
+ThreadLayout factor_layout(const Matmul *matmul, Side side) {
+    const Factor *factor = &matmul->factors[side];
+    return layout_through(&matmul->layout, &factor->from_result, type_bits(factor->value->type));
+}
+
+ThreadLayout fragment_layout(const Matmul *matmul, Side side) {
+    const Factor *factor = &matmul->factors[side];
+    ThreadLayout layout = factor_layout(matmul, side);
+    for (int lane = 0; lane < LANE_BITS; lane++)
+        layout.threads[lane] = lane < 2 ? nth_bit(factor->depth, bits_per_word(factor) + lane)
+                                        : nth_bit(factor->outer, lane - 2);
+    layout_complete(&layout, type_bits(factor->value->type));
+    return layout;
+}
+
+VectorShape fragment_shape(const Matmul *matmul, Side side) {
+    const Factor *factor = &matmul->factors[side];
+    int packed = bits_per_word(factor);
+    VectorShape shape = vector_shape(lowest_bits(factor->depth, packed));
+    if (side == LEFT)
+        shape.bits[shape.count++] = nth_bit(factor->outer, 3);
+    if (matmul->step > 4 << packed)
+        shape.bits[shape.count++] = nth_bit(factor->depth, packed + 2);
+    return shape;
+}
+
 /* Whether the last instruction reads the padding of the contraction, which must then be zero. */
 static bool reads_padding(const Matmul *matmul) {
     return matmul->depth % matmul->step != 0;
@@ -25,7 +55,7 @@ bool fetch_fragments(Matmul *matmul) {
     Factor *left = &matmul->factors[LEFT];
     ThreadLayout wanted = fragment_layout(matmul, LEFT);
     ThreadLayout natural = natural_layout(matmul->generator, left->value);
-    if (left->is_staged || (!value_state(matmul->generator, left->value)->is_flexible &&
+    if (left->is_staged || (!usage_of(matmul->generator, left->value)->is_flexible &&
                             !converts_in_place(&natural, &wanted)))
         return false;
     left->tile = factor_tile(matmul, LEFT, &wanted);
@@ -39,14 +69,14 @@ void stage_factor(Matmul *matmul, Side side, bool must_follow_depth) {
     uint32_t first_bits = lowest_bit(factor->depth) | lowest_bit(factor->outer);
     uint32_t runs = layout.registers & first_bits ? layout.registers : layout.threads[0];
     bool follows_outer = !must_follow_depth && lowest_bit(runs & first_bits) & factor->outer;
-    uint32_t contiguous = follows_outer ? factor->outer : factor->depth;
+    int axis = factor->value->type->rank - 1 - (follows_outer ? !side : (int)side);
     factor->is_staged = true;
     if (!reads_padding(matmul)) {
-        factor->shared = stage_value(matmul->generator, factor->value, contiguous);
+        factor->shared = stage_value(matmul->generator, factor->value, axis);
         return;
     }
     Tile tile = factor_tile(matmul, side, &layout);
-    factor->shared = stage_tile(matmul->generator, &tile, contiguous);
+    factor->shared = stage_tile(matmul->generator, &tile, axis_bits(factor->value->type, axis));
 }
 
 Tile read_step(const Matmul *matmul, Side side, ThreadLayout layout, const SharedPart *part) {
@@ -93,7 +123,7 @@ static void multiply_with_tensor_cores(Matmul *matmul, Tile *sums) {
     for (Side side = LEFT; side <= RIGHT; side++)
         if (!matmul->factors[side].is_staged && (side == RIGHT || !fetch_fragments(matmul)))
             stage_factor(matmul, side, dtype_bytes(matmul->factors[side].value->type->dtype) != 2);
-    uint32_t patches =
+    uint32_t fragments =
         sums->layout.registers & ~(nth_bit(matmul->columns, 0) | nth_bit(matmul->rows, 3));
     for (int64_t start = 0; start < matmul->depth; start += matmul->step) {
         Tile factors[2];
@@ -105,7 +135,7 @@ static void multiply_with_tensor_cores(Matmul *matmul, Tile *sums) {
         uint32_t index = 0;
         do
             emit_mma_sync(matmul, factors, sums, index);
-        while ((index = next_subset(index, patches)));
+        while ((index = next_subset(index, fragments)));
     }
 }
 
@@ -119,16 +149,16 @@ static Factor describe_factor(const Matmul *matmul, Side side) {
                    last_axis_bits(value->type, 3));
     factor.is_staged =
         !reads_padding(matmul) && find_staged(matmul->generator, value, &factor.shared);
-    bool follows_depth = linear_apply(&factor.shared.offsets, lowest_bit(factor.depth)) ==
+    bool follows_depth = linear_apply(&factor.shared.layout.offsets, lowest_bit(factor.depth)) ==
                          (uint32_t)dtype_bytes(value->type->dtype);
-    if (factor_needs_transposing(matmul->generator, matmul->op, side) && !follows_depth)
+    if (factor_needs_transposing(matmul->op, side) && !follows_depth)
         factor.is_staged = false;
     return factor;
 }
 
 Matmul describe_matmul(PtxGenerator *generator, const Op *op) {
     const Type *type = op_result(op)->type, *left = op_operand(op, 0)->type;
-    bool is_fma = op_state(generator, op)->instruction == INSTRUCTION_FMA;
+    bool is_fma = op_instruction(op) == INSTRUCTION_FMA;
     Matmul matmul = {generator,
                      generator->code,
                      op,
@@ -136,24 +166,28 @@ Matmul describe_matmul(PtxGenerator *generator, const Op *op) {
                      last_axis_bits(type, 1),
                      left->extents[left->rank - 1],
                      is_fma ? 1 : tensor_core_depth(generator->target, left->dtype),
-                     .layout = matmul_layout(generator, op)};
+                     .layout = matmul_layout(generator->shape, op)};
     for (Side side = LEFT; side <= RIGHT; side++)
         matmul.factors[side] = describe_factor(&matmul, side);
     return matmul;
 }
 
+void record_factors(const Matmul *matmul) {
+    const SiteList *sites = &matmul->generator->program.record.sites;
+    for (Site *site = sites->items; site < sites->items + sites->count; site++)
+        if (site->op->code == OP_MMA && site->op->provenance == matmul->op->provenance)
+            for (Side side = LEFT; side <= RIGHT; side++)
+                site->reads_shared[side] = matmul->factors[side].is_staged;
+}
+
 void generate_matmul(PtxGenerator *generator, const Op *op) {
-    InstructionKind instruction = op_state(generator, op)->instruction;
     Matmul matmul = describe_matmul(generator, op);
-    if (instruction == INSTRUCTION_WGMMA) {
-        generate_wgmma(&matmul);
-    } else {
-        Tile before = tile_in(generator, op_operand(op, 2), &matmul.layout);
-        Tile sums = tile_slice(generator->code, &before, 0, 0);
-        (instruction == INSTRUCTION_FMA ? multiply_with_fma : multiply_with_tensor_cores)(&matmul,
-                                                                                          &sums);
-        bind_tile(generator, op_result(op), sums);
-    }
-    for (Side side = LEFT; side <= RIGHT; side++)
-        generator->program.record.sites[op->id].reads_shared[side] = matmul.factors[side].is_staged;
+    Tile before = tile_in(generator, op_operand(op, 2), &matmul.layout);
+    Tile sums = tile_slice(generator->code, &before, 0, 0);
+    if (op_instruction(op) == INSTRUCTION_FMA)
+        multiply_with_fma(&matmul, &sums);
+    else
+        multiply_with_tensor_cores(&matmul, &sums);
+    bind_tile(generator, op_result(op), sums);
+    record_factors(&matmul);
 }

@@ -3,8 +3,7 @@
 #define TILEWRIGHT_CODEGEN_PTX_MATMUL_MATMUL_H
 
 #include "codegen/ptx/generator.h"
-
-typedef enum { LEFT, RIGHT } Side;
+#include "codegen/ptx/matmul/fragments.h"
 
 /* An operand. Its `outer` bits are the result's rows or columns. */
 typedef struct {
@@ -27,16 +26,11 @@ typedef struct {
     Factor factors[2];
 } Matmul;
 
-static inline uint32_t nth_bit(uint32_t bits, int position) {
-    return bits_deposit(1u << position, bits);
-}
-
 /* The element of a factor that term `term` of the result's element `index` multiplies. */
 static inline uint32_t factor_index(const Factor *factor, uint32_t index, int64_t term) {
     return linear_apply(&factor->from_result, index) | bits_deposit(term, factor->depth);
 }
 
-uint32_t last_axis_bits(const Type *type, int distance); /* 1 is the last; 0 if there is none */
 Matmul describe_matmul(PtxGenerator *generator, const Op *op);
 
 /* The layout in which each thread has what its own elements of the result need. */
@@ -60,12 +54,8 @@ void stage_factor(Matmul *matmul, Side side, bool must_follow_depth);
 
 const char *tensor_core_type(DType dtype);
 void multiply_with_fma(Matmul *matmul, Tile *sums);
-void generate_wgmma(Matmul *matmul);
 
-/* Whether wgmma can read a factor where it is staged. */
-bool wgmma_can_read(const Factor *factor);
-
-/* Starts the product, as one group, adding to `sums` or else overwriting them. */
-void issue_wgmma(const Matmul *matmul, const TileVariable *sums, bool overwrites);
+/* Tells the analysis which factors were read from shared memory. */
+void record_factors(const Matmul *matmul);
 
 #endif

@@ -1,4 +1,4 @@
-/* Matrix products that no tensor core takes: each thread sums its own patch of the result, term by
+/* Matrix products that no tensor core takes: each thread sums its own block of the result, term by
  * term, from factors in shared memory. */
 #include "codegen/ptx/matmul/matmul.h"
 
@@ -17,7 +17,8 @@ static Tile read_terms(const Matmul *matmul, Side side, int64_t term, Operand ba
     const Factor *factor = &matmul->factors[side];
     SharedPart part = {bits_deposit(term, factor->depth), .variable_offset = word(0)};
     for (int64_t bit = span; base.is_register && bit < matmul->depth; bit *= 2) {
-        uint32_t offset = linear_apply(&factor->shared.offsets, bits_deposit(bit, factor->depth));
+        uint32_t offset =
+            linear_apply(&factor->shared.layout.offsets, bits_deposit(bit, factor->depth));
         Operand is_set = shift(code, bitwise_and(code, base, word(bit)), -ceiling_log2(bit));
         part.variable_offset =
             bitwise_xor(code, part.variable_offset, integer_multiply(code, is_set, word(offset)));

@@ -101,7 +101,7 @@ static void find_origin(TileAccess *access) {
     for (int varies = 0; varies < 2; varies++)
         for (int position = 0; position < access->type->rank; position++) {
             const Value *start = access_axis(access->op, position).start;
-            if ((start->block == access->op->block) == varies)
+            if ((start->block->depth >= access->op->block->depth) == varies)
                 access->origin =
                     integer_multiply_add(code, scalar_operand(access->generator, start),
                                          access->axes[position].stride, access->origin);
@@ -265,11 +265,6 @@ static void load_vector(TileAccess *access, const VectorShape *shape, uint32_t i
 }
 
 void generate_load(PtxGenerator *generator, const Op *op) {
-    const OpState *state = op_state(generator, op);
-    if (state->instruction == INSTRUCTION_TMA_LOAD)
-        generate_tma_load(generator, op);
-    if (state->ring)
-        return;
     ThreadLayout layout =
         op->attributes.storage == STORAGE_SHARED
             ? access_layout(generator, op)
@@ -288,11 +283,13 @@ static void copy_vector(TileAccess *access, const VectorShape *shape, uint32_t i
                       element_guard(access, index, is_checked, ALWAYS));
 }
 
-void copy_loaded(PtxGenerator *generator, const Op *load, const SharedTile *target) {
-    ThreadLayout layout =
-        copying_layout(generator, load, access_vector_bytes(load) / dtype_bytes(target->dtype));
-    TileAccess access = access_begin(generator, load, &layout);
-    access.target = target;
+void generate_async_load(PtxGenerator *generator, const Op *op) {
+    SharedTile target;
+    find_staged(generator, op_operand(op, 1), &target);
+    ThreadLayout layout = copying_layout(generator, op);
+    TileAccess access = access_begin(generator, op, &layout);
+    access.target = &target;
+    order_before_access(generator, op);
     move_tile(&access, copy_vector);
 }
 
@@ -321,22 +318,23 @@ static bool is_unordered(const PtxGenerator *generator, const Op *store) {
     return !op_is_in_loop(store);
 }
 
-static bool is_stored_by_tma(const PtxGenerator *generator, const Op *op, bool is_rearranged) {
+static bool is_stored_by_tma(PtxGenerator *generator, const Op *op, bool is_rearranged) {
     const Type *type = access_type(op);
     bool lacks_room = !generator->budget.most_stages ||
                       type->size * dtype_bytes(type->dtype) > 4 * generator->budget.scratch_bytes;
     Site site = {generator->target,
                  op,
                  .lacks_room = lacks_room,
-                 .follows_wgmma = generator->uses_hopper,
+                 .follows_wgmma = generator->shape->uses_wgmma,
                  .is_rearranged = is_rearranged,
                  .is_unordered = is_rearranged && is_unordered(generator, op)};
-    return choose_instruction(generator, site) == INSTRUCTION_TMA_STORE;
+    LIST_APPEND(generator->context, &generator->program.record.sites, site);
+    return instruction_choose(&site) == INSTRUCTION_TMA_STORE;
 }
 
 void generate_store(PtxGenerator *generator, const Op *op) {
     const Value *stored = op_operand(op, 1);
-    ThreadLayout natural = value_state(generator, stored)->is_flexible
+    ThreadLayout natural = usage_of(generator, stored)->is_flexible
                                ? access_layout(generator, op)
                                : natural_layout(generator, stored);
     ThreadLayout layout = coalesced_layout(generator, op, natural);

@@ -3,11 +3,20 @@
 #include "codegen/ptx/generator.h"
 #include "ir/axis_facts.h"
 
-int indexed_run(const Op *op) {
-    if (op->code == OP_ATOMIC || op->attributes.order != ORDER_WEAK)
+/* Addition is native on pairs of halves, and since sm_90 on whole vectors. ptxas would make a retry
+ * loop of a single half. */
+static int atomic_width(const GpuTarget *target, const Op *op) {
+    DType dtype = op_result(op)->type->dtype;
+    bool is_half = dtype == DTYPE_FLOAT16 ||
+                   (dtype == DTYPE_BFLOAT16 && gpu_has(target, FEATURE_BFLOAT16_ADD));
+    if (op->attributes.update != UPDATE_ADD || !(is_half || dtype == DTYPE_FLOAT32))
         return 1;
-    return MINIMUM(indexed_vector_length(op),
-                   VECTOR_BYTES / dtype_bytes(op_operand(op, 0)->type->dtype));
+    int bytes = gpu_has(target, FEATURE_VECTOR_ATOMICS) ? VECTOR_BYTES : BANK_BYTES;
+    return MINIMUM(indexed_vector_length(op), bytes / dtype_bytes(dtype));
+}
+
+int indexed_width(const PtxGenerator *generator, const Op *op) {
+    return op->code == OP_ATOMIC ? atomic_width(generator->target, op) : indexed_run(op);
 }
 
 typedef struct {
@@ -66,8 +75,18 @@ static const char *atomic_type(AtomicUpdate update, DType dtype) {
     return is_wide ? "b64" : "b32";
 }
 
-static void emit_atomic(PtxGenerator *generator, const Op *op, GatherRequest request, Operand old) {
+/* `red` needs no reply from memory, but cannot acquire. */
+static bool can_be_reduction(const PtxGenerator *generator, const Op *op) {
+    AtomicUpdate update = op->attributes.update;
+    return !usage_of(generator, op_result(op))->use_count && !op_acquires(op) &&
+           update != UPDATE_EXCHANGE && update != UPDATE_CAS;
+}
+
+static void emit_atomic(PtxGenerator *generator, const Op *op, GatherRequest request,
+                        const Vector *old) {
     static const char *const NAMES[] = {"exch", "add", "min", "max", "and", "or", "xor", "cas"};
+    static const char *const VECTORS[] = {[1] = "", [2] = ".v2", [4] = ".v4"};
+    Code *code = generator->code;
     AtomicUpdate update = op->attributes.update;
     DType dtype = op_result(op)->type->dtype;
     const char *type = atomic_type(update, dtype);
@@ -75,14 +94,27 @@ static void emit_atomic(PtxGenerator *generator, const Op *op, GatherRequest req
         context_fail(generator->context, ERROR_UNSUPPORTED, op->location,
                      "a GPU has no atomic %s on %s; use a 32-bit or 64-bit integer array",
                      NAMES[update], dtype_name(dtype));
-    if (dtype == DTYPE_BFLOAT16 && !gpu_has(generator->target, FEATURE_BFLOAT16_ADD))
-        emulate_bfloat16_add(generator, op, request, old);
+    if (dtype == DTYPE_BFLOAT16 && !gpu_has(generator->target, FEATURE_BFLOAT16_ADD)) {
+        emulate_bfloat16_add(generator, op, request, old->words[0]);
+        return;
+    }
+    const char *form = context_format(
+        generator->context, "%s.%s%s.%s%s", access_qualifiers(generator, op), NAMES[update],
+        VECTORS[old->count], type, dtype_bytes(dtype) == 2 && request.shape.count ? "x2" : "");
+    const Operand *values = request.values.words;
+    if (old->count > 1)
+        require_version(code, VECTOR_ATOMICS_VERSION);
+    if (can_be_reduction(generator, op) && old->count > 1)
+        emit_effect(code, request.guard, "red%s %a, %R", form, request.address, old->count, values);
+    else if (can_be_reduction(generator, op))
+        emit_effect(code, request.guard, "red%s %a, %v", form, request.address, values[0]);
+    else if (old->count > 1)
+        emit_effect(code, request.guard, "atom%s %W, %a, %R", form, old->count, old->words,
+                    request.address, old->count, values);
     else
-        emit_effect(generator->code, request.guard,
-                    update == UPDATE_CAS ? "atom%s.%s.%s %w, %a, %v, %v"
-                                         : "atom%s.%s.%s %w, %a, %v",
-                    access_qualifiers(generator, op), NAMES[update], type, old, request.address,
-                    request.values.words[0], request.desired);
+        emit_effect(code, request.guard,
+                    update == UPDATE_CAS ? "atom%s %w, %a, %v, %v" : "atom%s %w, %a, %v", form,
+                    old->words[0], request.address, values[0], request.desired);
 }
 
 /* Returns what was in memory, or the request's values where the guard fails. */
@@ -98,7 +130,7 @@ static Vector serve(PtxGenerator *generator, const Op *op, GatherRequest request
     else if (op->code == OP_GATHER)
         emit_global_load(generator, op, request.guard, &request.shape, &old, request.address);
     else
-        emit_atomic(generator, op, request, old.words[0]);
+        emit_atomic(generator, op, request, &old);
     return old;
 }
 
@@ -116,7 +148,8 @@ static Targets find_targets(PtxGenerator *generator, const Op *op, const ThreadL
                        .pointer = scalar_operand(generator, op_operand(op, 0))};
     targets.offsets = tile_in(generator, op_operand(op, 1), layout);
     targets.mask = tile_in(generator, op_operand(op, 2), layout);
-    targets.run = MINIMUM((uint32_t)indexed_run(op), lowest_bit(~layout->registers)) - 1;
+    targets.run =
+        MINIMUM((uint32_t)indexed_width(generator, op), lowest_bit(~layout->registers)) - 1;
     return targets;
 }
 
@@ -133,8 +166,6 @@ static GatherRequest request_for(const Targets *targets, uint32_t index, Operand
 }
 
 void generate_indexed(PtxGenerator *generator, const Op *op) {
-    if (op_state(generator, op)->ring)
-        return;
     Code *code = generator->code;
     const Value *moved = op->results.count ? op_result(op) : op_operand(op, 3);
     ThreadLayout layout = value_state(generator, moved)->layout;
@@ -157,13 +188,16 @@ void generate_indexed(PtxGenerator *generator, const Op *op) {
         order_after_access(generator, op, &result);
 }
 
-void copy_gathered(PtxGenerator *generator, const Op *gather, const SharedTile *target) {
-    ThreadLayout layout = copying_layout(generator, gather, indexed_run(gather));
-    Targets targets = find_targets(generator, gather, &layout);
+void generate_async_gather(PtxGenerator *generator, const Op *op) {
+    SharedTile target;
+    find_staged(generator, op_operand(op, 3), &target);
+    ThreadLayout layout = copying_layout(generator, op);
+    Targets targets = find_targets(generator, op, &layout);
+    order_before_access(generator, op);
     uint32_t index = 0;
     do {
         GatherRequest request = request_for(&targets, index, ALWAYS);
-        shared_copy_async(generator->code, target, &layout, &request.shape, index, request.address,
+        shared_copy_async(generator->code, &target, &layout, &request.shape, index, request.address,
                           request.guard);
     } while ((index = next_subset(index, layout.registers & ~targets.run)));
 }

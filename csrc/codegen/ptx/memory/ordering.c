@@ -4,10 +4,6 @@
  * a release, which then covers every thread's writes, and follows an acquire. */
 #include "codegen/ptx/generator.h"
 
-bool op_acquires(const Op *op) {
-    return op->attributes.order == ORDER_ACQUIRE || op->attributes.order == ORDER_ACQ_REL;
-}
-
 static const char *const SCOPES[] = {"gpu", "cta", "gpu", "gpu", "sys"};
 
 /* Hardware spends a fence on each ordered instruction, so a thread with many shares one. */
@@ -26,7 +22,7 @@ static void emit_shared_fence(const PtxGenerator *generator, const Op *op) {
 const char *access_qualifiers(PtxGenerator *generator, const Op *op) {
     static const char *const ORDERS[] = {"relaxed", "relaxed", "acquire", "release", "acq_rel"};
     if (op->attributes.order == ORDER_WEAK && op->code != OP_ATOMIC)
-        return op_state(generator, op)->is_read_only ? ".global.nc" : ".global";
+        return op->attributes.read_only ? ".global.nc" : ".global";
     MemoryOrder order = shares_fences(generator, op) ? ORDER_RELAXED : op->attributes.order;
     return context_format(generator->context, ".%s.%s.global", ORDERS[order],
                           SCOPES[op->attributes.scope]);
@@ -38,7 +34,7 @@ void order_before_access(PtxGenerator *generator, const Op *op) {
         await_footprint(generator->code, (Footprint){.global_writes = UINT64_MAX});
         emit_shared_fence(generator, op);
     }
-    if (!op_state(generator, op)->is_read_only)
+    if (!op->attributes.read_only)
         mark_global(generator->code, op_has(op, TRAIT_READS) ? groups : 0,
                     op_has(op, TRAIT_WRITES) ? groups : 0);
 }
@@ -49,12 +45,13 @@ void order_after_access(PtxGenerator *generator, const Op *op, const Tile *resul
     if (op_acquires(op))
         emit_shared_fence(generator, op);
     if (is_ordered && threads_copying(code, &result->layout) &&
-        value_state(generator, op_result(op))->use_count) {
+        usage_of(generator, op_result(op))->use_count) {
         bind_tile(generator, op_result(op), tile_exchange(code, result, &result->layout));
         return;
     }
     if (op->attributes.storage == STORAGE_SHARED && op_result(op)->type->size > 1)
-        bind_staged(generator, op_result(op), stage_tile(generator, result, contiguous_bits(op)));
+        bind_staged(generator, op_result(op),
+                    stage_tile(generator, result, axis_bits(op_result(op)->type, staged_axis(op))));
     else
         bind_tile(generator, op_result(op), *result);
     if (op_acquires(op))

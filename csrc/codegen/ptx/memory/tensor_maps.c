@@ -1,19 +1,37 @@
 /* TMA copies. The launch encodes a tensor map for each array and tile shape; a copy moves one box
- * of it, which is one swizzled panel of the tile. */
+ * of it, which is one swizzled panel of the tile.
+ *
+ * A slice of an array has an extent that only the kernel knows, and must be padded at its own edge.
+ * Its map gives the sliced axis, of stride s, a fixed extent B = 2^30, and adds two axes. For a
+ * tile at row r of the whole array, with n rows left in the slice:
+ *
+ *     extent    stride       coordinate
+ *     B         s            B - n          so the hardware pads from the tile's row n on
+ *     2^31      s            r + n
+ *     2^31      2^34 - s     B              B * 2^34 wraps to 0, which leaves the address r * s
+ */
 #include "codegen/ptx/generator.h"
+
+enum { SLICE_EXTENT = 1 << 30 };
+static const int64_t ADDED_EXTENT = 1ll << 31, WRAPPING_STRIDE_BYTES = 1ll << 34;
 
 typedef struct {
     Operand map;
     int rank;
     Operand coordinates[MAX_TMA_RANK];
-    int panel_count, panel_width, panel_bytes;
+    Panels panels;
+    int panel_width;
 } Boxes;
 
+static LaunchValue launch_constant(int64_t constant) {
+    return (LaunchValue){NO_SLOT, constant, 0};
+}
+
 static LaunchValue launch_value(const Value *value) {
-    LaunchValue known = {.slot = NO_SLOT};
-    if (!value_is_integer(value, &known.constant))
-        known.slot = value_as_parameter(value)->position;
-    return known;
+    int64_t constant;
+    return value_is_integer(value, &constant)
+               ? launch_constant(constant)
+               : (LaunchValue){value_as_parameter(value)->position, 0, 1};
 }
 
 /* The contiguous axis first, and then the others from the last, as the panels have them. */
@@ -22,26 +40,39 @@ static int map_axis(const Op *access, int position) {
     return position == 0 ? contiguous : axis - (axis <= contiguous);
 }
 
-static const TensorMapPlan *plan_map(PtxGenerator *generator, const Op *access) {
+static void add_axis(TensorMapPlan *plan, LaunchValue extent, LaunchValue stride, int64_t box) {
+    plan->extents[plan->rank] = extent;
+    plan->strides[plan->rank] = stride;
+    plan->box[plan->rank++] = (int)box;
+}
+
+static const TensorMapPlan *plan_map(Context *context, const Op *access, const ArrayOrigin *origin,
+                                     const Panels *panels) {
     const Type *type = access_type(access);
-    TensorMapPlan *plan = NEW(generator->context, TensorMapPlan);
-    plan->pointer_slot = value_as_parameter(op_operand(access, 0))->position;
-    plan->element_bytes = dtype_bytes(type->dtype);
-    plan->rank = type->rank;
+    TensorMapPlan *plan = NEW(context, TensorMapPlan);
+    *plan = (TensorMapPlan){origin->parameter->position, dtype_bytes(type->dtype),
+                            .row_bytes = panels->row_bytes};
     for (int position = 0; position < type->rank; position++) {
         int axis = map_axis(access, position);
-        plan->extents[position] = launch_value(access_axis(access, axis).extent);
-        plan->strides[position] = launch_value(access_axis(access, axis).stride);
-        plan->box[position] = 1 << ceiling_log2(type->extents[axis]);
+        AccessAxis along = access_axis(access, axis);
+        add_axis(plan,
+                 axis == origin->sliced_axis ? launch_constant(SLICE_EXTENT)
+                                             : launch_value(along.extent),
+                 launch_value(along.stride), panels->extents[axis]);
     }
-    plan->swizzle_bytes =
-        panel_row_bytes(axis_bits(type, map_axis(access, 0)), plan->element_bytes);
-    plan->box[0] = plan->swizzle_bytes / plan->element_bytes;
+    if (origin->sliced_axis == NO_AXIS)
+        return plan;
+    LaunchValue stride = launch_value(access_axis(access, origin->sliced_axis).stride);
+    LaunchValue wrapping = {
+        stride.slot, WRAPPING_STRIDE_BYTES / plan->element_bytes - stride.constant, -stride.factor};
+    add_axis(plan, launch_constant(ADDED_EXTENT), stride, 1);
+    add_axis(plan, launch_constant(ADDED_EXTENT), wrapping, 1);
     return plan;
 }
 
 static bool values_equal(LaunchValue left, LaunchValue right) {
-    return left.slot == right.slot && left.constant == right.constant;
+    return left.slot == right.slot && left.constant == right.constant &&
+           left.factor == right.factor;
 }
 
 static bool plans_equal(const TensorMapPlan *left, const TensorMapPlan *right) {
@@ -66,25 +97,48 @@ static Operand map_address(PtxGenerator *generator, const TensorMapPlan *plan) {
 }
 
 /* Coordinates have 32 bits, so a start that is far outside becomes one just before the array. */
-static Boxes find_boxes(PtxGenerator *generator, const Op *access) {
+static Operand plain_coordinate(PtxGenerator *generator, const Op *access, int axis) {
     Code *code = generator->code;
-    const Type *type = access_type(access);
-    const TensorMapPlan *plan = plan_map(generator, access);
-    Boxes boxes = {map_address(generator, plan), type->rank, .panel_width = plan->box[0]};
-    for (int position = 0; position < type->rank; position++) {
+    const Value *start = access_axis(access, axis).start;
+    int64_t padded = 1ll << ceiling_log2(access_type(access)->extents[axis]);
+    Operand wide = scalar_operand(generator, start), fits = ALWAYS;
+    if (!range_within(start->facts.range, (Range){-padded, INT32_MAX}))
+        fits = integer_compare(code, UNSIGNED, integer_add(code, wide, like(wide, padded)),
+                               IS_AT_MOST, like(wide, INT32_MAX + padded));
+    return choose(code, fits, integer_resize(code, SIGNED, wide, WIDTH_32), word(-padded));
+}
+
+/* As an unsigned number, a start before the slice is past its end, and leaves no rows. */
+static Operand sliced_coordinate(PtxGenerator *generator, const Op *access,
+                                 const ArrayOrigin *origin, Boxes *boxes) {
+    Code *code = generator->code;
+    AccessAxis along = access_axis(access, origin->sliced_axis);
+    Operand extent = scalar_operand(generator, along.extent);
+    Operand passed =
+        integer_minimum(code, UNSIGNED, scalar_operand(generator, along.start), extent);
+    Operand rows = integer_minimum(code, UNSIGNED, integer_subtract(code, extent, passed),
+                                   like(extent, SLICE_EXTENT));
+    Operand first = origin->first ? scalar_operand(generator, origin->first)
+                                  : like(extent, origin->constant_first);
+    Operand end = integer_add(code, first, integer_add(code, passed, rows));
+    boxes->coordinates[boxes->rank - 2] = integer_resize(code, UNSIGNED, end, WIDTH_32);
+    boxes->coordinates[boxes->rank - 1] = word(SLICE_EXTENT);
+    return integer_subtract(code, word(SLICE_EXTENT),
+                            integer_resize(code, UNSIGNED, rows, WIDTH_32));
+}
+
+static Boxes find_boxes(PtxGenerator *generator, const Op *access, Panels panels) {
+    ArrayOrigin origin;
+    find_array_origin(access, &origin);
+    const TensorMapPlan *plan = plan_map(generator->context, access, &origin, &panels);
+    Boxes boxes = {map_address(generator, plan), plan->rank, .panels = panels,
+                   .panel_width = plan->box[0]};
+    for (int position = 0; position < access_type(access)->rank; position++) {
         int axis = map_axis(access, position);
-        const Value *start = access_axis(access, axis).start;
-        int64_t padded = 1ll << ceiling_log2(type->extents[axis]);
-        Operand wide = scalar_operand(generator, start);
-        Operand fits = ALWAYS;
-        if (!range_within(start->facts.range, (Range){-padded, INT32_MAX}))
-            fits = integer_compare(code, UNSIGNED, integer_add(code, wide, like(wide, padded)),
-                                   IS_AT_MOST, like(wide, INT32_MAX + padded));
-        boxes.coordinates[position] =
-            choose(code, fits, integer_resize(code, SIGNED, wide, WIDTH_32), word(-padded));
+        boxes.coordinates[position] = axis == origin.sliced_axis
+                                          ? sliced_coordinate(generator, access, &origin, &boxes)
+                                          : plain_coordinate(generator, access, axis);
     }
-    boxes.panel_count = (1 << ceiling_log2(type->extents[map_axis(access, 0)])) / boxes.panel_width;
-    boxes.panel_bytes = padded_bytes(type) / boxes.panel_count;
     return boxes;
 }
 
@@ -92,14 +146,17 @@ static void next_panel(Code *code, Boxes *boxes) {
     boxes->coordinates[0] = integer_add(code, boxes->coordinates[0], word(boxes->panel_width));
 }
 
-void emit_tma_load(PtxGenerator *generator, const Op *load, const SharedTile *target,
-                   PtxAddress barrier) {
-    Boxes boxes = find_boxes(generator, load);
-    for (int panel = 0; panel < boxes.panel_count; panel++) {
+void generate_tma_load(PtxGenerator *generator, const Op *op) {
+    const Op *slot = op_operand(op, 1)->op;
+    SharedTile target;
+    find_staged(generator, op_result(slot), &target);
+    PtxAddress barrier = full_barrier(generator, slot);
+    Boxes boxes = find_boxes(generator, op, panels_of_op(slot));
+    for (int panel = 0; panel < boxes.panels.count; panel++) {
         emit_effect(generator->code, ALWAYS,
                     "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes "
                     "%a, [%r, %R], %a",
-                    boxes.rank, (PtxAddress){target->base, panel * boxes.panel_bytes}, boxes.map,
+                    boxes.rank, (PtxAddress){target.base, panel * boxes.panels.bytes}, boxes.map,
                     boxes.rank, boxes.coordinates, barrier);
         next_panel(generator->code, &boxes);
     }
@@ -112,17 +169,18 @@ void emit_tma_store(PtxGenerator *generator, const Op *store, const Tile *tile) 
     SharedTile source = stage_tile(generator, tile, axis_bits(type, access_contiguous_axis(store)));
     order_before_access(generator, store);
     mark_buffer(code, source.buffer, false);
-    Boxes boxes = find_boxes(generator, store);
+    Boxes boxes =
+        find_boxes(generator, store, panels_of(type, access_contiguous_axis(store), false));
     Operand issues = integer_compare(code, UNSIGNED, thread_number(code), IS_EQUAL, word(0));
     for (int axis = 0; axis < boxes.rank; axis++)
         issues = bitwise_and(
             code, issues,
             integer_compare(code, SIGNED, word(0), IS_AT_MOST, boxes.coordinates[axis]));
-    for (int panel = 0; panel < boxes.panel_count; panel++) {
+    for (int panel = 0; panel < boxes.panels.count; panel++) {
         emit_effect(code, issues,
                     "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%r, %R], %a",
                     boxes.rank, boxes.map, boxes.rank, boxes.coordinates,
-                    (PtxAddress){source.base, panel * boxes.panel_bytes});
+                    (PtxAddress){source.base, panel * boxes.panels.bytes});
         next_panel(code, &boxes);
     }
     emit_effect(code, ALWAYS, "cp.async.bulk.commit_group");

@@ -12,11 +12,9 @@
 
 enum { FEWEST_SHARING = 8 };
 
-/* With many warps resident, as there are without matmuls, others hide the wait. */
 bool division_shares_divisors(const PtxGenerator *generator, const Op *op, const Tile *divisors) {
     if (op->code != OP_DIV || divisors->dtype != DTYPE_FLOAT32 ||
-        attributes_present(&op->attributes) || !generator->accumulators ||
-        value_state(generator, op_result(op))->lazy_depth)
+        attributes_present(&op->attributes) || usage_of(generator, op_result(op))->lazy_depth)
         return false;
     Tile distinct = tile_distinct(generator->code, divisors);
     return tile_count(&distinct) * FEWEST_SHARING <= tile_count(divisors);

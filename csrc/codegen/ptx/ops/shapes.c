@@ -169,15 +169,13 @@ static Tile slice_in_place(Code *code, const Op *op, const Tile *source,
     return tile;
 }
 
-void generate_extract(PtxGenerator *generator, const Op *op) {
+Tile emit_extract(PtxGenerator *generator, const Op *op) {
     Code *code = generator->code;
     const Type *from = op_operand(op, 0)->type;
     RowMajorView source = place_value(generator, op_operand(op, 0), from);
     ThreadLayout layout;
-    if (find_slice_layout(op, &source.tile.layout, &layout)) {
-        bind_tile(generator, op_result(op), slice_in_place(code, op, &source.tile, &layout));
-        return;
-    }
+    if (find_slice_layout(op, &source.tile.layout, &layout))
+        return slice_in_place(code, op, &source.tile, &layout);
     RowMajorView result = place_result(generator, op, from);
     for (int axis = 0; axis < from->rank; axis++) {
         result.origin =
@@ -186,7 +184,11 @@ void generate_extract(PtxGenerator *generator, const Op *op) {
         result.pitches[axis] *=
             op_result(op)->type->extents[axis] > 1 ? op->attributes.steps[axis] : 0;
     }
-    bind_tile(generator, op_result(op), pass_through_array(code, from->size, 1, &source, result));
+    return pass_through_array(code, from->size, 1, &source, result);
+}
+
+void generate_extract(PtxGenerator *generator, const Op *op) {
+    bind_tile(generator, op_result(op), emit_extract(generator, op));
 }
 
 /* ---- Concatenation ---- */

@@ -100,13 +100,14 @@ static Operand all_ones(Code *code, const Tile *factors) {
 static Operand find_skip_condition(PtxGenerator *generator, const Op *op,
                                    const ThreadLayout *layout, int *kept) {
     if (op->code == OP_SELECT) {
-        *kept = value_state(generator, op_operand(op, 1))->is_flexible ? 2 : 1;
+        *kept = usage_of(generator, op_operand(op, 1))->is_flexible ? 2 : 1;
         return is_everywhere(generator, op_operand(op, 0), *kept == 1, 0);
     }
     if (op->code != OP_MUL || attributes_present(&op->attributes))
         return NEVER;
     *kept = is_rescale_factor(op_operand(op, 0));
-    if (!is_rescale_factor(op_operand(op, !*kept)) || op_operand(op, *kept)->op)
+    const Op *sums = op_operand(op, *kept)->op;
+    if (!is_rescale_factor(op_operand(op, !*kept)) || (sums && sums->code != OP_MMA_RESULT))
         return NEVER;
     Tile factors = tile_in(generator, op_operand(op, !*kept), layout);
     return all_ones(generator->code, &factors);
@@ -117,7 +118,7 @@ static Operand find_skip_condition(PtxGenerator *generator, const Op *op,
 Tile emit_elementwise(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     Code *code = generator->code;
     bool is_worth_it = 1 << bit_count(layout->registers) >= FEWEST_WORTH_SKIPPING &&
-                       op_is_in_loop(op) && !value_state(generator, op_result(op))->lazy_depth;
+                       op_is_in_loop(op) && !usage_of(generator, op_result(op))->lazy_depth;
     int kept = 0;
     Operand changes_nothing =
         is_worth_it ? find_skip_condition(generator, op, layout, &kept) : NEVER;

@@ -2,7 +2,7 @@
  *
  * ptxas moves no load across a barrier, or across the branch that another load's bounds check is.
  * Each load that moves holds its registers for longer, so a group has a budget. */
-#include "codegen/ptx/generator.h"
+#include "codegen/ptx/schedule/schedule.h"
 
 enum { GROUP_BYTES_PER_THREAD = 256, LONGEST_MOVE = 256, MOST_SCALARS = 16 };
 
@@ -26,7 +26,7 @@ static bool can_pass(const Op *load, const Op *op) {
 }
 
 /* The scalar arithmetic that the address needs goes along. */
-static bool move_after(PtxGenerator *generator, Op *load, const Op *anchor) {
+static bool move_after(Function *function, Op *load, const Op *anchor) {
     Move move = {{load}, 1};
     int distance = 0;
     for (Op *op = load->previous; op != anchor; op = op->previous) {
@@ -34,35 +34,34 @@ static bool move_after(PtxGenerator *generator, Op *load, const Op *anchor) {
             return false;
         if (!is_needed(&move, op))
             continue;
-        if (!op_is_replayable(generator, op) || move.count > MOST_SCALARS)
+        if (!op_is_replayable(op) || move.count > MOST_SCALARS)
             return false;
         move.ops[move.count++] = op;
     }
     for (int moved = 0; moved < move.count; moved++) {
         op_unlink(move.ops[moved]);
-        op_insert(generator->function, move.ops[moved], anchor->block, anchor->next);
+        op_insert(function, move.ops[moved], anchor->block, anchor->next);
     }
     return true;
 }
 
-static void group_loads(PtxGenerator *generator, const Block *block) {
+static void group_within(Function *function, int thread_bits, const Block *block) {
     const Op *anchor = NULL;
     int64_t room = 0;
     for (Op *op = block->first, *following; op; op = following) {
         following = op->next;
         for (int region = 0; region < op->region_count; region++)
-            group_loads(generator, op->regions[region]);
+            group_within(function, thread_bits, op->regions[region]);
         if (op->code != OP_LOAD || op->attributes.order != ORDER_WEAK)
             continue;
-        int64_t bytes = padded_bytes(op_result(op)->type) >> generator->code->thread_bits;
-        if (!anchor || bytes > room || !move_after(generator, op, anchor))
+        int64_t bytes = padded_bytes(op_result(op)->type) >> thread_bits;
+        if (!anchor || bytes > room || !move_after(function, op, anchor))
             room = GROUP_BYTES_PER_THREAD;
         room -= bytes;
         anchor = op;
     }
 }
 
-void plan_early_loads(PtxGenerator *generator) {
-    if (!generator->accumulators)
-        group_loads(generator, generator->function->body);
+void group_loads(Function *function, const BlockShape *shape) {
+    group_within(function, shape->thread_bits, function->body);
 }

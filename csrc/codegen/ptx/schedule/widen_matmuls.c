@@ -1,9 +1,7 @@
-/* Makes each matmul one that an instruction takes: its operands are widened, with casts that lose
- * nothing, and its contraction is cut into pieces if they would not fit shared memory. */
-#include "codegen/ptx/generator.h"
+/* Makes each matmul one that an instruction takes, by widening its operands with casts that lose
+ * nothing. */
+#include "codegen/ptx/schedule/schedule.h"
 #include "passes/rewrite.h"
-
-enum { SHORTEST_PIECE = 32 };
 
 static bool fits_float16(DType dtype) {
     return dtype_is_float8(dtype) || dtype == DTYPE_FLOAT4_E2M1FN;
@@ -21,35 +19,11 @@ static Site choose_dtypes(const Rewriter *rewriter, const Op *op, DType sum) {
     return site;
 }
 
-static Value *slice_along(Builder *builder, Value *tile, int axis, int64_t start, int64_t length) {
-    const Type *type = tile->type;
-    if (length == type->extents[axis])
-        return tile;
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, type->rank);
-    Value *operands[1 + MAX_RANK] = {tile};
-    for (int each = 0; each < type->rank; each++) {
-        steps[each] = 1;
-        operands[1 + each] = build_integer(builder, type_scalar(builder->function, DTYPE_INT32),
-                                           each == axis ? start : 0);
-    }
-    return build_op(builder, OP_EXTRACT, type_with_extent(builder->function, type, axis, length),
-                    (Attributes){.steps = steps}, 1 + type->rank, operands);
-}
-
-/* Pieces leave room for whatever else the kernel keeps there. */
-static int64_t piece_depth(const GpuTarget *target, const Type *left, const Type *right) {
-    int64_t depth = 1ll << ceiling_log2(left->extents[left->rank - 1]);
-    int64_t bytes = padded_bytes(left) + padded_bytes(right);
-    if (bytes <= target->shared_bytes_per_block)
-        return depth;
-    for (; bytes > target->shared_bytes_per_block / 2 && depth > 2 * SHORTEST_PIECE; bytes /= 2)
-        depth /= 2;
-    return depth;
-}
-
 /* Tensor cores add float8 products with too few bits, so their sum starts afresh each time. */
 static Value *multiply(Builder *builder, const Op *op, Value *left, Value *right, Value *sum) {
-    bool adds_apart = fits_float16(left->type->dtype) && !op->attributes.fast_accumulate;
+    uint64_t bits;
+    bool adds_apart = fits_float16(left->type->dtype) && !op->attributes.fast_accumulate &&
+                      !(value_is_constant(sum, &bits) && bits == 0);
     Value *start = adds_apart ? build_constant(builder, sum->type, 0) : sum;
     Value *product =
         build_op(builder, OP_MMA, sum->type, op->attributes, VALUES(left, right, start));
@@ -67,17 +41,7 @@ static bool widen_matmul(Rewriter *rewriter, const Op *op) {
     Site site = choose_dtypes(rewriter, op, sum->type->dtype);
     Value *left = build_cast(builder, operands[0], site.left);
     Value *right = build_cast(builder, operands[1], site.right);
-    int axis = left->type->rank - 1;
-    int64_t depth = left->type->extents[axis],
-            piece = piece_depth(site.target, left->type, right->type);
-    for (int64_t start = 0, length; start < depth; start += length) {
-        length = MINIMUM(piece, depth - start);
-        /* Too short a remainder would need another instruction, so the piece before shares. */
-        if (length < depth - start && depth - start - length < SHORTEST_PIECE)
-            length /= 2;
-        sum = multiply(builder, op, slice_along(builder, left, axis, start, length),
-                       slice_along(builder, right, axis - 1, start, length), sum);
-    }
+    sum = multiply(builder, op, left, right, sum);
     rewrite_replace(rewriter, op_result(op), build_cast(builder, sum, declared));
     return true;
 }

@@ -4,6 +4,7 @@
  * anchors, the most important first, a layout spreads to every value that can share it for free.
  * Where two meet, the consumer converts. */
 #include "codegen/ptx/generator.h"
+#include "codegen/ptx/matmul/fragments.h"
 
 #include <stdlib.h>
 
@@ -17,7 +18,7 @@ static ThreadLayout blocked_layout(const PtxGenerator *generator, const Type *ty
     along &= ~lowest_bits(along, MINIMUM(ceiling_log2(run), type_bit_count(type) - thread_bits));
     for (int thread = 0; thread < thread_bits; thread++) {
         /* A row that one warp holds is reduced with no barrier. */
-        bool takes_row = thread >= LANE_BITS && generator->reduces_rows && across;
+        bool takes_row = thread >= LANE_BITS && generator->shape->reduces_rows && across;
         layout.threads[thread] = take_lowest_bit(along && !takes_row ? &along : &across);
     }
     layout_complete(&layout, type_bits(type));
@@ -25,7 +26,10 @@ static ThreadLayout blocked_layout(const PtxGenerator *generator, const Type *ty
 }
 
 ThreadLayout access_layout(const PtxGenerator *generator, const Op *access) {
-    const Type *type = access_type(access);
+    const Type *type = access->code == OP_SLOT ? op_result(access)->type : access_type(access);
+    if (access->code == OP_SLOT)
+        return blocked_layout(generator, type, access->attributes.axis,
+                              VECTOR_BYTES / dtype_bytes(type->dtype));
     return blocked_layout(generator, type, access_contiguous_axis(access),
                           access_vector_bytes(access) / dtype_bytes(type->dtype));
 }
@@ -40,6 +44,7 @@ typedef enum {
     ANCHOR_ANY,
     ANCHOR_INDEXED,
     ANCHOR_ACCESS,
+    ANCHOR_COPY,
     ANCHOR_TRANSPOSED,
     ANCHOR_MATMUL
 } AnchorKind;
@@ -70,7 +75,7 @@ static void link_one_way(LayoutPlanner *planner, const Value *from, const Value 
 static void link_both_ways(LayoutPlanner *planner, const Value *consumer, const Value *source,
                            const Op *view) {
     link_one_way(planner, consumer, source, view);
-    if (!value_state(planner->generator, source)->is_flexible)
+    if (!usage_of(planner->generator, source)->is_flexible)
         link_one_way(planner, source, consumer, view);
 }
 
@@ -117,17 +122,21 @@ static void link_op(LayoutPlanner *planner, const Op *op) {
         link_one_way(planner, result, op_operand(op, 0), NULL);
     } else if (op_is_view(op)) {
         link_both_ways(planner, result, op_operand(op, 0), op);
-    } else if (op_has(op, TRAIT_ELEMENTWISE) || op->code == OP_EXTRACT || op->code == OP_CONCAT) {
+    } else if (op_has(op, TRAIT_ELEMENTWISE) || op->code == OP_EXTRACT || op->code == OP_CONCAT ||
+               op->code == OP_MMA_RESULT) {
         link_operands(planner, result, op, 0);
-    } else if (op->code == OP_MMA) {
+    } else if (op_is_matmul(op)) {
         link_operands(planner, result, op, 2);
         add_anchor(planner, result, op, ANCHOR_MATMUL);
-        for (int side = 0; side < 2; side++)
-            if (factor_needs_transposing(planner->generator, op, side))
+        for (Side side = LEFT; side <= RIGHT; side++)
+            if (factor_needs_transposing(op, side))
                 add_anchor(planner, op_operand(op, side), op, ANCHOR_TRANSPOSED);
-    } else if (op->code == OP_LOAD || op->code == OP_STORE) {
+    } else if (op->code == OP_LOAD || op->code == OP_STORE || op->code == OP_SLOT) {
         add_anchor(planner, result ? result : op_operand(op, 1), op, ANCHOR_ACCESS);
-    } else if (op_has(op, TRAIT_READS | TRAIT_WRITES) && op->operands.count > 3) {
+    } else if (op->code == OP_ASYNC_GATHER) {
+        link_both_ways(planner, op_operand(op, 1), op_operand(op, 2), NULL);
+        add_anchor(planner, op_operand(op, 1), op, ANCHOR_COPY);
+    } else if (op->code == OP_GATHER || op->code == OP_SCATTER || op->code == OP_ATOMIC) {
         const Value *moved = result ? result : op_operand(op, 3);
         link_operands(planner, moved, op, 1);
         add_anchor(planner, moved, op, ANCHOR_INDEXED);
@@ -182,12 +191,14 @@ static void spread(LayoutPlanner *planner) {
 static ThreadLayout anchor_layout(const PtxGenerator *generator, const Anchor *anchor) {
     const Type *type = anchor->value->type;
     switch (anchor->kind) {
-    case ANCHOR_MATMUL: return matmul_layout(generator, anchor->op);
+    case ANCHOR_MATMUL: return matmul_layout(generator->shape, anchor->op);
     case ANCHOR_TRANSPOSED:
-        return transposing_layout(generator, anchor->op,
+        return transposing_layout(generator->shape, anchor->op,
                                   anchor->value != op_operand(anchor->op, 0));
     case ANCHOR_ACCESS: return access_layout(generator, anchor->op);
-    case ANCHOR_INDEXED: return blocked_layout(generator, type, NO_AXIS, indexed_run(anchor->op));
+    case ANCHOR_COPY: return copying_layout(generator, anchor->op);
+    case ANCHOR_INDEXED:
+        return blocked_layout(generator, type, NO_AXIS, indexed_width(generator, anchor->op));
     default: return blocked_layout(generator, type, NO_AXIS, 4);
     }
 }

@@ -16,14 +16,14 @@ typedef struct {
 } SharedCursor;
 
 static uint32_t offset_of(const SharedTile *tile, uint32_t index) {
-    return linear_apply(&tile->offsets, index);
+    return linear_apply(&tile->layout.offsets, index);
 }
 
 /* The one of `candidates` that steps by `bytes`, if no other bit disturbs that step. */
 static uint32_t bit_stepping(const SharedTile *tile, uint32_t candidates, uint32_t bytes) {
     uint32_t found = 0;
     for (int bit = 0; bit < INDEX_BITS; bit++) {
-        uint32_t offset = tile->offsets.images[bit];
+        uint32_t offset = tile->layout.offsets.images[bit];
         if (!(offset & bytes))
             continue;
         if (offset != bytes || found)
@@ -108,11 +108,62 @@ static SharedCursor shared_cursor(Code *code, const SharedTile *tile, const Thre
     return cursor;
 }
 
-/* Where the thread's offset has no bits, exclusive or is addition, which the address does free. */
+Operand emit_trimming(Code *code, const SharedLayout *layout, Operand offset) {
+    const Panels *panels = &layout->panels;
+    if (panels->bytes == panels->padded_bytes)
+        return offset;
+    Operand panel = shift(code, offset, -ceiling_log2(panels->padded_bytes));
+    return integer_multiply_add(code, panel, word(panels->bytes - panels->padded_bytes), offset);
+}
+
+/* An offset, in two parts with no bit in common. So their exclusive or is their sum, which an
+ * address does for free. */
+typedef struct {
+    Operand varying;
+    uint32_t constant;
+} SplitOffset;
+
+static SplitOffset split_offset(Code *code, const SharedCursor *cursor, uint32_t index) {
+    uint32_t offset = layout_offset(&cursor->tile->layout, index);
+    return (SplitOffset){bitwise_xor(code, cursor->thread_offset, word(offset & cursor->varying)),
+                         offset & ~cursor->varying};
+}
+
 static PtxAddress shared_address(Code *code, const SharedCursor *cursor, uint32_t index) {
-    uint32_t offset = offset_of(cursor->tile, index);
-    Operand swizzled = bitwise_xor(code, cursor->thread_offset, word(offset & cursor->varying));
-    return (PtxAddress){integer_add(code, cursor->tile->base, swizzled), offset & ~cursor->varying};
+    const SharedLayout *layout = &cursor->tile->layout;
+    SplitOffset offset = split_offset(code, cursor, index);
+    if (cursor->varying >= layout->panels.padded_bytes)
+        offset.varying = emit_trimming(code, layout, offset.varying);
+    return (PtxAddress){integer_add(code, cursor->tile->base, offset.varying),
+                        offset_after_trimming(layout, offset.constant)};
+}
+
+/* False for padding that a trimmed tile has no room for. */
+static Operand is_stored(Code *code, const SharedCursor *cursor, uint32_t index) {
+    const SharedLayout *layout = &cursor->tile->layout;
+    const Panels *panels = &layout->panels;
+    uint32_t least = layout_offset(layout, index) & ~cursor->varying;
+    if (offset_is_trimmed_away(layout, least) ||
+        !offset_is_trimmed_away(layout, least | cursor->varying))
+        return offset_is_trimmed_away(layout, least) ? NEVER : ALWAYS;
+    Operand offset = integer_add(code, split_offset(code, cursor, index).varying, word(least));
+    Operand in_panel = bitwise_and(code, offset, word(panels->padded_bytes - 1));
+    return bitwise_and(code,
+                       integer_compare(code, UNSIGNED, in_panel, IS_LESS, word(panels->bytes)),
+                       integer_compare(code, UNSIGNED, offset, IS_LESS,
+                                       word(panels->count * panels->padded_bytes)));
+}
+
+/* Every lane must take part in `ldmatrix`, so those with only padding read the first row instead.
+ */
+static PtxAddress readable_address(Code *code, const SharedCursor *cursor, uint32_t index) {
+    Operand exists = is_stored(code, cursor, index);
+    PtxAddress address = shared_address(code, cursor, index);
+    if (operand_is(exists, 1))
+        return address;
+    return (PtxAddress){choose(code, exists, integer_add(code, address.base, word(address.offset)),
+                               cursor->tile->base),
+                        0};
 }
 
 Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layout,
@@ -126,7 +177,7 @@ Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layou
     Tile tile = tile_new(code, layout, source->dtype);
     uint32_t steps = layout->registers & ~vector_bits(&transfer.shape), index = 0;
     do {
-        PtxAddress address = shared_address(code, &cursor, index | part->index);
+        PtxAddress address = readable_address(code, &cursor, index | part->index);
         Vector vector = vector_new(code, tile.dtype, &transfer.shape);
         if (transfer.is_matrix)
             emit_value(code, ALWAYS, "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 %W, %a",
@@ -169,7 +220,8 @@ void shared_copy_async(Code *code, const SharedTile *target, const ThreadLayout 
                        Operand exists) {
     int bytes = dtype_bytes(target->dtype) << shape->count;
     SharedCursor cursor = shared_cursor(code, target, layout);
-    emit_effect(code, is_first_copy(code, layout), "cp.async.%s.shared.global %a, %a, %d, %r",
+    Operand guard = bitwise_and(code, is_first_copy(code, layout), is_stored(code, &cursor, index));
+    emit_effect(code, guard, "cp.async.%s.shared.global %a, %a, %d, %r",
                 bytes == VECTOR_BYTES ? "cg" : "ca", shared_address(code, &cursor, index), source,
                 bytes, choose(code, exists, word(bytes), word(0)));
 }
@@ -183,7 +235,9 @@ static SharedTile shared_new(Code *code, DType dtype, uint32_t bits, int alignme
 SharedTile shared_panels(Code *code, const Tile *tile, uint32_t contiguous) {
     uint32_t bits = layout_all_bits(&tile->layout);
     SharedTile panels = shared_new(code, tile->dtype, bits, PANEL_ALIGNMENT);
-    panels.offsets = swizzled_panels(bits, contiguous, dtype_bytes(tile->dtype));
+    int element = dtype_bytes(tile->dtype);
+    panels.layout.offsets =
+        swizzled_panels(bits, contiguous, element, panel_row_bytes(contiguous, element));
     shared_write(code, &panels, tile, ALWAYS);
     return panels;
 }
@@ -213,7 +267,8 @@ static uint32_t round_bits(const Code *code, const Tile *tile, const ThreadLayou
 Tile tile_exchange(Code *code, const Tile *tile, const ThreadLayout *layout) {
     uint32_t rounds = round_bits(code, tile, layout), bits = layout_all_bits(layout) & ~rounds;
     SharedTile scratch = shared_new(code, tile->dtype, bits, BANK_ROW_BYTES);
-    scratch.offsets = swizzled_exchange(&tile->layout, layout, bits, dtype_bytes(tile->dtype));
+    scratch.layout.offsets =
+        swizzled_exchange(&tile->layout, layout, bits, dtype_bytes(tile->dtype));
     ThreadLayout each_round = *layout;
     each_round.registers &= ~rounds;
     Tile result = tile_new(code, layout, tile->dtype);

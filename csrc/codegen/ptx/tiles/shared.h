@@ -2,15 +2,13 @@
 #ifndef TILEWRIGHT_CODEGEN_PTX_TILES_SHARED_H
 #define TILEWRIGHT_CODEGEN_PTX_TILES_SHARED_H
 
+#include "codegen/ptx/tiles/panels.h"
 #include "codegen/ptx/tiles/tile.h"
-
-/* Swizzled panels repeat with this period, and the hardware counts it from address zero. */
-enum { PANEL_ALIGNMENT = 1024 };
 
 typedef struct {
     SharedBuffer *buffer;
     Operand base;
-    LinearMap offsets; /* from an index to bytes after `base` */
+    SharedLayout layout; /* in bytes after `base` */
     DType dtype;
 } SharedTile;
 
@@ -27,6 +25,9 @@ typedef struct {
 
 Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layout,
                  const SharedPart *part);
+
+/* Where an offset of a layout ends up, once the padding before it is left out. */
+Operand emit_trimming(Code *code, const SharedLayout *layout, Operand offset);
 
 /* Starts copying the vector at `index` from global memory; or zeros, unless it `exists`. */
 void shared_copy_async(Code *code, const SharedTile *target, const ThreadLayout *layout,

@@ -7,23 +7,7 @@
 #define TILEWRIGHT_CODEGEN_PTX_TILES_TILE_H
 
 #include "codegen/ptx/code/integers.h"
-#include "ir/ir.h"
-
-/* ---- The bits of an index ---- */
-
-int type_bit_count(const Type *type);
-uint32_t type_bits(const Type *type);
-int64_t padded_bytes(const Type *type);
-uint32_t axis_bits(const Type *type, int axis);
-
-/* Keeps each coordinate, or as many of its low bits as `to` has room for. */
-LinearMap projection(const Type *from, const Type *to);
-
-/* A view is a broadcast, a permutation, or a reshape that keeps its bits. */
-bool op_is_view(const Op *op);
-LinearMap view_map(const Op *view); /* from an index of the result to one of the operand */
-
-/* ---- Tiles ---- */
+#include "codegen/ptx/tiles/bits.h"
 
 typedef struct {
     ThreadLayout layout;

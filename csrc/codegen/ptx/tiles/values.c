@@ -1,11 +1,10 @@
 /* Finds each value in the layout that a consumer asks for.
  *
- * Constants, ranges, views and arithmetic on those are lazy: they have no registers until asked,
- * and are then computed in the layout that is wanted. Anything else is converted, once, and outside
- * every loop that does not change it. */
+ * A lazy value (laziness.h) is computed in that layout. Anything else is converted, once, and
+ * outside every loop that does not change it. */
 #include "codegen/ptx/generator.h"
 
-enum { MAX_LAZY_DEPTH = 24 };
+enum { LARGEST_STAGED_FOR_PARTS = 64 * 1024 }; /* in bytes */
 
 struct TileBinding {
     Tile tile;
@@ -19,30 +18,23 @@ struct Staging {
     Staging *older;
 };
 
-static void plan_op_laziness(PtxGenerator *generator, const Op *op) {
-    bool is_view = op_is_view(op), is_flexible = true;
-    if (!is_view && op->code != OP_CONSTANT && op->code != OP_IOTA &&
-        !op_has(op, TRAIT_ELEMENTWISE))
-        return;
-    int depth = 0;
-    for (int position = 0; position < op->operands.count; position++) {
-        const ValueState *operand = value_state(generator, op_operand(op, position));
-        depth = MAXIMUM(depth, operand->lazy_depth);
-        is_flexible &= operand->is_flexible || op->code == OP_BROADCAST;
-    }
-    if (op_result(op)->type->size == 1 || depth == MAX_LAZY_DEPTH || !(is_view || is_flexible))
-        return;
-    value_state(generator, op_result(op))->lazy_depth = depth + 1;
-    value_state(generator, op_result(op))->is_flexible = is_flexible;
-}
-
-void plan_laziness(PtxGenerator *generator) {
-    FOR_EACH_NESTED_OP (op, generator->function->body)
-        plan_op_laziness(generator, op);
+/* A register that holds only padding becomes a constant, so that what computed it is dead. */
+static Tile without_padding(Code *code, const Type *type, Tile tile) {
+    if (type->size == 1ll << type_bit_count(type))
+        return tile;
+    Tile kept = tile_slice(code, &tile, 0, 0);
+    for (int position = 0; position < tile_count(&kept); position++)
+        for (int axis = 0; axis < type->rank; axis++)
+            if (bits_extract(tile_index(&kept, position), axis_bits(type, axis)) >=
+                type->extents[axis])
+                kept.elements[position] = element_constant(kept.dtype, 0);
+    return kept;
 }
 
 void bind_tile(PtxGenerator *generator, const Value *value, Tile tile) {
     ValueState *state = value_state(generator, value);
+    if (!usage_of(generator, value)->lazy_depth)
+        tile = without_padding(generator->code, value->type, tile);
     TileBinding binding = {tile, generator->code->scope, state->bindings};
     state->bindings = context_copy(generator->context, &binding, 1, sizeof binding);
 }
@@ -97,6 +89,14 @@ static Tile emit_view(PtxGenerator *generator, const Op *op, const ThreadLayout 
     return tile_through(generator->code, &source, layout, &map);
 }
 
+static Tile emit_part(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
+    SharedTile staged;
+    if (find_staged(generator, op_result(op), &staged))
+        return shared_read(generator->code, &staged, layout, WHOLE_TILE);
+    Tile part = emit_extract(generator, op);
+    return tile_convert(generator->code, &part, layout);
+}
+
 static Tile emit_pure(PtxGenerator *generator, const Op *op, const ThreadLayout *layout) {
     const Type *type = op_result(op)->type;
     if (op->code == OP_CONSTANT)
@@ -104,6 +104,8 @@ static Tile emit_pure(PtxGenerator *generator, const Op *op, const ThreadLayout 
                            element_constant(type->dtype, op->attributes.bits));
     if (op->code == OP_IOTA)
         return emit_iota(generator->code, type, layout);
+    if (op->code == OP_EXTRACT)
+        return emit_part(generator, op, layout);
     return op_is_view(op) ? emit_view(generator, op, layout)
                           : emit_elementwise(generator, op, layout);
 }
@@ -116,7 +118,7 @@ Tile tile_in(PtxGenerator *generator, const Value *value, const ThreadLayout *la
     Scope *current = code->scope;
     const Staging *staging = find_staging(generator, value);
     Tile tile;
-    if (value_state(generator, value)->lazy_depth) {
+    if (usage_of(generator, value)->lazy_depth) {
         tile = emit_pure(generator, value->op, layout);
     } else if (binding && (!staging || converts_in_place(&binding->tile.layout, layout))) {
         code->scope = scope_hoisted(code, binding->scope);
@@ -137,21 +139,19 @@ Operand scalar_operand(PtxGenerator *generator, const Value *value) {
     return tile_in(generator, value, &(ThreadLayout){0}).elements[0];
 }
 
-/* A view that only moves elements about. */
 static bool is_rearrangement(const PtxGenerator *generator, const Value *value) {
-    return value_state(generator, value)->lazy_depth && op_is_view(value->op) &&
-           value->op->code != OP_BROADCAST;
+    return usage_of(generator, value)->lazy_depth && op_is_rearrangement(value->op);
 }
 
 ThreadLayout natural_layout(const PtxGenerator *generator, const Value *value) {
-    const ValueState *state = value_state(generator, value);
-    if (is_rearrangement(generator, value) && !state->is_flexible) {
+    const TileUsage *usage = usage_of(generator, value);
+    if (is_rearrangement(generator, value) && !usage->is_flexible) {
         ThreadLayout source = natural_layout(generator, op_operand(value->op, 0));
         LinearMap map = view_map(value->op), forwards = linear_transpose(&map);
         return layout_through(&source, &forwards, type_bits(value->type));
     }
-    const TileBinding *oldest = state->lazy_depth ? NULL : find_binding(generator, value, NULL);
-    return oldest ? oldest->tile.layout : state->layout;
+    const TileBinding *oldest = usage->lazy_depth ? NULL : find_binding(generator, value, NULL);
+    return oldest ? oldest->tile.layout : value_state(generator, value)->layout;
 }
 
 bool find_staged(const PtxGenerator *generator, const Value *value, SharedTile *found) {
@@ -160,11 +160,10 @@ bool find_staged(const PtxGenerator *generator, const Value *value, SharedTile *
         *found = staging->tile;
         return true;
     }
-    if (!is_rearrangement(generator, value) ||
+    if (!is_lazy_view(generator->usage, value) ||
         !find_staged(generator, op_operand(value->op, 0), found))
         return false;
-    LinearMap map = view_map(value->op);
-    found->offsets = linear_compose(&found->offsets, &map);
+    found->layout = layout_of_view(&found->layout, value->op);
     return true;
 }
 
@@ -174,7 +173,7 @@ static const Scope *source_scope(const PtxGenerator *generator, const Value *val
         value = op_operand(value->op, 0);
     if (value_from(value, OP_CONSTANT))
         return NULL;
-    if (value_state(generator, value)->lazy_depth)
+    if (usage_of(generator, value)->lazy_depth)
         return generator->code->scope;
     const TileBinding *binding = find_binding(generator, value, NULL);
     return binding ? binding->scope : find_staging(generator, value)->scope;
@@ -182,27 +181,28 @@ static const Scope *source_scope(const PtxGenerator *generator, const Value *val
 
 SharedTile stage_tile(PtxGenerator *generator, const Tile *tile, uint32_t contiguous) {
     SharedTile staged = shared_panels(generator->code, tile, contiguous);
-    if (generator->uses_hopper)
+    if (generator->shape->uses_wgmma)
         fence_for_async_proxy(generator->code);
     return staged;
 }
 
-SharedTile stage_value(PtxGenerator *generator, const Value *value, uint32_t contiguous) {
+/* The parts of a tile are staged together, unless they were cut to save room. */
+SharedTile stage_value(PtxGenerator *generator, const Value *value, int contiguous_axis) {
     Code *code = generator->code;
+    const Op *part = is_lazy_view(generator->usage, value) ? value_from(value, OP_EXTRACT) : NULL;
+    if (part && padded_bytes(op_operand(part, 0)->type) <= LARGEST_STAGED_FOR_PARTS) {
+        SharedTile whole = stage_value(generator, op_operand(part, 0), contiguous_axis);
+        whole.layout = layout_of_view(&whole.layout, part);
+        return whole;
+    }
     Scope *current = code->scope;
     code->scope = scope_hoisted(code, source_scope(generator, value));
     ThreadLayout layout = natural_layout(generator, value);
     Tile tile = tile_in(generator, value, &layout);
-    SharedTile staged = stage_tile(generator, &tile, contiguous);
+    SharedTile staged = stage_tile(generator, &tile, axis_bits(value->type, contiguous_axis));
     bind_staged(generator, value, staged);
     code->scope = current;
     return staged;
-}
-
-static void generate_pure(PtxGenerator *generator, const Op *op) {
-    const ValueState *state = value_state(generator, op_result(op));
-    if (!state->lazy_depth)
-        bind_tile(generator, op_result(op), emit_pure(generator, op, &state->layout));
 }
 
 static void generate_scalar(PtxGenerator *generator, const Op *op) {
@@ -225,39 +225,59 @@ static void generate_scalar(PtxGenerator *generator, const Op *op) {
 
 /* Ops that are not here are pure: see `emit_pure`. */
 static void (*const GENERATORS[OPCODE_COUNT])(PtxGenerator *, const Op *) = {
-    [OP_BLOCK_INDEX] = generate_scalar, [OP_BLOCK_COUNT] = generate_scalar,
-    [OP_OFFSET] = generate_scalar,      [OP_TO_POINTER] = generate_scalar,
-    [OP_RESHAPE] = generate_reshape,    [OP_EXTRACT] = generate_extract,
-    [OP_CONCAT] = generate_concat,      [OP_REDUCE] = generate_reduce,
-    [OP_SCAN] = generate_scan,          [OP_MMA] = generate_matmul,
-    [OP_LOAD] = generate_load,          [OP_STORE] = generate_store,
-    [OP_GATHER] = generate_indexed,     [OP_SCATTER] = generate_indexed,
-    [OP_ATOMIC] = generate_indexed,     [OP_IF] = generate_branch,
-    [OP_SCOPE] = generate_scope,        [OP_FOR] = generate_counted_loop,
-    [OP_LOOP] = generate_loop,          [OP_YIELD] = generate_exit,
+    [OP_BLOCK_INDEX] = generate_scalar,
+    [OP_BLOCK_COUNT] = generate_scalar,
+    [OP_OFFSET] = generate_scalar,
+    [OP_TO_POINTER] = generate_scalar,
+    [OP_RESHAPE] = generate_reshape,
+    [OP_EXTRACT] = generate_extract,
+    [OP_CONCAT] = generate_concat,
+    [OP_REDUCE] = generate_reduce,
+    [OP_SCAN] = generate_scan,
+    [OP_MMA] = generate_matmul,
+    [OP_LOAD] = generate_load,
+    [OP_STORE] = generate_store,
+    [OP_GATHER] = generate_indexed,
+    [OP_SCATTER] = generate_indexed,
+    [OP_ATOMIC] = generate_indexed,
+    [OP_IF] = generate_branch,
+    [OP_SCOPE] = generate_scope,
+    [OP_FOR] = generate_counted_loop,
+    [OP_LOOP] = generate_loop,
+    [OP_YIELD] = generate_exit,
     [OP_NEXT] = generate_exit,
+    [OP_RING] = generate_ring,
+    [OP_SLOT] = generate_slot,
+    [OP_ASYNC_LOAD] = generate_async_load,
+    [OP_ASYNC_GATHER] = generate_async_gather,
+    [OP_ASYNC_COMMIT] = generate_async_commit,
+    [OP_ASYNC_WAIT] = generate_async_wait,
+    [OP_SPECIALIZE] = generate_specialize,
+    [OP_PRODUCER_ACQUIRE] = generate_next_stage,
+    [OP_CONSUMER_WAIT] = generate_next_stage,
+    [OP_CONSUMER_RELEASE] = generate_release,
+    [OP_TMA_LOAD] = generate_tma_load,
+    [OP_MMA_ASYNC] = generate_mma_async,
+    [OP_MMA_WAIT] = generate_mma_wait,
+    [OP_MMA_RESULT] = generate_mma_result,
 };
 
-void generate_op(PtxGenerator *generator, const Op *op) {
+static void generate_op(PtxGenerator *generator, const Op *op) {
     if (op->location)
         generator->code->location = op->location;
     if (op->code == OP_PRINT || op->code == OP_ASSERT)
         context_fail(generator->context, ERROR_INTERNAL, op->location,
                      "`%s` reached the PTX back end", opcode_info(op->code)->name);
+    if (op->results.count == 1 && usage_of(generator, op_result(op))->lazy_depth)
+        return;
     if (GENERATORS[op->code] && !op_is_view(op))
         GENERATORS[op->code](generator, op);
     else
-        generate_pure(generator, op);
+        bind_tile(generator, op_result(op),
+                  emit_pure(generator, op, &value_state(generator, op_result(op))->layout));
 }
 
 void generate_block(PtxGenerator *generator, const Block *block) {
-    FOR_EACH_OP (op, block) {
-        if (!generator->is_producer) {
-            await_postponed(generator, op);
-            generate_op(generator, op);
-            release_stages(generator, op);
-        } else if (op_state(generator, op)->is_for_producer) {
-            generate_op(generator, op);
-        }
-    }
+    FOR_EACH_OP (op, block)
+        generate_op(generator, op);
 }

@@ -1,0 +1,30 @@
+/* Which thread holds which element of a matmul, and how wgmma sees shared memory. */
+#ifndef TILEWRIGHT_CODEGEN_PTX_MATMUL_FRAGMENTS_H
+#define TILEWRIGHT_CODEGEN_PTX_MATMUL_FRAGMENTS_H
+
+#include "codegen/ptx/schedule/block_shape.h"
+#include "codegen/ptx/tiles/panels.h"
+
+typedef enum { LEFT, RIGHT } Side;
+
+ThreadLayout matmul_layout(const BlockShape *shape, const Op *matmul);
+
+/* Tensor cores transpose only 16-bit operands. Others pass through registers to be turned. */
+bool factor_needs_transposing(const Op *matmul, Side side);
+ThreadLayout transposing_layout(const BlockShape *shape, const Op *matmul, Side side);
+
+/* These take any matmul, and answer as if it were a wgmma. */
+bool warpgroups_split_rows(const BlockShape *shape, const Op *matmul); /* and nothing else */
+bool wgmma_reads_padding(const BlockShape *shape, const Op *matmul);
+int wgmma_column_multiple(const Op *matmul);
+
+/* The fields of a matrix descriptor. */
+typedef struct {
+    int row_bytes;   /* 0 if wgmma cannot read the factor there */
+    int panel_bytes; /* from one panel to the next, if it is transposed */
+    bool is_transposed;
+} WgmmaView;
+
+WgmmaView wgmma_view(const Op *matmul, Side side, const SharedLayout *layout);
+
+#endif

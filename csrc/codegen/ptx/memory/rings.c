@@ -1,0 +1,184 @@
+/* Rings in shared memory, the waits on them, and the two sides of a specialised block.
+ *
+ * Each stage of a TMA ring has two mbarriers: `full` completes when its bytes have landed, and
+ * `empty` when every consumer warp has released it. Each side keeps its own cursor: a stage, and
+ * the parity of its lap. A cp.async ring has neither, as the IR names its stages. */
+#include "codegen/ptx/generator.h"
+
+enum { BARRIER_BYTES = 8 };
+typedef enum { FULL, EMPTY } BarrierKind;
+
+struct Ring {
+    int stages, stage_bytes;
+    SharedBuffer *buffer, *barriers;
+    Operand stage, phase; /* variables */
+};
+
+static Ring *ring_of(const PtxGenerator *generator, const Op *op) {
+    return value_state(generator, op_operand(op, 0))->ring;
+}
+
+static PtxAddress barrier_at(Code *code, const Ring *ring, BarrierKind kind, Operand stage) {
+    return (PtxAddress){integer_multiply_add(code, stage, word(BARRIER_BYTES),
+                                             buffer_address(code, ring->barriers)),
+                        (int64_t)kind * ring->stages * BARRIER_BYTES};
+}
+
+PtxAddress full_barrier(PtxGenerator *generator, const Op *slot) {
+    return barrier_at(generator->code, ring_of(generator, slot), FULL,
+                      scalar_operand(generator, op_operand(slot, 1)));
+}
+
+static void set_up_barriers(Code *code, Ring *ring) {
+    ring->buffer->lives_from_start = true;
+    ring->barriers = new_buffer(code, 2 * ring->stages * BARRIER_BYTES, BARRIER_BYTES);
+    ring->barriers->lives_from_start = ring->barriers->lives_to_end = true;
+    Operand is_first = integer_compare(code, UNSIGNED, thread_number(code), IS_EQUAL, word(0));
+    for (BarrierKind kind = FULL; kind <= EMPTY; kind++)
+        for (int stage = 0; stage < ring->stages; stage++)
+            emit_effect(code, is_first, "mbarrier.init.shared::cta.b64 %a, %d",
+                        barrier_at(code, ring, kind, word(stage)),
+                        kind == FULL ? 1 : 1 << (code->thread_bits - LANE_BITS));
+}
+
+void generate_ring(PtxGenerator *generator, const Op *op) {
+    Code *code = generator->code;
+    Ring *ring = value_state(generator, op_result(op))->ring = NEW(generator->context, Ring);
+    *ring = (Ring){op->attributes.stages, op->attributes.bytes,
+                   .buffer = new_buffer(code, (int64_t)op->attributes.stages * op->attributes.bytes,
+                                        PANEL_ALIGNMENT)};
+    if (op_instruction(op) == INSTRUCTION_TMA_LOAD)
+        set_up_barriers(code, ring);
+    else
+        claim_buffer(code, ring->buffer);
+}
+
+void generate_slot(PtxGenerator *generator, const Op *op) {
+    Code *code = generator->code;
+    const Ring *ring = ring_of(generator, op);
+    Operand first =
+        integer_add(code, buffer_address(code, ring->buffer), word(op->attributes.offset));
+    Operand base = integer_multiply_add(code, scalar_operand(generator, op_operand(op, 1)),
+                                        word(ring->stage_bytes), first);
+    bind_staged(generator, op_result(op),
+                (SharedTile){ring->buffer, base, slot_layout(op), op_result(op)->type->dtype});
+}
+
+/* ---- cp.async ---- */
+
+/* Threads follow shared memory, so that they write whole rows of banks. */
+ThreadLayout copying_layout(const PtxGenerator *generator, const Op *copy) {
+    bool is_gather = copy->code == OP_ASYNC_GATHER;
+    const Op *slot = op_operand(copy, is_gather ? 3 : 1)->op;
+    const Type *type = op_result(slot)->type;
+    int element = dtype_bytes(type->dtype);
+    int run = is_gather ? indexed_run(copy) : access_vector_bytes(copy) / element;
+    uint32_t along = axis_bits(type, slot->attributes.axis);
+    uint32_t in_row = lowest_bits(along, ceiling_log2(panels_of_op(slot).row_bytes / element));
+    uint32_t groups[] = {in_row & ~lowest_bits(along, ceiling_log2(run)), type_bits(type) & ~along,
+                         along & ~in_row};
+    return layout_from_groups(groups, COUNT_OF(groups), generator->code->thread_bits,
+                              type_bits(type));
+}
+
+void generate_async_commit(PtxGenerator *generator, const Op *op) {
+    (void)op;
+    emit_effect(generator->code, ALWAYS, "cp.async.commit_group");
+}
+
+void generate_async_wait(PtxGenerator *generator, const Op *op) {
+    Code *code = generator->code;
+    emit_effect(code, ALWAYS, "cp.async.wait_group %d", op->attributes.pending);
+    if (generator->shape->uses_wgmma)
+        fence_for_async_proxy(code);
+    mark_buffer(code, ring_of(generator, op)->buffer, false);
+    emit_barrier(code);
+}
+
+/* ---- TMA ---- */
+
+static void await_barrier(Code *code, const Ring *ring, BarrierKind kind, Operand stage) {
+    PtxAddress barrier = barrier_at(code, ring, kind, stage);
+    Operand phase = emit_copy(code, ring->phase), has_passed = new_register(code, WIDTH_PREDICATE);
+    int retry = new_label(code);
+    emit_label(code, retry);
+    emit_effect(code, ALWAYS, "mbarrier.try_wait.parity.shared::cta.b64 %w, %a, %r", has_passed,
+                barrier, phase);
+    emit_branch_unless(code, has_passed, retry);
+}
+
+static void advance(Code *code, const Ring *ring, Operand stage) {
+    Operand next = integer_add(code, stage, word(1));
+    Operand wraps = integer_compare(code, SIGNED, next, IS_EQUAL, word(ring->stages));
+    emit_move(code, ring->stage, choose(code, wraps, word(0), next));
+    Operand flip = choose(code, wraps, word(1), word(0));
+    emit_move(code, ring->phase, bitwise_xor(code, emit_copy(code, ring->phase), flip));
+}
+
+void generate_next_stage(PtxGenerator *generator, const Op *op) {
+    Code *code = generator->code;
+    const Ring *ring = ring_of(generator, op);
+    bool is_producer = op->code == OP_PRODUCER_ACQUIRE;
+    Operand stage = ring->stages > 1 ? emit_copy(code, ring->stage) : word(0);
+    await_barrier(code, ring, is_producer ? EMPTY : FULL, stage);
+    if (is_producer)
+        emit_effect(code, ALWAYS, "mbarrier.arrive.expect_tx.shared::cta.b64 _, %a, %d",
+                    barrier_at(code, ring, FULL, stage), op->attributes.bytes);
+    else
+        mark_buffer(code, ring->buffer, false);
+    advance(code, ring, stage);
+    bind_scalar(generator, op_result(op), stage);
+}
+
+/* One lane speaks for its warp, once the others have finished reading. The wait for a wgmma is one
+ * that all lanes make together. */
+void generate_release(PtxGenerator *generator, const Op *op) {
+    Code *code = generator->code;
+    const Ring *ring = ring_of(generator, op);
+    Operand stage = scalar_operand(generator, op_operand(op, 1));
+    Operand is_held = value_from(op_operand(op, 1), OP_CONSUMER_WAIT)
+                          ? ALWAYS
+                          : integer_compare(code, SIGNED, word(0), IS_AT_MOST, stage);
+    if (ring->buffer->is_read_by_threads) {
+        fence_for_async_proxy(code);
+        emit_effect(code, ALWAYS, "bar.warp.sync -1");
+    }
+    emit_effect(code, bitwise_and(code, is_held, thread_matches(code, WARP_THREADS - 1, 0)),
+                "mbarrier.arrive.shared::cta.b64 _, %a", barrier_at(code, ring, EMPTY, stage));
+}
+
+/* A fresh barrier counts as having passed phase 1, so the producer finds every stage empty. */
+static void generate_side(PtxGenerator *generator, const Op *op, bool is_producer) {
+    Code *code = generator->code;
+    for (const Op *earlier = op->previous; earlier; earlier = earlier->previous) {
+        Ring *ring =
+            earlier->code == OP_RING ? value_state(generator, op_result(earlier))->ring : NULL;
+        if (ring) {
+            ring->stage = emit_copy(code, word(0));
+            ring->phase = emit_copy(code, word(is_producer));
+        }
+    }
+    scope_open(code, SCOPE_PLAIN);
+    generate_block(generator, op->regions[!is_producer]);
+    scope_close(code);
+}
+
+void generate_specialize(PtxGenerator *generator, const Op *op) {
+    Code *code = generator->code;
+    const BlockShape *shape = generator->shape;
+    fence_for_async_proxy(code);
+    emit_effect(code, ALWAYS, "bar.sync 0");
+    int consumers = new_label(code);
+    Operand thread = thread_number(code), producer = word(1 << code->thread_bits);
+    emit_branch(code, integer_compare(code, UNSIGNED, thread, IS_LESS, producer), consumers);
+    scope_open(code, SCOPE_PLAIN);
+    if (shape->entry_registers)
+        emit_effect(code, ALWAYS, "setmaxnreg.dec.sync.aligned.u32 %d", shape->producer_registers);
+    emit_return(code, integer_compare(code, UNSIGNED, thread, IS_UNEQUAL, producer));
+    generate_side(generator, op, true);
+    scope_close(code);
+    emit_label(code, consumers);
+    if (shape->entry_registers)
+        emit_effect(code, ALWAYS, "setmaxnreg.inc.sync.aligned.u32 %d", shape->consumer_registers);
+    generate_side(generator, op, false);
+}

@@ -1,0 +1,59 @@
+/* What can be worked out ahead of its turn: by a producer warp, or for a later trip of a loop. */
+#include "codegen/ptx/schedule/schedule.h"
+
+bool op_is_replayable(const Op *op) {
+    if (op->results.count != 1 || op_result(op)->type->size != 1 || op->region_count)
+        return false;
+    for (int position = 0; position < op->operands.count; position++)
+        if (op_operand(op, position)->type->size != 1)
+            return false;
+    return op_has(op, TRAIT_READS | TRAIT_WRITES) ? op->attributes.read_only : op->code != OP_MMA;
+}
+
+uint64_t changing_groups(const Block *block) {
+    uint64_t groups = 0;
+    FOR_EACH_NESTED_OP (op, block) {
+        if (op_acquires(op))
+            return UINT64_MAX;
+        if (op_has(op, TRAIT_WRITES))
+            groups |= op_operand(op, 0)->facts.alias_groups;
+    }
+    return groups;
+}
+
+bool may_see_changes(const Op *read, uint64_t groups) {
+    return read->attributes.order != ORDER_WEAK ||
+           (!read->attributes.read_only && op_operand(read, 0)->facts.alias_groups & groups);
+}
+
+/* Unlike the producer, the threads that copy can work out whole tiles of offsets early. */
+static bool can_run_early(const Op *outer, uint64_t changing) {
+    FOR_EACH_OP_WITHIN(op, outer) {
+        if (op_has(op, TRAIT_WRITES | TRAIT_COMBINES) || op_is_loop(op) || op->code == OP_MMA)
+            return false;
+        if (op_is_read(op) && may_see_changes(op, changing))
+            return false;
+    }
+    return !op_has_escape(outer);
+}
+
+static bool mark_operands(const Op *outer, bool *is_needed) {
+    FOR_EACH_OP_WITHIN(op, outer)
+    for (int position = 0; position < op->operands.count; position++) {
+        const Value *operand = op_operand(op, position);
+        if (operand->block == outer->block && operand->op)
+            is_needed[operand->op->id] = true;
+        else if (operand->block == outer->block && operand->position != 0)
+            return false;
+    }
+    return true;
+}
+
+bool trace_address(const Op *load, bool *is_needed) {
+    uint64_t changing = changing_groups(load->block);
+    for (const Op *op = load; op; op = op->previous)
+        if ((op == load || is_needed[op->id]) &&
+            !(can_run_early(op, changing) && mark_operands(op, is_needed)))
+            return false;
+    return true;
+}

@@ -1,0 +1,38 @@
+/* The threads of a block, and the registers that each can have. */
+#ifndef TILEWRIGHT_CODEGEN_PTX_SCHEDULE_BLOCK_SHAPE_H
+#define TILEWRIGHT_CODEGEN_PTX_SCHEDULE_BLOCK_SHAPE_H
+
+#include "codegen/ptx/tiles/laziness.h"
+#include "target/instructions.h"
+
+enum { WARP_THREADS = 32, WARPGROUP_BITS = 7, WARPGROUP_THREADS = 128, WGMMA_ROWS = 64 };
+
+typedef struct {
+    const GpuTarget *target;
+    int thread_bits;      /* 2 to this power threads hold the tiles: the consumers */
+    int64_t accumulators; /* elements of matmul results that are live together */
+    int tile_registers;   /* that a consumer needs at once, by `register_pressure` */
+    bool reduces_rows, chains_matmuls, uses_wgmma;
+    int producer_threads;
+    /* Before and after the producer hands registers to the consumers; 0 if it does not. */
+    int entry_registers, producer_registers, consumer_registers;
+} BlockShape;
+
+int hinted_warps(const Function *function); /* or 0 */
+BlockShape choose_block_shape(const Function *function, const GpuTarget *target);
+
+bool can_have_producer(const BlockShape *shape);
+BlockShape with_producer(BlockShape shape);
+
+int register_limit(const BlockShape *shape); /* of a consumer */
+bool tiles_fit_registers(const BlockShape *shape);
+
+/* How many blocks the registers of one multiprocessor can serve without spilling; at least 1. */
+int blocks_within_registers(const BlockShape *shape);
+
+Site matmul_site(const BlockShape *shape, const Op *matmul);
+
+/* The most bytes of tiles that registers must hold at once (pressure.c). */
+int64_t register_pressure(const Function *function);
+
+#endif

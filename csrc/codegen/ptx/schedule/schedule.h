@@ -1,0 +1,66 @@
+/* The passes that fit a kernel to a GPU, from IR to IR. schedule.c lists them in order. After them
+ * every copy, wait and warp role is an op, and emission only spells those out. */
+#ifndef TILEWRIGHT_CODEGEN_PTX_SCHEDULE_SCHEDULE_H
+#define TILEWRIGHT_CODEGEN_PTX_SCHEDULE_SCHEDULE_H
+
+#include "codegen/ptx/schedule/block_shape.h"
+#include "codegen/record.h"
+
+/* What gives way, a step at a time, if the kernel does not fit shared memory. */
+typedef struct {
+    bool streams;    /* loops take their matmuls' operands in pieces */
+    int most_stages; /* 0: no rings */
+    int scratch_bytes;
+} SharedBudget;
+
+typedef struct {
+    const Function *lowered; /* before instructions were selected */
+    Function *function;
+    BlockShape shape;
+    int stages;
+    int64_t ring_bytes; /* a lower bound on the shared memory that it needs */
+    SiteList sites;
+} GpuSchedule;
+
+/* The passes that do not depend on the budget. `*parts` blocks then do the work of each one. */
+const Function *legalise_for_gpu(const Function *function, const GpuTarget *target, int *parts,
+                                 const PassObserver *observer);
+
+GpuSchedule schedule_for_gpu(const Function *legal, const GpuTarget *target, Arithmetic arithmetic,
+                             SharedBudget budget, const PassObserver *observer);
+
+/* ---- Single passes ---- */
+
+const Function *widen_matmuls(const Function *function, const GpuTarget *target);
+const Function *relax_atomics(const Function *function);
+const Function *split_tiles(const Function *function, const GpuTarget *target, int *parts);
+const Function *split_contractions(const Function *function, const GpuTarget *target, bool streams);
+void group_loads(Function *function, const BlockShape *shape);
+
+/* Gives each matmul, load and gather a `using`, and records why in `sites`. */
+Function *select_instructions(const Function *function, const BlockShape *shape, int most_stages,
+                              bool has_producer, SiteList *sites);
+
+/* NULL if a producer warp, which holds no tiles, could not follow the kernel. */
+Function *specialize_warps(const Function *function, int stages);
+Function *pipeline_copies(Function *function, int stages);
+Function *overlap_matmuls(Function *function, const BlockShape *shape);
+
+/* ---- What the passes share ---- */
+
+static inline bool op_is_read(const Op *op) {
+    return op->code == OP_LOAD || op->code == OP_GATHER;
+}
+
+/* Whether it is scalar work that any thread can repeat, at any time. */
+bool op_is_replayable(const Op *op);
+
+/* The alias groups that `block` may change; all, if it acquires what others have changed. */
+uint64_t changing_groups(const Block *block);
+bool may_see_changes(const Op *read, uint64_t groups);
+
+/* Marks, by id, the ops of a `for` loop's body that a load in it depends on. Fails if they need
+ * more than the loop's counter, or memory that the loop changes. */
+bool trace_address(const Op *load, bool *is_needed);
+
+#endif

@@ -1,0 +1,395 @@
+/* Spreads a block whose tiles overflow the registers over several blocks, each of which works out
+ * one part of every stored tile.
+ *
+ *     %q = load Q, 256 * %block : [256, 128]        %part = block_index % 2
+ *     for ... (%acc : [256, 128]) {                 %q = load Q, 256 * (block_index / 2) + 128 *
+ * %part %k = load K, ...    : [128, 128]      =>    for ... (%acc : [128, 128]) { %s = mma %q, %k
+ * : [256, 128]              %k = load K, ...    : [128, 128]
+ *       ...                                           %s = mma %q, %k     : [128, 128]
+ *
+ * Demand flows backwards from each store, as a set of ways in which each value is needed: whole, or
+ * sliced along some axis. What is needed whole is repeated in each part, so each store takes the
+ * axis that repeats least. The parts run in no order, so they may not meet in memory. */
+#include "codegen/ptx/schedule/schedule.h"
+#include "codegen/ptx/schedule/slicing.h"
+#include "ir/axis_facts.h"
+#include "passes/rewrite.h"
+
+enum { WHOLE_DEMAND = 1 << MAX_RANK, MOST_PARTS = 64, TERMS_PER_ELEMENT = 32 };
+static const double MOST_EXTRA_WORK = 2.25;
+
+typedef struct {
+    const Value *value;
+    int axis;
+} Need;
+
+typedef struct {
+    const Function *function;
+    int parts;
+    uint32_t *demands; /* by value id: a bit for each axis, and WHOLE_DEMAND */
+    int *write_axes;   /* by op id */
+    Value *part;
+    Value *(*slices)[MAX_RANK]; /* by value id and axis */
+} TileSplitter;
+
+/* ---- Demand ---- */
+
+static bool is_join(const Value *value) {
+    const Op *source = value->op ? value->op : value->block->owner;
+    return source && op_has(source, TRAIT_CONTROL);
+}
+
+/* A `for` has one list of carried values, seen both as arguments and as results. */
+static const Value *other_view_of_carried(const Value *value) {
+    if (value_from(value, OP_FOR))
+        return value->op->regions[0]->arguments.items[value->position + 1];
+    const Op *owner = value->op ? NULL : value->block->owner;
+    return owner && owner->code == OP_FOR ? owner->results.items[value->position - 1] : NULL;
+}
+
+typedef LIST_OF(Need) NeedList;
+
+static void need_operands(Context *context, NeedList *needs, const Op *op, int axis) {
+    for (int position = 0; position < op->operands.count; position++)
+        LIST_APPEND(context, needs,
+                    (Need){op_operand(op, position),
+                           axis == WHOLE_OPERAND ? axis : sliced_operand_axis(op, axis, position)});
+}
+
+static void follow_need(Context *context, NeedList *needs, Need need) {
+    const Value *value = need.value;
+    if (is_join(value)) {
+        ValueList sources = {0};
+        value_collect_sources(context, value, &sources);
+        for (int position = 0; position < sources.count; position++)
+            LIST_APPEND(context, needs, (Need){sources.items[position], need.axis});
+        if (sources.count && other_view_of_carried(value))
+            LIST_APPEND(context, needs, (Need){other_view_of_carried(value), need.axis});
+    } else if (value->op && need.axis != WHOLE_OPERAND && !op_can_be_sliced(value->op, need.axis)) {
+        LIST_APPEND(context, needs, (Need){value, WHOLE_OPERAND});
+    } else if (value->op) {
+        need_operands(context, needs, value->op, need.axis);
+    }
+}
+
+static void demand_operands(const TileSplitter *splitter, const Op *op, int axis) {
+    Context *context = splitter->function->context;
+    NeedList needs = {0};
+    need_operands(context, &needs, op, axis);
+    while (needs.count) {
+        Need need = needs.items[--needs.count];
+        uint32_t bit = need.axis == WHOLE_OPERAND ? WHOLE_DEMAND : 1u << need.axis;
+        if (!(splitter->demands[need.value->id] & bit))
+            follow_need(context, &needs, need);
+        splitter->demands[need.value->id] |= bit;
+    }
+}
+
+/* A matmul with fewer rows than wgmma takes runs at half the speed, or less. */
+static int lost_to_short_rows(const TileSplitter *splitter, const Op *matmul) {
+    const Type *type = op_result(matmul)->type;
+    int64_t rows = type->extents[type->rank - 2];
+    return splitter->demands[op_result(matmul)->id] >> (type->rank - 2) & 1 && rows >= WGMMA_ROWS &&
+           rows / splitter->parts < WGMMA_ROWS;
+}
+
+/* Roughly in instructions, over all parts, and relative to doing each op once. */
+static double relative_work(const TileSplitter *splitter) {
+    double before = 1, after = 1;
+    FOR_EACH_NESTED_OP (op, splitter->function->body) {
+        if (op->results.count != 1 || op_has(op, TRAIT_CONTROL | TRAIT_VIEW) || !op->operands.count)
+            continue;
+        const Type *left = op_operand(op, 0)->type;
+        double work = (double)MAXIMUM(op_result(op)->type->size, left->size);
+        if (op->code == OP_MMA)
+            work = (double)op_result(op)->type->size * (double)left->extents[left->rank - 1] /
+                   TERMS_PER_ELEMENT;
+        uint32_t demand = splitter->demands[op_result(op)->id];
+        before += work;
+        after += op->code == OP_MMA ? work * lost_to_short_rows(splitter, op) : 0;
+        after += work * (bit_count(demand & ~WHOLE_DEMAND) +
+                         (demand & WHOLE_DEMAND ? splitter->parts : 0));
+    }
+    return after / before;
+}
+
+static bool divides_well(int64_t extent, int parts) {
+    int64_t length = extent / parts;
+    return extent % parts == 0 && (length % WGMMA_ROWS == 0 || (length & (length - 1)) == 0);
+}
+
+static void choose_write_axis(TileSplitter *splitter, const Op *write) {
+    const Function *function = splitter->function;
+    const Type *type = moved_type(write);
+    int best = WHOLE_OPERAND;
+    double least = 0;
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (!divides_well(type->extents[axis], splitter->parts))
+            continue;
+        TileSplitter trial = *splitter;
+        trial.demands = context_copy(function->context, splitter->demands, function->value_count,
+                                     sizeof *trial.demands);
+        demand_operands(&trial, write, axis);
+        if (best == WHOLE_OPERAND || relative_work(&trial) < least) {
+            least = relative_work(&trial);
+            best = axis;
+        }
+    }
+    splitter->write_axes[write->id] = best;
+    demand_operands(splitter, write, best);
+}
+
+/* ---- Independence ---- */
+
+static bool is_multiple_of(const Value *value, int64_t factor) {
+    return value->facts.divisor % factor == 0 ||
+           (value_from(value, OP_MUL) && value_equals_integer(op_operand(value->op, 1), factor));
+}
+
+static uint32_t access_demand(const TileSplitter *splitter, const Op *op) {
+    if (!op_has(op, TRAIT_WRITES))
+        return splitter->demands[op_result(op)->id];
+    int axis = splitter->write_axes[op->id];
+    return axis == WHOLE_OPERAND ? 0 : 1u << axis;
+}
+
+/* Whether each element of an array falls to the same part in both a write and another access. */
+static bool share_partition(const TileSplitter *splitter, const Op *write, const Op *other) {
+    uint32_t demand = access_demand(splitter, write);
+    if (demand != access_demand(splitter, other))
+        return false;
+    if (!demand ||
+        (write->code == OP_ATOMIC && other->code == OP_ATOMIC &&
+         write->attributes.update == UPDATE_ADD && other->attributes.update == UPDATE_ADD))
+        return true;
+    if (write == other && !op_is_in_loop(write))
+        return true;
+    if (write->code != OP_STORE || (other->code != OP_STORE && other->code != OP_LOAD) ||
+        op_operand(write, 0) != op_operand(other, 0) || access_type(write) != access_type(other))
+        return false;
+    const Type *type = access_type(write);
+    for (int axis = 0; axis < type->rank; axis++) {
+        AccessAxis mine = access_axis(write, axis), theirs = access_axis(other, axis);
+        if (mine.stride != theirs.stride || !is_multiple_of(mine.start, type->extents[axis]) ||
+            !is_multiple_of(theirs.start, type->extents[axis]))
+            return false;
+    }
+    return true;
+}
+
+static bool parts_are_independent(const TileSplitter *splitter, const OpList *accesses) {
+    for (int first = 0; first < accesses->count; first++)
+        for (int second = 0; second < accesses->count; second++) {
+            const Op *write = accesses->items[first], *other = accesses->items[second];
+            if (op_has(write, TRAIT_WRITES) &&
+                pointers_may_alias(op_operand(write, 0), op_operand(other, 0)) &&
+                !share_partition(splitter, write, other))
+                return false;
+        }
+    return true;
+}
+
+/* Fails for a kernel whose blocks talk to each other. */
+static bool list_accesses(const Function *function, OpList *accesses) {
+    const int *uses = function_count_uses(function);
+    FOR_EACH_NESTED_OP (op, function->body) {
+        if (op->code == OP_ATOMIC ? uses[op_result(op)->id] : op->attributes.order != ORDER_WEAK)
+            return false;
+        if (op_has(op, TRAIT_READS | TRAIT_WRITES) && !op->attributes.read_only)
+            LIST_APPEND(function->context, accesses, op);
+    }
+    return true;
+}
+
+/* ---- Rewriting. Each op is also copied whole, and DCE removes the copies that nothing needs ----
+ */
+
+#define FOR_EACH_DEMANDED_AXIS(axis, splitter, value)                                              \
+    for (int axis = 0; axis < (value)->type->rank; axis++)                                         \
+        if ((splitter)->demands[(value)->id] >> axis & 1)
+
+static TileSlice slice_of(Rewriter *rewriter, const Type *type, int axis) {
+    const TileSplitter *splitter = rewriter->data;
+    int64_t length = type->extents[axis] / splitter->parts;
+    Value *start = build_binary(rewriter->builder, OP_MUL, splitter->part,
+                                build_int32(rewriter->builder, length));
+    return (TileSlice){axis, start, length};
+}
+
+static Value **sliced_operands(Rewriter *rewriter, const Op *op, int axis) {
+    const TileSplitter *splitter = rewriter->data;
+    Value **operands = rewrite_operands(rewriter, op);
+    for (int position = 0; position < op->operands.count; position++) {
+        int along = sliced_operand_axis(op, axis, position);
+        if (along != WHOLE_OPERAND)
+            operands[position] = splitter->slices[op_operand(op, position)->id][along];
+    }
+    return operands;
+}
+
+/* The slices of `sources` that the joined `values` need, in the order in which they are carried. */
+static ValueList joined_slices(const TileSplitter *splitter, Value *const *values,
+                               Value *const *sources, int count) {
+    ValueList slices = {0};
+    for (int position = 0; position < count; position++)
+        FOR_EACH_DEMANDED_AXIS(axis, splitter, values[position])
+    LIST_APPEND(splitter->function->context, &slices,
+                splitter->slices[sources[position]->id][axis]);
+    return slices;
+}
+
+static void bind_joined(const TileSplitter *splitter, const ValueList *old,
+                        const ValueList *copies) {
+    int next = old->count;
+    for (int position = 0; position < old->count; position++)
+        FOR_EACH_DEMANDED_AXIS(axis, splitter, old->items[position])
+    splitter->slices[old->items[position]->id][axis] = copies->items[next++];
+}
+
+static Value *const *carried_by(const Op *loop) {
+    return loop->regions[0]->arguments.items + loop_first_carried(loop);
+}
+
+static void split_control(Rewriter *rewriter, const Op *op) {
+    const TileSplitter *splitter = rewriter->data;
+    int first = loop_first_initial(op), carried = op_is_loop(op) ? op->operands.count - first : 0;
+    const Op *copy = rewrite_open(
+        rewriter, op,
+        carried ? joined_slices(splitter, carried_by(op), op->operands.items + first, carried)
+                : NO_VALUES);
+    bind_joined(splitter, &op->regions[0]->arguments, &copy->regions[0]->arguments);
+    for (int region = 0; region < op->region_count; region++) {
+        builder_enter(rewriter->builder, copy->regions[region]);
+        rewrite_block(rewriter, op->regions[region]);
+        builder_leave(rewriter->builder);
+    }
+    rewrite_close(rewriter, op);
+    bind_joined(splitter, &op->results, &copy->results);
+}
+
+static void split_exit(Rewriter *rewriter, const Op *exit) {
+    Value *const *values = exit->code == OP_NEXT && exit->operands.count
+                               ? carried_by(exit->target)
+                               : exit->target->results.items;
+    rewrite_exit(rewriter, exit,
+                 joined_slices(rewriter->data, values, exit->operands.items, exit->operands.count));
+}
+
+static void split_write(Rewriter *rewriter, const Op *op) {
+    const TileSplitter *splitter = rewriter->data;
+    Builder *builder = rewriter->builder;
+    int axis = splitter->write_axes[op->id];
+    if (axis != WHOLE_OPERAND) {
+        build_slice(builder, op, slice_of(rewriter, moved_type(op), axis),
+                    sliced_operands(rewriter, op, axis));
+        return;
+    }
+    Op *branch = build_open_then(
+        builder, build_binary(builder, OP_EQ, splitter->part, build_int32(builder, 0)));
+    rewrite_copy(rewriter, op);
+    build_close_then(builder, branch);
+}
+
+static Value *slice_combine(Rewriter *rewriter, const Value *result, int axis) {
+    Builder *builder = rewriter->builder;
+    const Op *op = result->op;
+    Op *copy = rewriter->ops[op->id] = build_open(
+        builder, op->code, op->attributes, op->operands.count, sliced_operands(rewriter, op, axis));
+    const ValueList *arguments = &op->regions[0]->arguments;
+    for (int position = 0; position < arguments->count; position++)
+        rewrite_replace(rewriter, arguments->items[position],
+                        copy->regions[0]->arguments.items[position]);
+    builder_enter(builder, copy->regions[0]);
+    rewrite_block(rewriter, op->regions[0]);
+    builder_leave(builder);
+    build_close(builder, copy);
+    return copy->results.items[result->position];
+}
+
+static Value *slice_result(Rewriter *rewriter, const Value *result, int axis) {
+    TileSlice slice = slice_of(rewriter, result->type, axis);
+    if (!op_can_be_sliced(result->op, axis))
+        return build_extract(rewriter->builder, rewrite_value(rewriter, result), axis, slice.start,
+                             slice.length);
+    if (result->op->region_count)
+        return slice_combine(rewriter, result, axis);
+    return build_slice(rewriter->builder, result->op, slice,
+                       sliced_operands(rewriter, result->op, axis));
+}
+
+static void split_computation(Rewriter *rewriter, const Op *op) {
+    const TileSplitter *splitter = rewriter->data;
+    rewrite_copy(rewriter, op);
+    for (int position = 0; position < op->results.count; position++) {
+        const Value *result = op->results.items[position];
+        FOR_EACH_DEMANDED_AXIS(axis, splitter, result)
+        splitter->slices[result->id][axis] = slice_result(rewriter, result, axis);
+    }
+    if ((op->code == OP_BLOCK_INDEX || op->code == OP_BLOCK_COUNT) && op->attributes.axis == 0)
+        rewrite_replace(rewriter, op_result(op),
+                        build_binary(rewriter->builder, OP_FLOORDIV,
+                                     rewrite_value(rewriter, op_result(op)),
+                                     build_int32(rewriter->builder, splitter->parts)));
+}
+
+static bool split_op(Rewriter *rewriter, const Op *op) {
+    if (op_has(op, TRAIT_CONTROL))
+        split_control(rewriter, op);
+    else if (op->target && op_has(op->target, TRAIT_CONTROL))
+        split_exit(rewriter, op);
+    else if (op_has(op, TRAIT_WRITES))
+        split_write(rewriter, op);
+    else
+        split_computation(rewriter, op);
+    return true;
+}
+
+static Function *rewrite_in_parts(TileSplitter *splitter) {
+    const Function *old = splitter->function;
+    Rewriter *rewriter = rewrite_begin(old, split_op, splitter);
+    Builder *builder = rewriter->builder;
+    Value *parts = build_int32(builder, splitter->parts);
+    Value *block = build_op(builder, OP_BLOCK_INDEX, parts->type, NO_ATTRIBUTES, 0, NULL);
+    splitter->part = build_binary(builder, OP_MOD, block, parts);
+    splitter->slices = context_allocate(old->context, old->value_count, sizeof *splitter->slices);
+    Function *function = rewrite_run(rewriter);
+    remove_dead_code(function);
+    facts_propagate(function);
+    return function;
+}
+
+/* NULL if the parts would meet in memory, or repeat too much. */
+static Function *try_parts(const Function *function, const OpList *accesses, int parts) {
+    TileSplitter splitter = {function, parts,
+                             NEW_ARRAY(function->context, uint32_t, function->value_count),
+                             .write_axes = NEW_ARRAY(function->context, int, function->op_count)};
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (op->code == OP_IF)
+            demand_operands(&splitter, op, WHOLE_OPERAND);
+    for (int position = 0; position < accesses->count; position++)
+        if (op_has(accesses->items[position], TRAIT_WRITES))
+            choose_write_axis(&splitter, accesses->items[position]);
+    if (relative_work(&splitter) > MOST_EXTRA_WORK || !parts_are_independent(&splitter, accesses))
+        return NULL;
+    return rewrite_in_parts(&splitter);
+}
+
+/* The fewest parts that fit; failing that, those that come nearest. */
+const Function *split_tiles(const Function *function, const GpuTarget *target, int *parts) {
+    static const int COUNTS[] = {2, 3, 4, 6, 8, 12, 16, 32, MOST_PARTS};
+    const Function *best = function;
+    BlockShape shape = choose_block_shape(function, target);
+    OpList accesses = {0};
+    *parts = 1;
+    if (tiles_fit_registers(&shape) || !list_accesses(function, &accesses))
+        return function;
+    for (int trial = 0; trial < COUNT_OF(COUNTS) && !tiles_fit_registers(&shape); trial++) {
+        const Function *split = try_parts(function, &accesses, COUNTS[trial]);
+        if (!split || 5 * register_pressure(split) > 4 * register_pressure(best))
+            continue;
+        best = split;
+        shape = choose_block_shape(split, target);
+        *parts = COUNTS[trial];
+    }
+    return best;
+}
