@@ -86,6 +86,7 @@ struct Block {
 typedef struct {
     int num_warps, num_stages, occupancy;
     bool fast_math;
+    bool small_extents;  /* any extent that TMA could take fits 32 bits; the launch checks that */
     bool fixed_rounding; /* `decide_rounding` ran on the tensor function that this came from */
 } Hints;
 

@@ -183,6 +183,8 @@ static void print_header(IrPrinter *printer, const Function *function) {
     print_number(printer, "occupancy", function->hints.occupancy, 0);
     if (function->hints.fast_math)
         start_setting(printer, "fast_math");
+    if (function->hints.small_extents)
+        start_setting(printer, "small_extents");
     if (function->hints.fixed_rounding)
         start_setting(printer, "fixed_rounding");
     end_settings(printer);

@@ -45,7 +45,7 @@ bool array_is_row_major(const Array *array);
 /* Zero along an axis that is never stepped along. `strides` may be the array's own. */
 void array_strides_in_bytes(const Array *array, int64_t *strides);
 
-/* Copy an array's elements to or from a twin with the same strides, whose first element is at
+/* Copy an array's elements to or from a staged one with the same strides, whose first element is at
  * `staged`. Gaps may be read, but those of the array itself are never written. */
 void array_copy_to_staging(Session *session, const Array *array, char *staged);
 void array_copy_from_staging(Session *session, const Array *array, const char *staged);

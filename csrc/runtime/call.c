@@ -1,5 +1,5 @@
-/* From arrays to slots and key entries. This runs at every launch, so it formats nothing and
- * allocates nothing unless it fails or the call is large. */
+/* What a call knows of its arrays as a set: streams, devices and overlap. This runs at every
+ * launch, so it formats nothing and allocates nothing unless it fails or the call is large. */
 #include "runtime/call.h"
 
 #include <inttypes.h>
@@ -33,131 +33,6 @@ Array *call_new_array(Call *call, const Name *name, const Rule *rule) {
 
 static const char *name_of(Call *call, const Array *array) {
     return name_string(&call->context, &array->name);
-}
-
-static void check_type(Call *call, const Array *array, DType dtype, int rank, const char *whose) {
-    if (array->dtype != dtype || array->rank != rank)
-        CALL_FAIL(call, ERROR_TYPE,
-                  "argument '%s' is a %s array of rank %d, but %s is %s of rank %d",
-                  name_of(call, array), dtype_name(array->dtype), array->rank, whose,
-                  dtype_name(dtype), rank);
-}
-
-/* An (n, 1) array has two strides of 1. Knowing the outer one speeds up tall tiles, but would cost
- * an annotated array, which promises one compile for all sizes, a second one. */
-static unsigned unit_axes(const Array *array) {
-    unsigned axes = 0;
-    for (int axis = array->rank - 1; axis >= 0; axis--)
-        if (array->strides[axis] == 1 &&
-            (!axes || (array->extents[axis] > 1 && !array->rule->is_typed)))
-            axes |= 1u << axis;
-    return axes;
-}
-
-static KeyEntry entry_of(const Array *array, EntryKind kind) {
-    KeyEntry entry = {.kind = kind, .dtype = array->dtype, .rank = array->rank};
-    entry.alias_group = array->entry;
-    entry.unit_axes = unit_axes(array);
-    for (int axis = 0; axis < array->rank; axis++) {
-        entry.wide_extents |= (array->extents[axis] > INT32_MAX) << axis;
-        entry.wide_strides |= (array->strides[axis] != (int32_t)array->strides[axis]) << axis;
-    }
-    return entry;
-}
-
-static unsigned layout_of(const Array *array, unsigned units) {
-    uint64_t bytes = (uint64_t)dtype_bytes(array->dtype);
-    uint64_t offsets = (uintptr_t)array->address, lengths = 0;
-    bool is_positive = true;
-    for (int axis = 0; axis < array->rank; axis++) {
-        if (units >> axis & 1)
-            lengths |= (uint64_t)array->extents[axis] * bytes;
-        else
-            offsets |= (uint64_t)array->strides[axis] * bytes;
-        is_positive &= array->extents[axis] > 0 && array->strides[axis] > 0;
-    }
-    return (offsets % VECTOR_BYTES ? 0 : LAYOUT_ALIGNED) |
-           ((offsets | lengths) % VECTOR_BYTES ? 0 : LAYOUT_WHOLE_VECTORS) |
-           (is_positive ? LAYOUT_POSITIVE : 0);
-}
-
-static int static_axis(Call *call, const Array *array, const char *setting, int axis) {
-    if (axis < -array->rank || axis >= array->rank)
-        CALL_FAIL(call, ERROR_VALUE, "%s names axis %d, but argument '%s' has rank %d", setting,
-                  axis, name_of(call, array), array->rank);
-    return axis < 0 ? axis + array->rank : axis;
-}
-
-/* Puts the static sizes in the key from `*entry` on, or checks them against those that an earlier
- * array of the same list put there. */
-static void key_static_sizes(Call *call, const Array *array, const char *setting,
-                             const AxisList *axes, const int64_t *sizes, int *entry) {
-    for (int position = 0; position < axes->count; position++, ++*entry) {
-        int axis = static_axis(call, array, setting, axes->items[position]);
-        if (*entry == call->key.count)
-            call_add_entry(call, (KeyEntry){.kind = ENTRY_INTEGER, .value = sizes[axis]});
-        if (call->key.items[*entry].value != sizes[axis])
-            CALL_FAIL(call, ERROR_VALUE,
-                      "the arrays of a list must agree on axis %d, which is in %s, but '%s' has "
-                      "%" PRId64 " and the first has %" PRId64,
-                      axis, setting, name_of(call, array), sizes[axis],
-                      call->key.items[*entry].value);
-    }
-}
-
-static void apply_rule(Call *call, Array *array) {
-    const Rule *rule = array->rule;
-    array_find_span(&call->context, array);
-    if (rule->kind != RULE_ARRAY)
-        return;
-    if (rule->is_typed)
-        check_type(call, array, rule->dtype, rule->shape.count, "its annotation");
-    int entry = array->entry + 1;
-    key_static_sizes(call, array, "static_shape_dims", &rule->static_extents, array->extents,
-                     &entry);
-    key_static_sizes(call, array, "static_stride_dims", &rule->static_strides, array->strides,
-                     &entry);
-}
-
-void call_add_array(Call *call, Array *array) {
-    array->entry = call->key.count;
-    array->slot = call->slots.count;
-    call_add_entry(call, entry_of(array, ENTRY_ARRAY));
-    apply_rule(call, array);
-    call_add_slot(call, (uintptr_t)array->address);
-    for (int axis = 0; axis < array->rank; axis++)
-        call_add_slot(call, (uint64_t)array->extents[axis]);
-    for (int axis = 0; axis < array->rank; axis++)
-        call_add_slot(call, (uint64_t)array->strides[axis]);
-}
-
-static void join_list(Call *call, Array *array, const Array *first) {
-    check_type(call, array, first->dtype, first->rank, "the first of its list");
-    array->entry = first->entry;
-    array->slot = first->slot;
-    KeyEntry own = entry_of(array, ENTRY_LIST), *shared = &call->key.items[array->entry];
-    shared->unit_axes &= own.unit_axes;
-    shared->wide_extents |= own.wide_extents;
-    shared->wide_strides |= own.wide_strides;
-}
-
-void call_add_list_element(Call *call, Array *array, int index, int length) {
-    if (index > 0) {
-        join_list(call, array, array - index);
-    } else {
-        array->entry = call->key.count;
-        array->slot = call->slots.count;
-        call_add_entry(call, entry_of(array, ENTRY_LIST));
-        call_add_slot(call, 0); /* the table has no address until it is complete */
-        call_add_slot(call, (uint64_t)length);
-    }
-    apply_rule(call, array);
-    array->row = call->rows.count;
-    LIST_APPEND(&call->context, &call->rows, (intptr_t)array->address);
-    for (int axis = 0; axis < array->rank; axis++)
-        LIST_APPEND(&call->context, &call->rows, array->extents[axis]);
-    for (int axis = 0; axis < array->rank; axis++)
-        LIST_APPEND(&call->context, &call->rows, array->strides[axis]);
 }
 
 void call_meet_stream(Call *call, void *stream) {
@@ -257,20 +132,14 @@ static bool needs_flat_grid(Call *call) {
     return true;
 }
 
-void call_seal(Call *call, const Device *device) {
-    bool is_gpu = device->kind != DEVICE_CPU;
-    KeyEntry *key = call->key.items;
-    call->device = device;
-    key[0].value = (intptr_t)device;
-    key[0].layout = is_gpu && needs_flat_grid(call);
+void call_find_alias_groups(Call *call) {
     find_overlaps(call);
-    for (int position = 0; position < call->arrays.count; position++) {
-        const Array *array = &call->arrays.items[position];
-        KeyEntry *entry = &key[array->entry];
-        entry->alias_group = alias_root(key, array->entry);
-        if (is_gpu) {
-            bool is_first = position == 0 || array[-1].entry != array->entry;
-            entry->layout = layout_of(array, entry->unit_axes) & (is_first ? ~0u : entry->layout);
-        }
-    }
+    FOR_EACH_ARRAY (array, call)
+        call->key.items[array->entry].alias_group = alias_root(call->key.items, array->entry);
+}
+
+void call_set_grid(Call *call, const int32_t grid[3]) {
+    memcpy(call->grid, grid, sizeof call->grid);
+    if (call->device->kind != DEVICE_CPU && needs_flat_grid(call))
+        call->key.items[0].layout |= CALL_FLAT_GRID;
 }

@@ -1,18 +1,17 @@
 /* One call of a kernel, flattened: the slots that its code reads, and the key that finds that code.
  *
- * The front end is told about the arguments from the key alone, so code can never rely on a fact
- * that another call with the same key lacks. A Call lives on the stack, with room for the usual
- * kernel; only larger ones reach the allocator. */
+ * A Call lives on the stack, with room for the usual kernel; only larger ones reach the allocator.
+ * abi.h says what the slots are. */
 #ifndef TILEWRIGHT_RUNTIME_CALL_H
 #define TILEWRIGHT_RUNTIME_CALL_H
 
 #include "runtime/array.h"
 
 typedef enum {
-    ENTRY_DEVICE, /* always first; `layout` is 1 for a flattened grid */
-    ENTRY_ARRAY,  /* followed by an ENTRY_INTEGER for each static extent and stride */
+    ENTRY_DEVICE, /* always first; `layout` holds the CALL_ bits */
+    ENTRY_ARRAY,  /* followed by an ENTRY_INTEGER for each extent and stride that is known */
     ENTRY_LIST,   /* as an array, with what holds for all its elements */
-    ENTRY_SCALAR, /* only the dtype */
+    ENTRY_SCALAR, /* only the dtype; `layout` is 1 for a weak float */
     ENTRY_TUPLE,  /* `value` is the length; the items follow */
     ENTRY_NONE,   /* this and the rest are constants */
     ENTRY_BOOL,
@@ -23,11 +22,14 @@ typedef enum {
 
 enum { VECTOR_BYTES = 16 };
 
-/* Only GPU code gains from these, so only its keys have them. */
+enum { CALL_FLAT_GRID = 1, CALL_SMALL_EXTENTS = 2 };
+
+/* Only GPU code gains from the first three, so only its keys have them. */
 enum {
     LAYOUT_ALIGNED = 1,       /* the address, and each stride but the unit ones, by VECTOR_BYTES */
     LAYOUT_WHOLE_VECTORS = 2, /* and so are the extents of the unit axes */
     LAYOUT_POSITIVE = 4,      /* every extent and stride is */
+    LAYOUT_ROW_MAJOR = 8,     /* of a tensor function's array */
 };
 
 /* Keys are compared as bytes, so this has no padding. */
@@ -37,7 +39,8 @@ typedef struct {
     union {
         int64_t value;
         struct {
-            uint16_t unit_axes, wide_extents, wide_strides, unused; /* a bit for each axis */
+            uint16_t unit_axes, wide_extents, wide_strides,
+                ignored_strides; /* a bit for each axis */
         };
     };
 } KeyEntry;
@@ -51,11 +54,14 @@ typedef struct {
     int32_t grid[3];
     const Device *device;
     bool has_device_arrays;
+    bool is_tensor;  /* it is of a tensor function, whose key holds shapes */
+    char *workspace; /* for its temporaries, from the arrays' own library; or NULL */
+    Interrupt interrupt;
 
     void *stream;
     bool has_stream;
     LIST_OF(void *) other_streams; /* that also use these arrays */
-    bool has_hidden_stream; /* a lender uses one that cannot be made to wait for the launch */
+    bool has_hidden_stream; /* a library uses one that cannot be made to wait for the launch */
 
     KeyEntry key_storage[24];
     uint64_t slot_storage[64];
@@ -78,11 +84,7 @@ static inline void call_add_slot(Call *call, uint64_t bits) {
     LIST_APPEND(&call->context, &call->slots, bits);
 }
 
-/* Room for the next array. The caller gives it an address, a dtype, a shape and strides, and
- * then calls one of the two functions below. */
 Array *call_new_array(Call *call, const Name *name, const Rule *rule);
-void call_add_array(Call *call, Array *array);
-void call_add_list_element(Call *call, Array *array, int index, int length);
 
 /* The first stream that a call meets is the one that it runs in. */
 void call_meet_stream(Call *call, void *stream);
@@ -93,11 +95,14 @@ void call_solve_dims(Call *call, const Signature *signature);
 /* The device that the device arrays are on, or NULL if there are none. */
 const Device *call_find_device(Call *call);
 
-/* Completes the key, once all arguments are in and the grid is set. */
-void call_seal(Call *call, const Device *device);
+/* Puts in the key which arrays may overlap. */
+void call_find_alias_groups(Call *call);
 
-static inline bool call_has_flat_grid(const Call *call) {
-    return call->key.items[0].layout;
+/* Once the call is sealed. */
+void call_set_grid(Call *call, const int32_t grid[3]);
+
+static inline bool call_has(const Call *call, unsigned bit) {
+    return call->key.items[0].layout & bit;
 }
 
 #endif

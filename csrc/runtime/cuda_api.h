@@ -20,6 +20,7 @@
     X(CUDA_ILLEGAL_ADDRESS, cudaErrorIllegalAddress, 700)                                          \
     X(CUDA_MISALIGNED_ADDRESS, cudaErrorMisalignedAddress, 716)                                    \
     X(CUDA_LAUNCH_FAILURE, cudaErrorLaunchFailure, 719)                                            \
+    X(CUDA_NOT_READY, cudaErrorNotReady, 600)                                                      \
     X(CUDA_COPY_ANY_WAY, cudaMemcpyDefault, 4)                                                     \
     X(CUDA_MULTIPROCESSORS, cudaDevAttrMultiProcessorCount, 16)                                    \
     X(CUDA_MEMORY_BUS_BITS, cudaDevAttrGlobalMemoryBusWidth, 37)                                   \
@@ -28,6 +29,10 @@
     X(CUDA_CAPABILITY_MINOR, cudaDevAttrComputeCapabilityMinor, 76)                                \
     X(CUDA_SHARED_PER_MULTIPROCESSOR, cudaDevAttrMaxSharedMemoryPerMultiprocessor, 81)             \
     X(CUDA_SHARED_PER_BLOCK, cudaDevAttrMaxSharedMemoryPerBlockOptin, 97)                          \
+    X(CUDA_HAS_MEMORY_POOLS, cudaDevAttrMemoryPoolsSupported, 115)                                 \
+    X(CUDA_POOL_RELEASE_THRESHOLD, cudaMemPoolAttrReleaseThreshold, 4)                             \
+    X(CUDA_ALLOCATION_PINNED, cudaMemAllocationTypePinned, 1)                                      \
+    X(CUDA_LOCATION_DEVICE, cudaMemLocationTypeDevice, 1)                                          \
     X(CUDA_DYNAMIC_SHARED_LIMIT, cudaFuncAttributeMaxDynamicSharedMemorySize, 8)                   \
     X(CUDA_JIT_ERROR_LOG, cudaJitErrorLogBuffer, 5)                                                \
     X(CUDA_JIT_ERROR_LOG_BYTES, cudaJitErrorLogBufferSizeBytes, 6)                                 \
@@ -70,6 +75,11 @@ typedef struct {
     long reserved[8]; /* since CUDA 13 */
 } CudaPointerAttributes;
 
+typedef struct {
+    int allocation_type, handle_types, location_type, device;
+    void *reserved[9];
+} CudaPoolProperties;
+
 /* Each row: the result, the name and the parameters. */
 /* clang-format off */
 #define CUDA_RUNTIME_FUNCTIONS(X) \
@@ -79,13 +89,14 @@ typedef struct {
     X(int, cudaDriverGetVersion, (int *version)) \
     X(int, cudaGetDeviceCount, (int *count)) \
     X(int, cudaGetDevice, (int *device)) \
-    X(int, cudaSetDevice, (int device)) \
     X(int, cudaDeviceGetAttribute, (int *value, int attribute, int device)) \
     X(int, cudaDeviceSynchronize, (void)) \
     X(int, cudaPointerGetAttributes, (CudaPointerAttributes *attributes, const void *address)) \
     X(int, cudaMalloc, (void **address, size_t bytes)) \
     X(int, cudaFree, (void *address)) \
-    X(int, cudaMallocAsync, (void **address, size_t bytes, void *stream)) \
+    X(int, cudaMemPoolCreate, (void **pool, const CudaPoolProperties *properties)) \
+    X(int, cudaMemPoolSetAttribute, (void *pool, int attribute, void *value)) \
+    X(int, cudaMallocFromPoolAsync, (void **address, size_t bytes, void *pool, void *stream)) \
     X(int, cudaFreeAsync, (void *address, void *stream)) \
     X(int, cudaMemsetAsync, (void *address, int byte, size_t bytes, void *stream)) \
     X(int, cudaMemcpyAsync, (void *to, const void *from, size_t bytes, int kind, void *stream)) \
@@ -97,6 +108,7 @@ typedef struct {
     X(int, cudaStreamWaitEvent, (void *stream, void *event, unsigned flags)) \
     X(int, cudaEventCreateWithFlags, (void **event, unsigned flags)) \
     X(int, cudaEventRecord, (void *event, void *stream)) \
+    X(int, cudaEventQuery, (void *event)) \
     X(int, cudaEventElapsedTime, (float *milliseconds, void *start, void *end)) \
     X(int, cudaEventDestroy, (void *event))
 
@@ -125,6 +137,10 @@ typedef struct {
                             unsigned shared_bytes, void *stream, void **arguments, void **extra))
 
 #define CUDA_DRIVER_FUNCTIONS(X) \
+    X(int, cuDeviceGet, (int *device, int ordinal)) \
+    X(int, cuDevicePrimaryCtxRetain, (void **context, int device)) \
+    X(int, cuCtxGetCurrent, (void **context)) \
+    X(int, cuCtxSetCurrent, (void *context)) \
     X(int, cuTensorMapEncodeTiled, (CudaTensorMap *map, int data_type, uint32_t rank, \
                                     void *address, const uint64_t *extents, \
                                     const uint64_t *strides, const uint32_t *box, \

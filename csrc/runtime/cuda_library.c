@@ -12,27 +12,19 @@ enum { FIRST_VERSION_WITH_KERNELS = 12080 };
 
 /* Written once, when the library is opened. */
 static struct {
-    CudaApi runtime;
     CUDA_KERNEL_SUBSTITUTES(CUDA_FUNCTION_FIELD)
 } older;
 
-/* Only the runtime gives a new thread its context. */
-static int find_function(const void *kernel, void **function) {
-    int device = 0, status = older.runtime.cudaGetDevice(&device);
-    status = status ? status : older.runtime.cudaSetDevice(device);
-    return status ? status : older.cuKernelGetFunction(function, (void *)kernel);
-}
-
 static int set_attribute_by_driver(const void *kernel, int attribute, int value) {
     void *function = NULL;
-    int status = find_function(kernel, &function);
+    int status = older.cuKernelGetFunction(&function, (void *)kernel);
     return status ? status : older.cuFuncSetAttribute(function, attribute, value);
 }
 
 static int launch_by_driver(const void *kernel, CudaExtents grid, CudaExtents block,
                             void **arguments, size_t shared_bytes, void *stream) {
     void *function = NULL;
-    int status = find_function(kernel, &function);
+    int status = older.cuKernelGetFunction(&function, (void *)kernel);
     return status ? status
                   : older.cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y,
                                          block.z, (unsigned)shared_bytes, stream, arguments, NULL);
@@ -77,7 +69,6 @@ static void find_driver_functions(const CudaLibrary *library, CudaApi *table) {
 static void substitute_kernel_functions(const CudaLibrary *library, CudaApi *api) {
     __typeof__(older) *table = &older;
     CUDA_KERNEL_SUBSTITUTES(FIND)
-    older.runtime = *api;
     api->cudaLibraryLoadData = older.cuLibraryLoadData;
     api->cudaLibraryGetKernel = older.cuLibraryGetKernel;
     api->cudaLibraryUnload = older.cuLibraryUnload;

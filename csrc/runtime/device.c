@@ -1,6 +1,8 @@
 /* Checked calls into a device's table, and the clean-up that follows them. */
 #include "runtime/device.h"
 
+#include <stdlib.h>
+
 static const char *advice_on(int status) {
     switch (status) {
     case CUDA_NOT_INITIALISED:
@@ -46,10 +48,32 @@ void device_query(Context *context, Device *device) {
     };
     device->cache_bytes = attribute(context, device, CUDA_L2_BYTES);
     device->memory_bus_bits = attribute(context, device, CUDA_MEMORY_BUS_BITS);
+    device->has_memory_pools = attribute(context, device, CUDA_HAS_MEMORY_POOLS);
     if (!gpu_architecture(&device->target))
         context_fail(context, ERROR_UNSUPPORTED, NULL, "%s is sm_%d, but sm_75 or later is needed",
                      device->name, device->target.capability);
+    int version = 0;
+    device_check(context, device, "cudaDriverGetVersion",
+                 device->api.cudaDriverGetVersion(&version));
+    gpu_limit_to_driver(&device->target, version);
 }
+
+Target device_target(Context *context, const Device *device) {
+    if (device->kind != DEVICE_CPU)
+        return (Target){
+            .gpu = gpu_target_without(context, &device->target, getenv("TILEWRIGHT_GPU_DISABLE"))};
+    if (device->machine)
+        return (Target){.cpu = device->machine};
+    const char *name = getenv("TILEWRIGHT_CPU_MACHINE");
+    const Machine *machine = name && *name ? machine_find(name) : machine_of_host();
+    if (!machine)
+        context_fail(context, ERROR_VALUE, NULL,
+                     "TILEWRIGHT_CPU_MACHINE is '%s', which is not a kind of processor; unset it",
+                     name);
+    return (Target){.cpu = machine};
+}
+
+/* ---- Sessions ---- */
 
 typedef struct {
     Session *session;
@@ -57,12 +81,34 @@ typedef struct {
     void *data;
 } Work;
 
+static void *primary_context(Session *session) {
+    DeviceState *state = session->device->state;
+    if (!state->primary_context) {
+        int device = 0;
+        void *context = NULL;
+        CUDA_CALL(session, cuDeviceGet, &device, session->device->ordinal);
+        CUDA_CALL(session, cuDevicePrimaryCtxRetain, &context, device);
+        state->primary_context = context;
+    }
+    return state->primary_context;
+}
+
+/* This swaps the driver's context. A thread that has none is on device 0, and going back there
+ * with cudaSetDevice would create a context on a GPU that the process may never use. */
+static void make_current(Session *session) {
+    int ordinal = 0;
+    CUDA_CALL(session, cudaGetDevice, &ordinal);
+    CUDA_CALL(session, cuCtxGetCurrent, &session->outer_context);
+    if (session->outer_context && ordinal == session->device->ordinal)
+        return;
+    CUDA_CALL(session, cuCtxSetCurrent, primary_context(session));
+    session->has_switched_context = true;
+}
+
 static void enter_and_work(void *data) {
     const Work *work = data;
     Session *session = work->session;
-    CUDA_CALL(session, cudaGetDevice, &session->outer_ordinal);
-    if (session->outer_ordinal != session->device->ordinal)
-        CUDA_CALL(session, cudaSetDevice, session->device->ordinal);
+    make_current(session);
     if (session->is_outside_capture)
         CUDA_CALL(session, cudaThreadExchangeStreamCaptureMode, &session->outer_capture_mode);
     work->job(session, work->data);
@@ -73,8 +119,10 @@ static void leave(void *data) {
     Session *session = data;
     while (session->memory.count > 0) {
         void *address = session->memory.items[--session->memory.count];
-        if (address)
+        if (address && session->device->has_memory_pools)
             CUDA_CALL(session, cudaFreeAsync, address, session->stream);
+        else if (address)
+            CUDA_CALL(session, cudaFree, address); /* which waits for the device */
     }
     while (session->events.count > 0) {
         void *event = session->events.items[--session->events.count];
@@ -85,10 +133,10 @@ static void leave(void *data) {
     session->outer_capture_mode = CUDA_CAPTURE_RELAXED;
     if (mode != CUDA_CAPTURE_RELAXED)
         CUDA_CALL(session, cudaThreadExchangeStreamCaptureMode, &mode);
-    int outer = session->outer_ordinal;
-    session->outer_ordinal = session->device->ordinal;
-    if (outer != session->device->ordinal)
-        CUDA_CALL(session, cudaSetDevice, outer);
+    if (session->has_switched_context) {
+        session->has_switched_context = false;
+        CUDA_CALL(session, cuCtxSetCurrent, session->outer_context);
+    }
 }
 
 static void leave_keeping_error(Session *session) {
@@ -99,7 +147,6 @@ static void leave_keeping_error(Session *session) {
 }
 
 bool session_run(Session *session, void (*job)(Session *session, void *data), void *data) {
-    session->outer_ordinal = session->device->ordinal;
     session->outer_capture_mode = CUDA_CAPTURE_RELAXED;
     Work work = {session, job, data};
     if (context_try(session->context, enter_and_work, &work) &&
@@ -107,16 +154,6 @@ bool session_run(Session *session, void (*job)(Session *session, void *data), vo
         return true;
     leave_keeping_error(session);
     return false;
-}
-
-void *session_allocate(Session *session, size_t bytes) {
-    LIST_APPEND(session->context, &session->memory, NULL);
-    void *address = NULL;
-    int status = session->device->api.cudaMallocAsync(&address, MAXIMUM(bytes, 1), session->stream);
-    if (status != CUDA_OK)
-        device_check(session->context, session->device,
-                     context_format(session->context, "allocating %zu bytes", bytes), status);
-    return session->memory.items[session->memory.count - 1] = address;
 }
 
 void session_copy(Session *session, void *to, const void *from, size_t bytes) {
@@ -134,7 +171,7 @@ bool session_is_capturing(Session *session) {
     return state != CUDA_NOT_CAPTURING;
 }
 
-static void *record_event(Session *session, void *stream, unsigned flags) {
+void *session_record_event(Session *session, void *stream, unsigned flags) {
     LIST_APPEND(session->context, &session->events, NULL);
     void *event = NULL;
     CUDA_CALL(session, cudaEventCreateWithFlags, &event, flags);
@@ -144,16 +181,16 @@ static void *record_event(Session *session, void *stream, unsigned flags) {
 }
 
 void session_order(Session *session, void *leader, void *follower) {
-    void *event = record_event(session, leader, CUDA_EVENT_UNTIMED);
+    void *event = session_record_event(session, leader, CUDA_EVENT_UNTIMED);
     CUDA_CALL(session, cudaStreamWaitEvent, follower, event, 0);
 }
 
 void *session_start_clock(Session *session) {
-    return record_event(session, session->stream, CUDA_EVENT_TIMED);
+    return session_record_event(session, session->stream, CUDA_EVENT_TIMED);
 }
 
 double session_read_clock(Session *session, void *start) {
-    void *end = record_event(session, session->stream, CUDA_EVENT_TIMED);
+    void *end = session_record_event(session, session->stream, CUDA_EVENT_TIMED);
     session_wait(session);
     float milliseconds = 0;
     CUDA_CALL(session, cudaEventElapsedTime, &milliseconds, start, end);

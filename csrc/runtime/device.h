@@ -5,23 +5,40 @@
 #ifndef TILEWRIGHT_RUNTIME_DEVICE_H
 #define TILEWRIGHT_RUNTIME_DEVICE_H
 
-#include "base/list.h"
+#include "driver/driver.h"
 #include "runtime/cuda_api.h"
-#include "target/target.h"
+
+#include <pthread.h>
 
 typedef enum { DEVICE_CPU, DEVICE_SIM, DEVICE_CUDA } DeviceKind;
+
+typedef struct Retired Retired;
+
+/* What a GPU gains as it is used, from any thread. */
+typedef struct {
+    pthread_mutex_t lock;
+    void *_Atomic primary_context, *_Atomic pool;
+    Retired *retired; /* memory that the device may still be using (memory.c) */
+    size_t retired_device_bytes;
+} DeviceState;
 
 typedef struct {
     DeviceKind kind;
     CudaApi api;
     int ordinal; /* in `api` */
     char name[32];
-    GpuTarget target; /* unless it is the CPU */
+    GpuTarget target;       /* unless it is the CPU */
+    const Machine *machine; /* of a CPU that is not the host, which is only compiled for */
     int cache_bytes, memory_bus_bits;
+    bool has_memory_pools;
+    DeviceState *state;
 } Device;
 
 /* Fills in what a real GPU says of itself. */
 void device_query(Context *context, Device *device);
+
+/* What to compile for. This reads the host's processor and the environment. */
+Target device_target(Context *context, const Device *device);
 
 /* Work in one stream of one device. What it allocates is released when it ends, however it does. */
 typedef struct {
@@ -32,7 +49,9 @@ typedef struct {
      * garbage collector can bring about at any time, ruins a capture that any thread has open. */
     bool is_outside_capture;
     LIST_OF(void *) memory, events;
-    int outer_ordinal, outer_capture_mode;
+    void *outer_context;
+    bool has_switched_context;
+    int outer_capture_mode;
 } Session;
 
 /* Runs `job` with the device current, and then makes the caller's current again. Never unwinds:
@@ -46,10 +65,12 @@ void device_check(Context *context, const Device *device, const char *name, int 
     device_check((session)->context, (session)->device, #function,                                 \
                  (session)->device->api.function(__VA_ARGS__))
 
-void *session_allocate(Session *session, size_t bytes);
 void session_copy(Session *session, void *to, const void *from, size_t bytes);
 void session_wait(Session *session);
 bool session_is_capturing(Session *session);
+
+/* An event at this point of a stream. It lasts until the session ends. */
+void *session_record_event(Session *session, void *stream, unsigned flags);
 
 /* Makes later work in `follower` wait for the work that is in `leader` now. */
 void session_order(Session *session, void *leader, void *follower);

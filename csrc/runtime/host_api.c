@@ -19,6 +19,13 @@ static int get_device(int *device) {
     return CUDA_OK;
 }
 
+/* The host is always current. */
+static int get_context(void **context) {
+    static char host;
+    *context = &host;
+    return CUDA_OK;
+}
+
 static int allocate(void **address, size_t bytes) {
     bool failed = posix_memalign(address, CUDA_ALLOCATION_ALIGNMENT, MAXIMUM(bytes, 1));
     return failed ? CUDA_OUT_OF_MEMORY : CUDA_OK;
@@ -27,16 +34,6 @@ static int allocate(void **address, size_t bytes) {
 static int release(void *address) {
     free(address);
     return CUDA_OK;
-}
-
-static int allocate_in_stream(void **address, size_t bytes, void *stream) {
-    (void)stream;
-    return allocate(address, bytes);
-}
-
-static int release_in_stream(void *address, void *stream) {
-    (void)stream;
-    return release(address);
 }
 
 static int fill(void *address, int byte, size_t bytes, void *stream) {
@@ -101,11 +98,10 @@ CudaApi host_api(void) {
         .cudaGetErrorString = describe_status,
         .cudaGetLastError = succeed,
         .cudaGetDevice = get_device,
+        .cuCtxGetCurrent = get_context,
         .cudaDeviceSynchronize = succeed,
         .cudaMalloc = allocate,
         .cudaFree = release,
-        .cudaMallocAsync = allocate_in_stream,
-        .cudaFreeAsync = release_in_stream,
         .cudaMemsetAsync = fill,
         .cudaMemcpyAsync = copy,
         .cudaMemcpy2DAsync = copy_rows,

@@ -2,7 +2,7 @@
  *
  * Records are sorted by block, so output is the same on every back end and in every run. A user's
  * format never reaches printf: each conversion is parsed, and rebuilt for the value's own dtype. */
-#include "runtime/plan.h"
+#include "runtime/messages.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -114,22 +114,23 @@ static void start_line(Text *text) {
         text_append(text, "\n");
 }
 
-static void append_failure(Run *run, Text *text, const Op *assertion, int64_t block) {
-    const int32_t *grid = run->call->grid;
+static void append_failure(Messages *messages, Text *text, const int32_t *grid, int64_t block) {
+    const Op *assertion = messages->failed_assertion;
     const char *message = assertion->attributes.text ? assertion->attributes.text : "";
-    run->failed_assertion = assertion;
-    run->failure = context_format(text->context, "assertion failed in block (%d, %d, %d)%s%s",
-                                  (int)(block % grid[0]), (int)(block / grid[0] % grid[1]),
-                                  (int)(block / grid[0] / grid[1]), *message ? ": " : "", message);
+    messages->failure =
+        context_format(text->context, "assertion failed in block (%d, %d, %d)%s%s",
+                       (int)(block % grid[0]), (int)(block / grid[0] % grid[1]),
+                       (int)(block / grid[0] / grid[1]), *message ? ": " : "", message);
     start_line(text);
     if (assertion->location)
         text_format(text, "%s:%d: ", assertion->location->file, assertion->location->line);
-    text_format(text, "%s\n", run->failure);
+    text_format(text, "%s\n", messages->failure);
 }
 
-void run_read_log(Run *run, const int64_t *header, const int64_t *records, int64_t word_count) {
-    const MessageLog *log = &run->plan->log;
-    Text text = {.context = &run->call->context};
+Messages messages_read(Call *call, const MessageLog *log, const int64_t *header,
+                       const int64_t *records, int64_t word_count) {
+    Messages messages = {0};
+    Text text = {.context = &call->context};
     append_records(&text, log, records, word_count);
     if (header[LOG_DROPPED_RECORDS] > 0) {
         start_line(&text);
@@ -138,9 +139,11 @@ void run_read_log(Run *run, const int64_t *header, const int64_t *records, int64
                     "about %" PRId64 " numbers\n",
                     header[LOG_DROPPED_RECORDS], log->capacity);
     }
-    if (header[LOG_FAILED_SITE] > 0)
-        append_failure(run, &text, log->sites.items[header[LOG_FAILED_SITE] - 1],
-                       header[LOG_FAILED_BLOCK]);
-    run->output = text.length > 0 && !run->is_timing_run ? text.bytes : NULL;
-    run->output_length = text.length;
+    if (header[LOG_FAILED_SITE] > 0) {
+        messages.failed_assertion = log->sites.items[header[LOG_FAILED_SITE] - 1];
+        append_failure(&messages, &text, call->grid, header[LOG_FAILED_BLOCK]);
+    }
+    messages.output = text.bytes;
+    messages.output_length = text.length;
+    return messages;
 }

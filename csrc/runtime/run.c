@@ -1,8 +1,9 @@
-/* Runs a plan on a call's arguments.
- *
- * Host arrays bound for a GPU get twins there. Arrays whose spans overlap share one allocation and
- * keep their offsets in it, so strides, alignment and overlap all carry over. A timing run gives
- * twins to whatever the kernel may write, on any device, and copies nothing back. */
+/* Host arrays bound for a GPU are staged there. Arrays whose spans overlap share one allocation
+ * and keep their offsets in it, so strides, alignment and overlap all carry over. A timing run
+ * stages whatever the kernel may write, on any device, and copies nothing back. */
+#include "runtime/run.h"
+
+#include "runtime/memory.h"
 #include "runtime/sequence.h"
 
 typedef struct {
@@ -12,7 +13,7 @@ typedef struct {
 } Cluster;
 
 static const ParameterEffects *effects_on(const Run *run, const Array *array) {
-    return &run->plan->effects[array->slot];
+    return &run->executable->artefact->effects[array->slot];
 }
 
 void run_check_writes(const Run *run) {
@@ -25,7 +26,7 @@ void run_check_writes(const Run *run) {
     }
 }
 
-/* ---- Twins ---- */
+/* ---- Staging ---- */
 
 static bool needs_staging(const Run *run, const Array *array) {
     if (array->low == array->high)
@@ -97,19 +98,24 @@ static void copy_back(Session *session, const Run *run, const Cluster *clusters)
 
 static void place_tables(Session *session, Call *call) {
     int64_t *rows = call->rows.items;
-    if (call->device->kind != DEVICE_CPU) {
-        size_t bytes = (size_t)call->rows.count * sizeof *rows;
-        rows = session_allocate(session, bytes);
-        session_copy(session, rows, call->rows.items, bytes);
-    }
+    if (call->device->kind != DEVICE_CPU)
+        rows = session_upload(session, rows, (size_t)call->rows.count * sizeof *rows);
     FOR_EACH_ARRAY (array, call) {
         if (array->row >= 0 && !call->slots.items[array->slot])
             call->slots.items[array->slot] = (uintptr_t)(rows + array->row);
     }
 }
 
+/* NULL if it neither prints nor asserts. A tensor function's checks are the host's. */
+static const MessageLog *log_of(const Run *run) {
+    const Artefact *artefact = run->executable->artefact;
+    return !artefact->schedule && artefact->kernels.items[0].log.is_used
+               ? &artefact->kernels.items[0].log
+               : NULL;
+}
+
 static int64_t *open_log(Session *session, const Run *run) {
-    size_t words = (size_t)(LOG_HEADER_WORDS + run->plan->log.capacity);
+    size_t words = (size_t)(LOG_HEADER_WORDS + log_of(run)->capacity);
     int64_t *log = session_allocate(session, words * sizeof *log);
     CUDA_CALL(session, cudaMemsetAsync, log, 0, LOG_HEADER_WORDS * sizeof *log, session->stream);
     call_add_slot(run->call, (uintptr_t)log);
@@ -124,48 +130,21 @@ static void collect_log(Session *session, Run *run, const int64_t *log) {
     int64_t *records = NEW_ARRAY(session->context, int64_t, words);
     session_copy(session, records, log + LOG_HEADER_WORDS, (size_t)words * sizeof *log);
     session_wait(session);
-    run_read_log(run, header, records, words);
+    run->messages = messages_read(run->call, log_of(run), header, records, words);
 }
 
 /* ---- The launch ---- */
 
-static CpuLaunch cpu_launch(const Run *run) {
-    const Call *call = run->call;
-    return (CpuLaunch){
-        .kernel = &run->plan->cpu,
-        .slots = call->slots.items,
-        .grid = {call->grid[0], call->grid[1], call->grid[2]},
-        .interrupt = run->interrupt,
-    };
-}
-
-static void launch_on_cpu(void *data) {
-    const Run *run = data;
-    CpuLaunch launch = cpu_launch(run);
-    PoolOutcome outcome = pool_run(&launch);
-    if (outcome == POOL_OUT_OF_MEMORY)
-        CALL_FAIL(run->call, ERROR_MEMORY, "out of memory");
-    if (outcome == POOL_STOPPED)
-        CALL_FAIL(run->call, ERROR_RUNTIME, "the launch was stopped");
-}
-
-void run_launch(Session *session, Run *run) {
-    if (session->device->api.set_interrupt)
-        session->device->api.set_interrupt(run->interrupt);
-    if (session->device->kind == DEVICE_CPU)
-        launch_on_cpu(run);
-    else
-        plan_launch_on_gpu(session, run->plan, run->call);
-}
-
 /* A CUDA graph replays only the stream's work, with none of the host's part. */
 static void adapt_to_capture(Session *session, const Run *run, bool has_staging) {
     Call *call = run->call;
-    const char *obstacle = run->is_timing_run       ? "tuning"
-                           : has_staging            ? "a launch on host arrays"
-                           : call->rows.count > 0   ? "a launch on a list of arrays"
-                           : run->plan->log.is_used ? "a kernel that prints or asserts"
-                                                    : NULL;
+    const char *obstacle = run->is_timing_run     ? "tuning"
+                           : has_staging          ? "a launch on host arrays"
+                           : call->rows.count > 0 ? "a launch on a list of arrays"
+                           : log_of(run)          ? "a kernel that prints or asserts"
+                           : run->executable->artefact->depends_on_data
+                               ? "a tensor function whose branches, bounds or checks depend on data"
+                               : NULL;
     bool waits = call->other_streams.count > 0 || call->has_hidden_stream;
     if ((!obstacle && !waits) || !session_is_capturing(session))
         return;
@@ -188,20 +167,20 @@ static void run_in_session(Session *session, void *data) {
     }
     if (call->rows.count > 0)
         place_tables(session, call);
-    int64_t *log = run->plan->log.is_used ? open_log(session, run) : NULL;
+    int64_t *log = log_of(run) ? open_log(session, run) : NULL;
 
     void *clock = run->is_timing_run ? session_start_clock(session) : NULL;
     run->may_be_queued = call->device->kind == DEVICE_CUDA && !clusters && !log && !clock;
-    if (run->plan->sequence)
-        sequence_run(session, run);
+    if (run->executable->artefact->schedule)
+        sequence_run(session, run->executable, call);
     else
-        run_launch(session, run);
+        executable_launch(session, run->executable, 0, call);
     if (run->is_timing_run)
         run->seconds = session_read_clock(session, clock);
 
     for (int position = 0; position < call->other_streams.count; position++)
         session_order(session, session->stream, call->other_streams.items[position]);
-    /* Once its loan ends, a lender may read the array or reuse its memory at once. */
+    /* Once we release an array, its library may read it or reuse its memory at once. */
     if (call->has_hidden_stream)
         session_wait(session);
     if (log)
@@ -214,18 +193,25 @@ static void run_in_session(Session *session, void *data) {
 }
 
 bool run_is_brief(const Run *run) {
-    if (run->call->device->kind != DEVICE_CPU || run->is_timing_run || run->plan->sequence)
+    if (run->call->device->kind != DEVICE_CPU || run->is_timing_run)
         return false;
-    CpuLaunch launch = cpu_launch(run);
+    if (run->executable->artefact->schedule)
+        return sequence_is_brief(run->executable, run->call);
+    CpuLaunch launch = executable_cpu_launch(run->executable, 0, run->call);
     return pool_launch_is_brief(&launch);
+}
+
+static void launch_without_session(void *data) {
+    const Run *run = data;
+    executable_launch(NULL, run->executable, 0, run->call);
 }
 
 bool run_execute(Run *run) {
     Call *call = run->call;
     bool needs_session = call->device->kind != DEVICE_CPU || call->rows.count > 0 ||
-                         run->plan->log.is_used || run->is_timing_run || run->plan->sequence;
+                         run->is_timing_run || run->executable->artefact->schedule || log_of(run);
     if (!needs_session)
-        return context_try(&call->context, launch_on_cpu, run);
+        return context_try(&call->context, launch_without_session, run);
     Session session = {.context = &call->context, .device = call->device, .stream = call->stream};
     return session_run(&session, run_in_session, run);
 }

@@ -1,87 +1,95 @@
-/* Compiles a tensor function's kernels, and runs its schedule: the host steps through the control
- * flow and the integer arithmetic, and queues the kernels as it meets them. It waits for the device
- * only where a branch, a bound or an index depends on data. */
+/* The host steps through a schedule's control flow and scalar arithmetic, and queues the kernels as
+ * it meets them. It waits for the device only where a branch, a bound or an index depends on data.
+ */
 #include "runtime/sequence.h"
 
 #include "ir/evaluate.h"
+#include "runtime/memory.h"
 
 #include <inttypes.h>
 
-enum { TRIPS_BETWEEN_CHECKS = 64 }; /* for an interrupt */
+enum { TRIPS_BETWEEN_INTERRUPT_CHECKS = 64, MOST_BRIEF_STEPS = 32, USUAL_WORDS = 256 };
 
-void sequence_compile(Plan *plan, Function *function, const PassObserver *observer) {
-    Context *context = function->context;
-    const GpuTarget *gpu = plan->device->kind == DEVICE_CPU ? NULL : &plan->device->target;
-    TensorTarget target = {gpu};
-    const Schedule *schedule = schedule_tensor_function(function, target, observer);
-    Sequence *sequence = NEW(context, Sequence);
-    *sequence = (Sequence){schedule, .kernels = {NEW_ARRAY(context, Plan, schedule->programs.count),
-                                                 schedule->programs.count}};
-    for (int position = 0; position < function->parameters.count; position++)
-        if (function->parameters.items[position].variable)
-            LIST_APPEND(context, &sequence->variables,
-                        function->parameters.items[position].variable);
-    sequence->first_dim_slot = function->parameters.count - sequence->variables.count;
-
-    Text sources = {.context = context};
-    for (int number = 0; number < sequence->kernels.count; number++) {
-        Plan *kernel = &sequence->kernels.items[number];
-        *kernel = *plan;
-        plan_compile(kernel, schedule->programs.items[number]);
-        plan->passes = kernel->passes;
-        text_format(&sources, "%s%s", number ? "\n// ---- The next kernel ----\n\n" : "",
-                    kernel->source);
-    }
-    plan->sequence = sequence;
-    plan->optimised = schedule->function;
-    plan->effects = schedule->effects;
-    plan->source = text_string(&sources);
-}
-
-int64_t sequence_size(Context *context, const Sequence *sequence, const uint64_t *slots,
-                      const Dim *size) {
+static int64_t evaluate_size(Context *context, const Artefact *artefact, const uint64_t *slots,
+                             const Dim *size) {
     int64_t value;
-    if (!dim_evaluate(size, &sequence->variables, (const int64_t *)slots + sequence->first_dim_slot,
+    if (!dim_evaluate(size, &artefact->dims, (const int64_t *)slots + artefact->first_dim_slot,
                       &value))
-        context_fail(context, ERROR_VALUE, sequence->schedule->function->location,
+        context_fail(context, ERROR_VALUE, artefact->optimised->location,
                      "the size %s overflows or divides by zero for these arguments",
                      dim_string(context, size));
+    return value;
+}
+
+int64_t sequence_size(const Artefact *artefact, Call *call, const Dim *size) {
+    int64_t value = evaluate_size(&call->context, artefact, call->slots.items, size);
     return MAXIMUM(value, 0);
+}
+
+static size_t temporary_bytes(const Artefact *artefact, Call *call, int number) {
+    return (size_t)sequence_size(artefact, call, artefact->schedule->allocations.items[number]);
+}
+
+static size_t aligned(size_t bytes) {
+    return bytes + -bytes % CUDA_ALLOCATION_ALIGNMENT;
+}
+
+size_t sequence_workspace_bytes(const Artefact *artefact, Call *call) {
+    size_t total = 0;
+    for (int number = 0; number < artefact->schedule->allocations.count; number++)
+        if (__builtin_add_overflow(total, aligned(temporary_bytes(artefact, call, number)), &total))
+            CALL_FAIL(call, ERROR_MEMORY, "out of memory");
+    return total;
+}
+
+bool sequence_is_brief(const Executable *executable, Call *call) {
+    const StepList *steps = &executable->artefact->schedule->steps;
+    bool is_brief = steps->count <= MOST_BRIEF_STEPS;
+    for (const Step *step = steps->items; is_brief && step < steps->items + steps->count; step++) {
+        is_brief = step->kind != STEP_CONTROL;
+        if (step->kind != STEP_LAUNCH)
+            continue;
+        int64_t blocks = sequence_size(executable->artefact, call, step->launch->blocks);
+        is_brief =
+            pool_launch_is_brief(&(CpuLaunch){&executable->kernels[step->launch->program].cpu,
+                                              .grid = {MINIMUM(blocks, INT32_MAX), 1, 1}});
+    }
+    return is_brief;
 }
 
 /* ---- Running ---- */
 
 typedef struct {
     Session *session;
-    Run *run;
-    const Sequence *sequence;
+    const Executable *executable;
+    Call *call;
     const uint64_t *slots; /* of the call; its own list is used for each kernel in turn */
     uint64_t *scalars;     /* by value id */
-    uint64_t *in_transit;  /* what an exit carries */
-    void **allocations;
+    uint64_t *allocations;
+    uint64_t *in_transit; /* what an exit carries; made at the first one that carries any */
     unsigned trips;
 } Host;
 
 static int64_t size_of(const Host *host, const Dim *size) {
-    return sequence_size(host->session->context, host->sequence, host->slots, size);
+    return evaluate_size(host->session->context, host->executable->artefact, host->slots, size);
 }
 
 static void *address_of(const Host *host, const TensorBuffer *buffer) {
     if (buffer->kind == TENSOR_TEMPORARY)
-        return host->allocations[buffer->number];
+        return (void *)host->allocations[buffer->number];
     int first =
-        buffer->kind == TENSOR_RESULT ? host->sequence->schedule->function->parameters.count : 0;
+        buffer->kind == TENSOR_RESULT ? host->executable->artefact->optimised->parameters.count : 0;
     return (void *)host->slots[first + buffer->number];
 }
 
 static void launch(const Host *host, const Step *step) {
     const TensorLaunch *launch = step->launch;
-    Call *call = host->run->call;
+    Call *call = host->call;
     int64_t blocks = size_of(host, launch->blocks);
     if (blocks > INT32_MAX)
         context_fail(&call->context, ERROR_VALUE, step->op->location,
                      "this needs %" PRId64 " blocks, but a launch may have %d", blocks, INT32_MAX);
-    if (blocks == 0)
+    if (blocks <= 0)
         return;
     call->grid[0] = (int32_t)blocks;
     call->slots.count = 0;
@@ -91,9 +99,7 @@ static void launch(const Host *host, const Step *step) {
                                 ? (uintptr_t)address_of(host, source.buffer) + source.offset
                                 : host->scalars[source.scalar->id]);
     }
-    run_launch(host->session, &(Run){.plan = &host->sequence->kernels.items[launch->program],
-                                     .call = call,
-                                     .interrupt = host->run->interrupt});
+    executable_launch(host->session, host->executable, launch->program, call);
 }
 
 static void compute(const Host *host, const Op *op) {
@@ -102,12 +108,10 @@ static void compute(const Host *host, const Op *op) {
         operands[position] = host->scalars[op_operand(op, position)->id];
     if (op->code == OP_CONSTANT)
         *result = op->attributes.bits;
-    else if (op->code != OP_DIM)
+    else if (op->code == OP_DIM)
+        *result = (uint64_t)size_of(host, op->attributes.dim);
+    else
         evaluate_on(op, operands, result);
-    else if (!dim_evaluate(op->attributes.dim, &host->sequence->variables,
-                           (const int64_t *)host->slots + host->sequence->first_dim_slot,
-                           (int64_t *)result))
-        size_of(host, op->attributes.dim); /* which says why */
 }
 
 static void fetch(const Host *host, const Step *step) {
@@ -119,13 +123,16 @@ static void fetch(const Host *host, const Step *step) {
 }
 
 static void swap(const Host *host, const Step *step) {
-    void **first = &host->allocations[step->buffers[0]->number], *address = *first;
+    uint64_t *first = &host->allocations[step->buffers[0]->number], address = *first;
     *first = host->allocations[step->buffers[1]->number];
     host->allocations[step->buffers[1]->number] = address;
 }
 
 /* All are read before any is written. Those that are no scalars of the host carry nothing. */
-static void move(const Host *host, int count, Value *const *sources, Value *const *destinations) {
+static void move(Host *host, int count, Value *const *sources, Value *const *destinations) {
+    if (count > 0 && !host->in_transit)
+        host->in_transit = NEW_ARRAY(host->session->context, uint64_t,
+                                     host->executable->artefact->optimised->value_count);
     for (int position = 0; position < count; position++)
         host->in_transit[position] = host->scalars[sources[position]->id];
     for (int position = 0; position < count; position++)
@@ -136,7 +143,7 @@ static Value *const *carried_by(const Op *loop) {
     return loop->regions[0]->arguments.items + loop_first_carried(loop);
 }
 
-static const Op *take_exit(const Host *host, const Op *exit) {
+static const Op *take_exit(Host *host, const Op *exit) {
     if (exit->target)
         move(host, exit->operands.count, exit->operands.items,
              exit->code == OP_NEXT ? carried_by(exit->target) : exit->target->results.items);
@@ -152,8 +159,9 @@ static uint64_t count_trips(const Host *host, const Op *loop) {
 }
 
 static void check_interrupt(Host *host) {
-    if (++host->trips % TRIPS_BETWEEN_CHECKS == 0 && is_interrupted(host->run->interrupt))
-        CALL_FAIL(host->run->call, ERROR_RUNTIME, "the call was stopped");
+    if (++host->trips % TRIPS_BETWEEN_INTERRUPT_CHECKS == 0 &&
+        is_interrupted(host->call->interrupt))
+        CALL_FAIL(host->call, ERROR_RUNTIME, "the call was stopped");
 }
 
 static const Op *run_steps(Host *host, const StepList *steps);
@@ -211,28 +219,35 @@ static const Op *run_steps(Host *host, const StepList *steps) {
     }
 }
 
-void sequence_run(Session *session, Run *run) {
-    Context *context = session->context;
-    const Sequence *sequence = run->plan->sequence;
-    const Schedule *schedule = sequence->schedule;
+static void allocate_temporaries(const Host *host) {
+    const Artefact *artefact = host->executable->artefact;
+    char *free_start = host->call->workspace;
+    for (int number = 0; number < artefact->schedule->allocations.count; number++) {
+        size_t bytes = temporary_bytes(artefact, host->call, number);
+        host->allocations[number] =
+            (uintptr_t)(free_start ? free_start : session_allocate(host->session, bytes));
+        free_start = free_start ? free_start + aligned(bytes) : NULL;
+    }
+}
+
+void sequence_run(Session *session, const Executable *executable, Call *call) {
+    const Schedule *schedule = executable->artefact->schedule;
     const Function *function = schedule->function;
-    Call *call = run->call;
-    Host host = {session,
-                 run,
-                 sequence,
-                 context_copy(context, call->slots.items, call->slots.count, sizeof(uint64_t)),
-                 NEW_ARRAY(context, uint64_t, function->value_count),
-                 NEW_ARRAY(context, uint64_t, function->value_count),
-                 .allocations = NEW_ARRAY(context, void *, schedule->allocations.count)};
+    int count = call->slots.count + function->value_count + schedule->allocations.count;
+    uint64_t usual[USUAL_WORDS];
+    uint64_t *slots = count <= USUAL_WORDS ? memset(usual, 0, (size_t)count * sizeof *usual)
+                                           : NEW_ARRAY(session->context, uint64_t, count);
+    memcpy(slots, call->slots.items, (size_t)call->slots.count * sizeof *slots);
+    uint64_t *scalars = slots + call->slots.count;
+    Host host = {session, executable, call,
+                 slots,   scalars,    .allocations = scalars + function->value_count};
     for (int position = 0; position < function->parameters.count; position++) {
         const Value *parameter = function->body->arguments.items[position];
-        uint64_t bits = host.slots[position];
-        bool is_integer = dtype_is(parameter->type->dtype, KIND_BITWISE);
-        host.scalars[parameter->id] =
-            is_integer ? bits_from_integer(parameter->type->dtype, (int64_t)bits) : bits;
+        DType dtype = parameter->type->dtype;
+        scalars[parameter->id] = dtype_is(dtype, KIND_BITWISE)
+                                     ? bits_from_integer(dtype, (int64_t)slots[position])
+                                     : slots[position];
     }
-    for (int number = 0; number < schedule->allocations.count; number++)
-        host.allocations[number] =
-            session_allocate(session, (size_t)size_of(&host, schedule->allocations.items[number]));
+    allocate_temporaries(&host);
     run_steps(&host, &schedule->steps);
 }

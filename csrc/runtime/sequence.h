@@ -1,35 +1,20 @@
-/* The plan of a tensor function: its schedule, and a plan for each of its kernels. */
+/* Runs the schedule of a tensor function. The call has a slot for each parameter, and then the
+ * address of each result. */
 #ifndef TILEWRIGHT_RUNTIME_SEQUENCE_H
 #define TILEWRIGHT_RUNTIME_SEQUENCE_H
 
-#include "passes/tensor/schedule.h"
-#include "runtime/plan.h"
+#include "runtime/executable.h"
 
-typedef struct {
-    Plan *items;
-    int count;
-} PlanList;
+/* The value of a size in this call. One that is negative counts as zero: the schedule fails a check
+ * before it touches anything of that size. */
+int64_t sequence_size(const Artefact *artefact, Call *call, const Dim *size);
 
-struct Sequence {
-    const Schedule *schedule;
-    PlanList kernels; /* one for each of the schedule's programs */
-    AtomList variables;
-    int first_dim_slot; /* the variables have the last slots before the results */
-};
+/* What all its temporaries take, if `call->workspace` is to hold them. */
+size_t sequence_workspace_bytes(const Artefact *artefact, Call *call);
 
-/* Those of a sequence, or else the plan itself. */
-static inline PlanList plan_kernels(Plan *plan) {
-    return plan->sequence ? plan->sequence->kernels : (PlanList){plan, 1};
-}
+/* On a CPU: whether it has no loop, and each of its kernels is brief. */
+bool sequence_is_brief(const Executable *executable, Call *call);
 
-void sequence_compile(Plan *plan, Function *function, const PassObserver *observer);
-
-/* The value of a size in a call with these slots. One that is negative counts as zero: the
- * schedule fails a check before it touches anything of that size. */
-int64_t sequence_size(Context *context, const Sequence *sequence, const uint64_t *slots,
-                      const Dim *size);
-
-/* The call has a slot for each parameter, and then the address of each result. */
-void sequence_run(Session *session, Run *run);
+void sequence_run(Session *session, const Executable *executable, Call *call);
 
 #endif

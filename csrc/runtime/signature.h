@@ -23,12 +23,18 @@ typedef LIST_OF(int) AxisList;
 typedef struct Rule {
     RuleKind kind;
     bool allows_none;
+    bool is_wide;  /* an array's extents and strides are int64 */
     bool is_typed; /* a scalar with `dtype`, or an array with `dtype` and `shape` */
     DType dtype;
     LIST_OF(const Dim *) shape;
     AxisList static_extents, static_strides; /* negative axes count from the end */
     LIST_OF(struct Rule) items;
 } Rule;
+
+/* For an item of a tuple or a list. A rule with no items, such as "constant", holds for each. */
+static inline const Rule *rule_of_item(const Rule *rule, int index) {
+    return rule->items.count ? &rule->items.items[rule->kind == RULE_TUPLE ? index : 0] : rule;
+}
 
 /* One way to find a variable: from an extent whose dim holds no other unknown. */
 typedef struct {

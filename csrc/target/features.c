@@ -3,23 +3,36 @@
 
 #include "base/text.h"
 
+#include <limits.h>
 #include <string.h>
 
 enum {
-    AMPERE = FEATURE_CP_ASYNC | FEATURE_WIDE_MMA | FEATURE_HALF_MIN_MAX | FEATURE_BFLOAT16 |
-        FEATURE_NAN_MIN_MAX,
+    TURING = FEATURE_LARGE_PARAMETERS,
+    AMPERE = TURING | FEATURE_CP_ASYNC | FEATURE_WIDE_MMA | FEATURE_HALF_MIN_MAX |
+        FEATURE_BFLOAT16 | FEATURE_NAN_MIN_MAX,
     ADA = AMPERE | FEATURE_FLOAT8_CASTS,
     SINCE_HOPPER = ADA | FEATURE_BFLOAT16_ADD | FEATURE_STMATRIX | FEATURE_VECTOR_ATOMICS,
-    HOPPER = SINCE_HOPPER | FEATURE_TMA | FEATURE_WGMMA,
+    HOPPER = SINCE_HOPPER | FEATURE_TMA | FEATURE_WGMMA | FEATURE_GLOBAL_TENSOR_MAPS,
 };
 
 /* Newest first. A GPU belongs to the first row that it reaches. */
 static const GpuArchitecture ARCHITECTURES[] = {
-    {.since = 91, .ptx_target = 90, .ptx_version = 78, .float8_ptx_version = 78, SINCE_HOPPER},
-    {.since = 90, .ptx_target = 90, .ptx_version = 78, .float8_ptx_version = 78, HOPPER},
-    {.since = 89, .ptx_target = 89, .ptx_version = 78, .float8_ptx_version = 81, ADA},
-    {.since = 80, .ptx_target = 80, .ptx_version = 70, .features = AMPERE},
-    {.since = 75, .ptx_target = 75, .ptx_version = 65},
+    {.since = 91, .ptx_target = 90, .ptx_version = 78, SINCE_HOPPER},
+    {.since = 90, .ptx_target = 90, .ptx_version = 78, HOPPER},
+    {.since = 89, .ptx_target = 89, .ptx_version = 78, ADA},
+    {.since = 80, .ptx_target = 80, .ptx_version = 70, AMPERE},
+    {.since = 75, .ptx_target = 75, .ptx_version = 65, TURING},
+};
+
+/* Features that need a later PTX than their architecture does, up to some `.target`. */
+static const struct {
+    GpuFeature feature;
+    int ptx_version, last_target;
+} LATE_FEATURES[] = {
+    {FEATURE_FLOAT8_CASTS, 81, 89},
+    {FEATURE_VECTOR_ATOMICS, 81, INT_MAX},
+    {FEATURE_LARGE_PARAMETERS, 81, INT_MAX},
+    {FEATURE_GLOBAL_TENSOR_MAPS, 83, INT_MAX},
 };
 
 static const struct {
@@ -39,6 +52,23 @@ const GpuArchitecture *gpu_architecture(const GpuTarget *target) {
 
 bool gpu_has(const GpuTarget *target, GpuFeature feature) {
     return gpu_architecture(target)->features & ~target->disabled & feature;
+}
+
+int gpu_feature_version(const GpuTarget *target, GpuFeature feature) {
+    const GpuArchitecture *architecture = gpu_architecture(target);
+    for (int row = 0; row < COUNT_OF(LATE_FEATURES); row++)
+        if (LATE_FEATURES[row].feature == feature &&
+            architecture->ptx_target <= LATE_FEATURES[row].last_target)
+            return LATE_FEATURES[row].ptx_version;
+    return architecture->ptx_version;
+}
+
+/* CUDA 12.n reads PTX 8.n, as far as any feature here tells them apart. */
+void gpu_limit_to_driver(GpuTarget *target, int driver_version) {
+    int newest = 80 + (driver_version - 12000) / 10;
+    for (int row = 0; row < COUNT_OF(LATE_FEATURES); row++)
+        if (gpu_feature_version(target, LATE_FEATURES[row].feature) > newest)
+            target->disabled |= LATE_FEATURES[row].feature;
 }
 
 static GpuFeature find_optional_path(Context *context, const char *name) {

@@ -117,57 +117,6 @@ int indexed_run(const Op *op) {
                    VECTOR_BYTES / dtype_bytes(op_operand(op, 0)->type->dtype));
 }
 
-const Value *value_as_parameter(const Value *value) {
-    while (value_from(value, OP_ASSUME) ||
-           (value_from(value, OP_CAST) && value->type->dtype == DTYPE_INT64 &&
-            op_operand(value->op, 0)->type->dtype == DTYPE_INT32))
-        value = op_operand(value->op, 0);
-    return !value->op && !value->block->owner ? value : NULL;
-}
-
-static bool is_known_at_launch(const Value *value) {
-    return value_as_parameter(value) || value_is_constant(value, NULL);
-}
-
-/* Whether `offset` is some number of steps along an axis, which is then the slice's first. */
-static bool find_first(const Value *offset, const Value *stride, ArrayOrigin *origin) {
-    const Op *product = value_from(offset, OP_MUL);
-    int64_t constant, step;
-    if (value_is_integer(offset, &constant) && value_is_integer(stride, &step)) {
-        origin->constant_first = step ? constant / step : 0;
-        return origin->constant_first * step == constant;
-    }
-    origin->constant_first = 1;
-    for (int side = 0; product && side < 2; side++)
-        if (op_operand(product, side) == stride)
-            origin->first = op_operand(product, !side);
-    return origin->first || offset == stride;
-}
-
-bool find_array_origin(const Op *access, ArrayOrigin *origin) {
-    const Op *offset = value_from(op_operand(access, 0), OP_OFFSET);
-    *origin = (ArrayOrigin){value_as_parameter(op_operand(offset ? offset : access, 0)),
-                            .sliced_axis = NO_AXIS};
-    int rank = access_type(access)->rank;
-    for (int axis = 0; axis < rank; axis++) {
-        if (is_known_at_launch(access_axis(access, axis).extent))
-            continue;
-        if (origin->sliced_axis != NO_AXIS)
-            return false;
-        origin->sliced_axis = axis;
-    }
-    if (!offset || !origin->parameter)
-        return origin->parameter;
-    if (origin->sliced_axis != NO_AXIS)
-        return find_first(op_operand(offset, 1), access_axis(access, origin->sliced_axis).stride,
-                          origin);
-    for (origin->sliced_axis = 0; origin->sliced_axis < rank; origin->sliced_axis++)
-        if (find_first(op_operand(offset, 1), access_axis(access, origin->sliced_axis).stride,
-                       origin))
-            return true;
-    return false;
-}
-
 static bool may_straddle_start(const Op *access, int axis) {
     const Facts *start = &access_axis(access, axis).start->facts;
     return start->range.low < 0 && start->divisor < access_type(access)->extents[axis] &&
@@ -187,14 +136,18 @@ static const char *refuse_sliced_axis(const Op *access, int axis) {
                                             : NULL;
 }
 
-static const char *refuse_tensor_map_axis(const Op *access, int axis, bool is_sliced) {
+static const char *refuse_tensor_map_axis(const Site *site, const ArrayOrigin *origin, int axis) {
+    const Op *access = site->op;
     const Type *type = access_type(access);
     AccessAxis along = access_axis(access, axis);
-    const Range sizes = {1, INT32_MAX};
-    if (!is_known_at_launch(along.stride))
+    bool is_sliced = axis == origin->sliced_axis;
+    /* A dim may turn out to be zero, and the launch then makes the map of an empty array. */
+    Range extents = site->has_small_extents ? (Range){0, INT64_MAX} : (Range){1, INT32_MAX};
+    if (!is_known_at_launch(origin, along.stride))
         return "the array's strides are worked out in the kernel";
-    if (!range_within(along.stride->facts.range, sizes) ||
-        (!is_sliced && !range_within(along.extent->facts.range, sizes)))
+    if (value_equals_integer(along.stride, 0) ||
+        !range_within(along.stride->facts.range, is_sliced ? (Range){1, INT32_MAX} : extents) ||
+        (!is_sliced && !range_within(along.extent->facts.range, extents)))
         return "every extent and stride must be positive and fit 32 bits";
     if (axis != access_contiguous_axis(access)) {
         if (known_divisor(along.stride) * dtype_bytes(type->dtype) < VECTOR_BYTES)
@@ -222,9 +175,11 @@ static const char *refuse_tensor_map(const Site *site) {
     if (!find_array_origin(site->op, &origin))
         return "the array is chosen by a branch, or sliced more than once; do that before the "
                "launch";
+    if (origin.list && !gpu_has(site->target, FEATURE_GLOBAL_TENSOR_MAPS))
+        return "for an array of a list, it needs a driver for CUDA 12.3 or later";
     const char *refusal = NULL;
     for (int axis = 0; axis < type->rank && !refusal; axis++)
-        refusal = refuse_tensor_map_axis(site->op, axis, axis == origin.sliced_axis);
+        refusal = refuse_tensor_map_axis(site, &origin, axis);
     return refusal;
 }
 

@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_TARGET_INSTRUCTIONS_H
 #define TILEWRIGHT_TARGET_INSTRUCTIONS_H
 
-#include "ir/ir.h"
+#include "target/array_origin.h"
 #include "target/target.h"
 
 /* For each opcode, the best comes first and the last always serves. */
@@ -35,6 +35,7 @@ typedef struct {
     bool loop_can_prefetch;         /* it is in a counted loop that can work out later addresses */
     bool producer_can_follow;       /* a warp with no tiles can tell when and where it loads */
 
+    bool has_small_extents; /* see `Hints` */
     bool lacks_room; /* shared memory is too full to pass a load's or a store's tile through */
 
     bool follows_wgmma; /* a store is in a kernel that uses it */
@@ -63,7 +64,7 @@ bool dtype_is_float8(DType dtype); /* of a kind that hardware has */
 /* The contraction of one tensor-core instruction. */
 int tensor_core_depth(const GpuTarget *target, DType operand);
 
-enum { NO_AXIS = -1, MAX_TMA_RANK = 5 };
+enum { MAX_TMA_RANK = 5 };
 
 /* The axis of a load or a store along which its elements are adjacent, or NO_AXIS. */
 int access_contiguous_axis(const Op *access);
@@ -75,18 +76,5 @@ int access_edge_vector_bytes(const Op *access);
 
 /* How many elements at a time a gather or a scatter can move. */
 int indexed_run(const Op *op);
-
-/* Where the array of a load or a store comes from: a parameter, perhaps sliced along one axis. */
-typedef struct {
-    const Value *parameter;
-    int sliced_axis;    /* or NO_AXIS */
-    const Value *first; /* of the slice; if NULL, `constant_first` */
-    int64_t constant_first;
-} ArrayOrigin;
-
-bool find_array_origin(const Op *access, ArrayOrigin *origin);
-
-/* The parameter that a value is, but for widening; or NULL. */
-const Value *value_as_parameter(const Value *value);
 
 #endif

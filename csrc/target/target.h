@@ -32,15 +32,15 @@ typedef enum {
     FEATURE_BFLOAT16_ADD = 1 << 9, /* `add`, `sub`, `mul` and atomic `add` on it */
     FEATURE_FLOAT8_CASTS = 1 << 10,
     FEATURE_STMATRIX = 1 << 11,
-    FEATURE_VECTOR_ATOMICS = 1 << 12, /* `.v2`, `.v4` and `.v8` forms of `atom` and `red` */
+    FEATURE_VECTOR_ATOMICS = 1 << 12,     /* `.v2`, `.v4` and `.v8` forms of `atom` and `red` */
+    FEATURE_LARGE_PARAMETERS = 1 << 13,   /* more than 4 KB of them */
+    FEATURE_GLOBAL_TENSOR_MAPS = 1 << 14, /* as well as those that are parameters */
 } GpuFeature;
-
-enum { VECTOR_ATOMICS_VERSION = 81 }; /* of PTX */
 
 /* Capabilities and versions are written without their dot: 90 and 78 for sm_90 and PTX 7.8. */
 typedef struct {
     int since; /* the first capability that it covers */
-    int ptx_target, ptx_version, float8_ptx_version;
+    int ptx_target, ptx_version;
     unsigned features;
 } GpuArchitecture;
 
@@ -51,7 +51,7 @@ typedef struct {
     int multiprocessors;
     int shared_bytes_per_block; /* the most that a kernel can opt in to */
     int shared_bytes_per_multiprocessor;
-    unsigned disabled; /* features that the user has turned off */
+    unsigned disabled; /* features that the user has turned off, or that its driver lacks */
 
     /* Only for analysis, and only in the table. */
     int threads_per_multiprocessor, blocks_per_multiprocessor;
@@ -61,6 +61,12 @@ typedef struct {
 
 const GpuArchitecture *gpu_architecture(const GpuTarget *target); /* NULL if it is too old */
 bool gpu_has(const GpuTarget *target, GpuFeature feature);
+
+/* The version of PTX that code needs in order to use a feature on this target. */
+int gpu_feature_version(const GpuTarget *target, GpuFeature feature);
+
+/* Turns off what a CUDA driver cannot assemble. Its version is written as 12040 for 12.4. */
+void gpu_limit_to_driver(GpuTarget *target, int driver_version);
 
 /* A copy with the optional paths in a list such as "tma,wgmma" turned off. `paths` may be NULL. */
 const GpuTarget *gpu_target_without(Context *context, const GpuTarget *target, const char *paths);

@@ -1,7 +1,8 @@
 """What the launcher tells the front end about one call's arguments, and what it gets back.
 
 A launch flattens its arguments into 64-bit slots. The kernel's IR has one parameter for each, in
-order. Everything here is part of the key that compiled code is found by.
+order. csrc/runtime/abi.c lays them out and fills in these classes, from the key that compiled code
+is found by.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ class Size(NamedTuple):
     slot: int
     known: int | None = None  # the launcher specialised on this value, such as a stride of 1
     is_static: bool = False  # the user asked for `known` as a compile-time constant
+    substitute: int = 0  # for addressing, if this is an awkward stride on an axis of extent 1
 
 
 class ArrayArgument(NamedTuple):
@@ -42,6 +44,8 @@ class ArrayArgument(NamedTuple):
     extents: tuple[Size, ...]
     strides: tuple[Size, ...]
     index_dtype: str = "int32"  # of `shape` and `strides`, as the kernel sees them
+    shape: tuple[Dim | int, ...] = ()  # this and the next only in a tensor function
+    is_row_major: bool = False
 
 
 class ListArgument(NamedTuple):
@@ -58,6 +62,7 @@ class ListArgument(NamedTuple):
 
 class ScalarArgument(NamedTuple):
     slot: int
+    is_weak: bool = False  # a float64 that counts as a float32, except beside float64 arrays
 
 
 class ConstantArgument(NamedTuple):
@@ -69,6 +74,13 @@ class TupleArgument(NamedTuple):
 
 
 Argument = Union[ArrayArgument, ListArgument, ScalarArgument, ConstantArgument, TupleArgument]  # noqa: UP007
+
+
+class Parameters(NamedTuple):
+    arguments: tuple[Argument, ...]
+    slots: tuple[Slot, ...]
+    has_flat_grid: bool = False
+    has_small_extents: bool = False
 
 
 class Guard(NamedTuple):

@@ -1,3 +1,4 @@
+import graphlib
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -10,6 +11,7 @@ LAYERS = [
     "target",
     "passes",
     "codegen",
+    "driver",
     "runtime",
     "analysis",
     "sim",
@@ -38,3 +40,19 @@ def test_no_type_name_is_defined_twice():
             files[match[match.lastindex]].add(str(path.relative_to(SOURCE)))
     assert files["Op"] == files["Value"] == files["OpList"] == {"ir/ir.h"}
     assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}
+
+
+def test_the_files_of_the_launch_path_do_not_call_one_another_in_a_circle():
+    folders = "runtime", "binding/launch", "binding/device"
+    texts = {path: path.read_text() for name in folders for path in (SOURCE / name).glob("*.c")}
+    definition = r"^(?!static|typedef|enum|struct)\w[\w *]*?\b(\w+)(?:\([^;{]*\) \{$|(?:\[\])? = )"
+    homes = {
+        name: path for path, text in texts.items() for name in re.findall(definition, text, re.M)
+    }
+    uses = {
+        path: {homes[word] for word in re.findall(r"(?<![.>])\b\w+", text) if word in homes}
+        - {path}
+        for path, text in texts.items()
+    }
+    assert SOURCE / "runtime/run.c" in uses[SOURCE / "binding/launch/running.c"]
+    graphlib.TopologicalSorter(uses).prepare()

@@ -13,10 +13,12 @@ enum { MAX_ALLOCATIONS = 256 };
 /* The tests read and set these. */
 char mock_log[1 << 16];
 int mock_fail_at = -1; /* the number of calls until one fails */
-int mock_status, mock_device, mock_is_capturing, mock_live_objects, mock_driver_launches;
+int mock_status, mock_is_capturing, mock_live_objects, mock_driver_launches;
 int mock_version = CUDART_VERSION, mock_driver_version = CUDART_VERSION, mock_device_count = 2;
 int mock_planted_status = cudaErrorUnknown, mock_capture_mode = cudaStreamCaptureModeGlobal;
+int mock_has_pools = 1, mock_pool_count, mock_contexts, mock_is_busy, mock_capture_blocks;
 int mock_parameter_bytes[64];
+const void *mock_latest_source;
 unsigned char mock_parameters[64][128];
 
 static struct {
@@ -64,15 +66,48 @@ cudaError_t cudaGetDeviceCount(int *count) {
     return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
+/* A context is its device's number plus 1. A thread with none is on device 0. */
+static _Thread_local size_t context;
+#define mock_device (context ? (int)context - 1 : 0)
+
+int mock_current_context(void) {
+    return (int)context;
+}
+
 cudaError_t cudaGetDevice(int *device) {
     MAY_FAIL
     *device = mock_device;
     return cudaSuccess;
 }
 
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *found, CUdevice device) {
+    mock_contexts |= 1 << device;
+    *found = (CUcontext)(size_t)(device + 1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *found) {
+    *found = (CUcontext)context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext chosen) {
+    if (chosen && mock_fail_at >= 0 && mock_fail_at-- == 0) {
+        note("failed %s\n", __func__);
+        return CUDA_ERROR_UNKNOWN;
+    }
+    context = (size_t)chosen;
+    return CUDA_SUCCESS;
+}
+
 cudaError_t cudaSetDevice(int device) {
-    MAY_FAIL
-    mock_device = device;
+    mock_contexts |= 1 << device;
+    context = device + 1;
     return cudaSuccess;
 }
 
@@ -87,6 +122,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
     case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = device ? 233472 : 167936; break;
     case cudaDevAttrL2CacheSize: *value = 1024; break;
     case cudaDevAttrGlobalMemoryBusWidth: *value = 5120; break;
+    case cudaDevAttrMemoryPoolsSupported: *value = mock_has_pools; break;
     default: return cudaErrorInvalidValue;
     }
     return cudaSuccess;
@@ -115,8 +151,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *found, const 
     return cudaSuccess;
 }
 
-cudaError_t cudaMalloc(void **address, size_t bytes) {
-    MAY_FAIL
+static cudaError_t allocate(void **address, size_t bytes) {
     int index = 0;
     while (allocations[index].start)
         index++;
@@ -127,23 +162,64 @@ cudaError_t cudaMalloc(void **address, size_t bytes) {
     return cudaSuccess;
 }
 
-/* Like the other calls that release something, it does so even when it reports a failure. */
-cudaError_t cudaFree(void *address) {
+static void release(void *address) {
     if (mock_is_capturing && mock_capture_mode != cudaStreamCaptureModeRelaxed)
         note("ruin the capture\n");
     allocations[allocation_at(address)].start = NULL;
     free(address);
     mock_live_objects--;
+}
+
+cudaError_t cudaMalloc(void **address, size_t bytes) {
+    MAY_FAIL
+    note("stall to allocate\n");
+    return allocate(address, bytes);
+}
+
+/* Like the other calls that release something, it does so even when it reports a failure. */
+cudaError_t cudaFree(void *address) {
+    note("stall to free\n");
+    release(address);
     MAY_FAIL
     return cudaSuccess;
 }
 
-cudaError_t cudaMallocAsync(void **address, size_t bytes, cudaStream_t stream) {
-    return cudaMalloc(address, bytes);
+/* A pool is the address of its release threshold. */
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const struct cudaMemPoolProps *properties) {
+    if (!mock_has_pools || properties->allocType != cudaMemAllocationTypePinned ||
+        properties->location.type != cudaMemLocationTypeDevice ||
+        properties->location.id != mock_device || properties->maxSize)
+        return cudaErrorNotSupported;
+    mock_pool_count++;
+    *pool = calloc(1, sizeof(cuuint64_t));
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, enum cudaMemPoolAttr attribute,
+                                    void *value) {
+    *(cuuint64_t *)pool = *(cuuint64_t *)value;
+    return attribute == cudaMemPoolAttrReleaseThreshold ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+static void check_stream(cudaStream_t stream) {
+    if (!stream && mock_capture_blocks)
+        note("ruin the capture\n");
+}
+
+cudaError_t cudaMallocFromPoolAsync(void **address, size_t bytes, cudaMemPool_t pool,
+                                    cudaStream_t stream) {
+    MAY_FAIL
+    check_stream(stream);
+    if (*(cuuint64_t *)pool < bytes)
+        note("stall to refill the pool\n");
+    return allocate(address, bytes);
 }
 
 cudaError_t cudaFreeAsync(void *address, cudaStream_t stream) {
-    return cudaFree(address);
+    check_stream(stream);
+    release(address);
+    MAY_FAIL
+    return mock_has_pools ? cudaSuccess : cudaErrorNotSupported;
 }
 
 cudaError_t cudaMemsetAsync(void *address, int byte, size_t bytes, cudaStream_t stream) {
@@ -158,6 +234,7 @@ cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_
     MAY_FAIL
     if (kind != cudaMemcpyDefault || width > to_pitch || width > from_pitch)
         return cudaErrorInvalidValue;
+    mock_latest_source = from;
     note("copy %s %zu bytes in stream %zu\n", allocation_at(to) < 0 ? "back" : "there",
          width * height, (size_t)stream);
     for (size_t row = 0; row < height; row++)
@@ -178,7 +255,10 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *state) {
     MAY_FAIL
-    *state = mock_is_capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    if (!stream && mock_capture_blocks)
+        return mock_status = cudaErrorStreamCaptureImplicit;
+    *state =
+        mock_is_capturing && stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     return cudaSuccess;
 }
 
@@ -201,6 +281,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     MAY_FAIL
     *(size_t *)event = (size_t)stream;
     return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    return mock_is_busy ? cudaErrorNotReady : cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {

@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import kernels
@@ -44,10 +45,12 @@ def calls_of(launch):
 def leaves_nothing_behind():
     calls()
     yield
-    variable("is_capturing").value = 0
+    for name in ("is_capturing", "capture_blocks", "is_busy"):
+        variable(name).value = 0
     gc.collect()
-    state = "live_objects", "status", "device", "capture_mode"
-    assert [variable(name).value for name in state] == [0, 0, 0, 0]
+    tw.synchronize()
+    assert [variable(name).value for name in ("live_objects", "status", "capture_mode")] == [0] * 3
+    assert library.mock_current_context() == 0 and variable("pool_count").value <= 2
 
 
 @tw.kernel
@@ -55,9 +58,9 @@ def copy(x, out):
     tw.store(out, (0,), tw.load(x, (0,), (8,)))
 
 
-def buffer(device=0):
+def buffer(device=0, contents=None):
     with tw.backend("cuda", device=device):
-        return tw.to_device(np.zeros(8, np.float32))
+        return tw.to_device(np.zeros(8, np.float32) if contents is None else contents)
 
 
 def test_host_arrays_go_to_the_gpu_by_default_and_only_outputs_come_back():
@@ -150,8 +153,8 @@ def test_an_interface_that_points_to_the_host_is_refused():
 
 
 class Lender:
-    def __init__(self, device):
-        self.buffer, self.streams = buffer(device), []
+    def __init__(self, device, *contents):
+        self.buffer, self.streams = buffer(device, *contents), []
         self.__dlpack_device__ = self.buffer.__dlpack_device__
 
     def __dlpack__(self, *, stream, **options):
@@ -195,6 +198,100 @@ def test_a_buffer_may_be_freed_during_a_capture():
     variable("is_capturing").value = 1
     del x
     assert (calls(), variable("live_objects").value) == ([], 0)
+
+
+def test_a_capture_that_the_default_stream_would_join_is_left_whole():
+    x = buffer()
+    variable("is_capturing").value = variable("capture_blocks").value = 1
+    del x
+    buffer()
+    assert "ruin the capture" not in calls()
+
+
+@tw.jit
+def two_products(x):
+    return x @ x @ x
+
+
+def test_results_and_temporaries_come_from_the_pool():
+    x = tw.to_device(np.zeros((512, 512), np.float16))
+    assert calls_of(lambda: two_products(x)) == ["launch on 0 in stream 0"] * 2
+
+
+def test_a_librarys_own_allocator_serves_its_temporaries(monkeypatch):
+    def empty(shape, dtype):
+        sizes.append(np.prod(shape) * dtype.itemsize)
+        return ndarray(0, np.zeros(shape, dtype))
+
+    streams = SimpleNamespace(get_current_stream=lambda device: SimpleNamespace(ptr=0))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=streams, empty=empty))
+    ndarray = type("ndarray", (Lender,), {"__module__": "cupy", "device": nullcontext()})
+    sizes = []
+    assert type(two_products(ndarray(0, np.zeros((512, 512), np.float16)))) is ndarray
+    assert sizes == [2**19, 2**19]
+
+
+@pytest.mark.parametrize(
+    "share",
+    [lambda x: tw.launch(3, 1, copy, (x, x)), lambda x: x.__dlpack__(stream=-1)],
+    ids=["another stream", "another library"],
+)
+def test_a_buffer_that_others_may_use_is_kept_until_the_device_is_idle(share):
+    share(buffer())
+    assert variable("live_objects").value == 1
+    tw.synchronize()
+    assert variable("live_objects").value == 0
+
+
+def test_a_tensor_function_that_reads_data_back_is_not_captured():
+    @tw.jit
+    def clipped(x):
+        return x / 2 if tw.max(x) > 1 else x
+
+    x = in_stream(buffer(), 5)
+    variable("is_capturing").value = 1
+    with pytest.raises(tw.TileUnsupportedFeatureError, match="depend on data cannot be captured"):
+        clipped(x)
+    assert "wait for stream 5" not in calls()
+
+
+def test_host_arrays_follow_the_current_device():
+    x = np.zeros(8, np.float32)
+    copy[1](x, x)
+    library.cudaSetDevice(1)
+    try:
+        assert "launch on 1 in stream 0" in calls_of(lambda: copy[1](x, x))
+        assert tw.to_device(x).device == "cuda:1"
+    finally:
+        library.cuCtxSetCurrent(None)
+
+
+def test_the_table_of_a_list_stays_on_the_host_until_it_has_been_copied():
+    @tw.kernel
+    def clear(arrays):
+        tw.store(arrays[0], (0,), 0)
+
+    arrays, tables = [buffer(), buffer(), buffer()], []
+    variable("is_busy").value = 1
+    for array in arrays:
+        clear[1]([array])
+        tables.append(ctypes.c_void_p.in_dll(library, "mock_latest_source").value)
+    assert [list((ctypes.c_int64 * 3).from_address(table)) for table in tables] == [
+        [array._export_address(), 8, 1] for array in arrays
+    ]
+    variable("is_busy").value = 0
+    clear[1](arrays)
+    assert variable("live_objects").value == len(arrays) + 1  # the latest upload's event
+
+
+def test_a_tensor_map_is_encoded_once_for_each_array_and_shape():
+    with tw.backend("cuda", device=1):
+        a, b, c, short = (tw.to_device(np.zeros((n, 256), np.float16)) for n in (256, 256, 256, 99))
+    assert calls_of(lambda: kernels.matmul[2, 2](a, b, c, 128, 128, 64)) == [
+        "launch on 1 in stream 0"
+    ]
+    kernels.matmul[2, 2](short, b, c, 128, 128, 64)
+    assert [line for line in calls() if "map" in line] == ["map 99x256 with pitch 512"]
 
 
 def test_a_forked_child_does_not_wait_for_its_parents_gpus():
@@ -247,9 +344,9 @@ def test_every_call_that_fails_is_reported_and_cleaned_up_after():
         names = [line.split()[1] for line in calls() if line.startswith("failed")]
         assert ("planted fault" in message) == bool(names)
         assert ("the assembler's words" in message) == (names == ["cudaLibraryLoadData"])
+        tw.synchronize()
         assert (variable("live_objects").value, variable("status").value) == (live, 0)
-        assert variable("device").value == 0 or names == ["cudaSetDevice"]
-        variable("device").value = 0
+        assert library.mock_current_context() == 0
         failed.update(names)
         if not names:
             break

@@ -47,6 +47,8 @@ def test_constants_and_structures_are_nvidias(include, tmp_path):
         SAME(sizeof(CudaExtents), sizeof(dim3))
         SAME(sizeof(CudaTensorMap), sizeof(CUtensorMap))
         SAME(_Alignof(CudaTensorMap) % _Alignof(CUtensorMap), 0)
+        SAME(sizeof(CudaPoolProperties), sizeof(struct cudaMemPoolProps))
+        SAME(offsetof(CudaPoolProperties, device), offsetof(struct cudaMemPoolProps, location.id))
         SAME(sizeof(CudaPointerAttributes) >= sizeof(Theirs), 1)
         SAME(offsetof(CudaPointerAttributes, memory_type), offsetof(Theirs, type))
         SAME(offsetof(CudaPointerAttributes, device), offsetof(Theirs, device))
@@ -127,6 +129,43 @@ def test_only_gpus_that_were_given_work_are_waited_for(with_mock):
         "print((ctypes.c_char * 4096).in_dll(mock, 'mock_log').value.decode())"
     )
     assert re.findall(r"wait for device (\d)", output) == ["1"]
+
+
+KERNEL = f"""
+import numpy as np, tilewright as tw
+sys.path.insert(0, {str(HERE.parent)!r})
+from launch.mock_kernels import *
+log = (ctypes.c_char * 65536).in_dll(mock, 'mock_log')
+"""
+
+
+def test_work_on_one_gpu_makes_no_context_on_another(with_mock):
+    with_mock(
+        KERNEL + "with tw.backend('cuda', device=1):\n"
+        "    x = tw.to_device(np.zeros(64, np.float32))\n"
+        "    tw.autotune([{'TILE': 8}, {'TILE': 16}])(fill)[1](x)\n"
+        "assert variable('mock_contexts').value == 0b10 and not mock.mock_current_context()"
+    )
+
+
+def test_a_gpu_with_no_memory_pools_still_runs(with_mock):
+    output = with_mock(
+        KERNEL + "variable('mock_has_pools').value = 0\n"
+        "fill[1](np.zeros(8, np.float32), 8), fill[1](tw.to_device(np.zeros(8, np.float32)), 8)\n"
+        "print(log.value.decode(), variable('mock_live_objects').value)"
+    )
+    assert output.count("launch") == output.count("stall to free") == 2 and output.endswith(" 0\n")
+
+
+@pytest.mark.parametrize(("driver", "newest"), [(12000, "8.0"), (12020, "8.1"), (12030, "8.3")])
+def test_ptx_is_no_newer_than_the_driver(with_mock, driver, newest):
+    output = with_mock(
+        KERNEL + f"variable('mock_driver_version').value = {driver}\n"
+        "half = np.zeros((256, 256), np.float16)\n"
+        "with tw.backend('cuda', device=1):\n"
+        "    print(tw.compile(add_product, [half, half], half.astype(np.float32)).source)"
+    )
+    assert re.match(r"\.version (\S+)", output)[1] == newest
 
 
 def test_a_driver_with_no_gpu_leaves_the_cpu_and_says_so(with_mock):

@@ -321,3 +321,96 @@ def test_wgmma_keeps_running_behind_cp_async(hopper, operands, trips, stages, le
     assert "wgmma.wait_group.sync.aligned 1" in hopper.source(copied, *operands, trips)
     if trips == 7:
         assert "serializ" not in hopper.assemble(copied, *operands, trips)
+
+
+@tw.kernel
+def grouped_product(lefts, rights, outs):
+    for group in range(tw.bid(0), len(lefts), tw.num_blocks(0)):
+        left, right, total = lefts[group], rights[group], tw.zeros((128, 128), tw.float32)
+        for k in range(tw.cdiv(left.shape[1], 64)):
+            parts = tw.load(left, (0, k), (128, 64)), tw.load(right, (k, 0), (64, 128))
+            total = tw.mma(*parts, total)
+        tw.store(outs[group], (0, 0), total)
+
+
+@tw.kernel
+def picked_product(lefts, rights, outs):
+    left, right = lefts[tw.bid(0)].slice(0, 0, tw.bid(0) + 100), rights[-1]
+    total = tw.zeros((128, 128), tw.float32)
+    for k in range(3):
+        total = tw.mma(tw.load(left, (0, k), (128, 64)), tw.load(right, (k, 0), (64, 128)), total)
+    tw.store(outs[tw.bid(0)], (0, 0), total)
+
+
+def test_arrays_of_lists_get_tma_and_are_padded_at_their_own_edges(hopper, small):
+    sizes = [(100, 136, 72), (128, 64, 128), (7, 200, 8)]
+    lefts = [small(m, k, dtype="float16") for m, k, _ in sizes]
+    rights = [small(k, n, dtype="float16") for _, k, n in sizes]
+    outs = [np.zeros((m, n), np.float32) for m, _, n in sizes]
+    hopper.run(grouped_product, 2, lefts, rights, outs)
+    for left, right, out in zip(lefts, rights, outs, strict=True):
+        assert_array_equal(out, left.astype(np.float32) @ right)
+    source = hopper.source(grouped_product, lefts, rights, outs)
+    assert source.count("fence.proxy.tensormap") == 2 and "cp.async.cg" not in source
+    assert "0 bytes spill" in hopper.assemble(grouped_product, lefts, rights, outs)
+
+
+def test_a_slice_of_an_array_of_a_list_gets_tma(hopper, small):
+    lefts = [small(rows, 136, dtype="float16") for rows in (128, 90)]
+    rights, outs = [small(136, 128, dtype="float16")], [np.ones((128, 128), "f4") for _ in lefts]
+    hopper.run(picked_product, 2, lefts, rights, outs)
+    for left, rows, out in zip(lefts, (100, 90), outs, strict=True):
+        assert_array_equal(out[:rows], left[:rows].astype(np.float32) @ rights[0])
+        assert not out[rows:].any()
+    assert "cp.async.cg" not in hopper.source(picked_product, lefts, rights, outs)
+
+
+@pytest.mark.parametrize("stride", [0, 1, 3, -5])
+def test_the_stride_of_an_axis_of_one_is_seen_but_does_not_cost_tma(hopper, small, stride):
+    @tw.kernel
+    def product(a, b, c, seen):
+        left, right = tw.load(a, (0, 0, 0), (1, 64, 64)), tw.load(b, (0, 0), (64, 64))
+        total = tw.zeros((64, 64), tw.float32)
+        for _ in range(2):
+            total += tw.load(a, (0, 0, 0), (1, 64, 64)).reshape((64, 64)) @ right
+        tw.store(c, (0, 0), total + left.reshape((64, 64)))
+        tw.store(seen, (0,), a.strides[0])
+
+    rows, b = small(64, 64, dtype="float16"), small(64, 64, dtype="float16")
+    a = np.lib.stride_tricks.as_strided(rows, (1, 64, 64), (2 * stride, 128, 2))
+    arguments = a, b, np.zeros((64, 64), np.float32), np.zeros(1, np.int32)
+    hopper.run(product, 1, *arguments)
+    assert_array_equal(arguments[2], 2 * (rows.astype(np.float32) @ b) + rows)
+    assert arguments[3] == stride and "cp.async.bulk.tensor.3d" in hopper.source(
+        product, *arguments
+    )
+
+
+def test_a_dim_with_no_bound_keeps_tma_unless_its_array_is_huge():
+    rows, half = tw.Dim("rows"), tw.float16
+
+    @tw.jit
+    def product(x: tw.Tensor[(rows, 256), half], weight: tw.Tensor[(256, 256), half]):
+        return x @ weight
+
+    def uses_cp_async(count):
+        return (
+            "cp.async.cg"
+            in tw.compile(product, tw.Tensor[(count, 256), half], target="h100").source
+        )
+
+    assert not uses_cp_async(1000) and uses_cp_async(2**32)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 70])
+def test_a_contraction_over_a_dim_may_be_empty_under_tma(small, depth):
+    K = tw.Dim("K")
+
+    @tw.jit
+    def product(x: tw.Tensor[(K, 256), tw.float16], y: tw.Tensor[(K, 256), tw.float16]):
+        return x.T @ y
+
+    x, y = small(depth, 256, dtype="float16"), small(depth, 256, dtype="float16")
+    with tw.backend("sim", target="h100"):
+        assert_array_equal(product(x, y), x.T @ y)
+        assert "cp.async.cg" not in tw.compile(product, x, y).source

@@ -47,29 +47,30 @@ static Arguments read_call(const Call *call, const Function *function) {
 }
 
 static TensorCall describe_tensor_call(const AnalysisJob *job, const Arguments *arguments) {
-    const Sequence *sequence = job->program->plan.sequence;
-    AnalysedKernel *programs = NEW_ARRAY(context_of(job), AnalysedKernel, sequence->kernels.count);
-    for (int number = 0; number < sequence->kernels.count; number++) {
-        const Plan *plan = &sequence->kernels.items[number];
-        programs[number] = kernel_describe(plan->optimised, &plan->record);
+    const Artefact *artefact = job->program->executable.artefact;
+    AnalysedKernel *programs = NEW_ARRAY(context_of(job), AnalysedKernel, artefact->kernels.count);
+    for (int number = 0; number < artefact->kernels.count; number++) {
+        const CompiledKernel *kernel = &artefact->kernels.items[number];
+        programs[number] = kernel_describe(kernel->optimised, &kernel->record);
     }
-    return (TensorCall){job->program->module->function, sequence->schedule, programs,
+    return (TensorCall){job->program->module->function, artefact->schedule, programs,
                         arguments->parameters};
 }
 
 static void analyse(void *data) {
     AnalysisJob *job = data;
-    const Plan *plan = &job->program->plan;
-    const GpuTarget *gpu = plan->device->kind == DEVICE_CPU ? NULL : &plan->device->target;
+    const Artefact *artefact = job->program->executable.artefact;
+    const GpuTarget *gpu = artefact->target.gpu;
     Report report = {context_of(job), gpu, .rates = gpu ? &gpu->rates : &job->cpu_rates};
     ChoiceList choices = {0};
-    Arguments arguments = read_call(job->call, plan->optimised);
-    if (plan->sequence) {
+    Arguments arguments = read_call(job->call, artefact->optimised);
+    if (artefact->schedule) {
         TensorCall call = describe_tensor_call(job, &arguments);
         job->wants_choices ? list_tensor_choices(&call, &choices)
                            : report_tensor_call(&report, &call);
     } else {
-        AnalysedKernel kernel = kernel_describe(plan->optimised, &plan->record);
+        AnalysedKernel kernel =
+            kernel_describe(artefact->optimised, &artefact->kernels.items[0].record);
         job->wants_choices ? list_choices(&kernel, &choices)
                            : report_kernel(&report, &kernel, &arguments);
     }
@@ -106,15 +107,16 @@ static PyObject *analyse_call(PyObject *core, PyObject *arguments) {
     job.request.arguments = PySequence_Fast_ITEMS(values);
     job.request.positional_count = PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(keywords);
     job.request.keywords = PyTuple_GET_SIZE(keywords) ? keywords : NULL;
-    job.request.device = job.program->plan.device;
+    job.request.device = job.program->executable.device;
     return invoke(&job.request, action_analyse);
 }
 
 static PyObject *program_passes(PyObject *core, PyObject *object) {
     (void)core;
     ProgramObject *program;
-    return PyArg_Parse(object, "O!", &ProgramType, &program) ? passes_to_object(&program->plan)
-                                                             : NULL;
+    return PyArg_Parse(object, "O!", &ProgramType, &program)
+               ? passes_to_object(program->executable.artefact)
+               : NULL;
 }
 
 static PyObject *cpu_thread_count(PyObject *core, PyObject *unused) {

@@ -8,6 +8,6 @@
 /* Each returns NULL with an exception set if it fails. */
 PyObject *report_to_object(const Report *report);
 PyObject *choices_to_object(const ChoiceList *choices);
-PyObject *passes_to_object(const Plan *plan);
+PyObject *passes_to_object(const Artefact *artefact);
 
 #endif

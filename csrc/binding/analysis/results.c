@@ -1,21 +1,6 @@
 /* Py_BuildValue passes on a NULL that it is given for `N`, so failures need no checks here. */
 #include "binding/analysis/analysis.h"
 
-static PyObject *tuple_of(const void *items, int count, size_t item_size,
-                          PyObject *(*convert)(const void *item)) {
-    PyObject *tuple = PyTuple_New(count);
-    for (int position = 0; tuple && position < count; position++) {
-        PyObject *item = convert((const char *)items + (size_t)position * item_size);
-        if (item)
-            PyTuple_SET_ITEM(tuple, position, item);
-        else
-            Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
-#define TUPLE_OF(list, convert) tuple_of((list).items, (list).count, sizeof *(list).items, convert)
-
 static PyObject *place_of(const Location *location) {
     return Py_BuildValue("Ni", PyUnicode_DecodeFSDefault(location ? location->file : ""),
                          location ? location->line : 0);
@@ -98,6 +83,6 @@ static PyObject *convert_pass(const void *item) {
     return Py_BuildValue("ss", pass->pass, pass->text);
 }
 
-PyObject *passes_to_object(const Plan *plan) {
-    return TUPLE_OF(plan->passes, convert_pass);
+PyObject *passes_to_object(const Artefact *artefact) {
+    return TUPLE_OF(artefact->passes, convert_pass);
 }

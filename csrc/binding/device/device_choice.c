@@ -27,6 +27,12 @@ static DeviceObject *expect_device(Context *context, PyObject *answer) {
     return (DeviceObject *)answer;
 }
 
+static const Device *current_gpu(Context *context, const Device *any) {
+    int ordinal = 0;
+    device_check(context, any, "cudaGetDevice", any->api.cudaGetDevice(&ordinal));
+    return device_holding(context, NULL, ordinal);
+}
+
 const Device *device_for_host_arrays(Context *context) {
     if (chosen)
         return &chosen->device;
@@ -38,7 +44,8 @@ const Device *device_for_host_arrays(Context *context) {
                                                             PyUnicode_DecodeFSDefault(setting)));
         snprintf(known.default_setting, sizeof known.default_setting, "%s", setting);
     }
-    return &known.by_default->device;
+    const Device *device = &known.by_default->device;
+    return device->kind == DEVICE_CUDA ? current_gpu(context, device) : device;
 }
 
 const Device *device_holding(Context *context, const void *address, int ordinal) {
@@ -56,6 +63,7 @@ typedef struct {
     Device device;
     const char *text; /* a target, or the path of libcudart */
     int count;
+    const Device *found;
 } Setup;
 
 static bool run_setup(Setup *setup, void (*job)(void *data)) {
@@ -68,16 +76,25 @@ static DeviceObject *device_new(const Device *device) {
     DeviceObject *self = PyObject_New(DeviceObject, &DeviceType);
     if (self) {
         self->device = *device;
+        self->device.state = &self->state;
+        self->state = (DeviceState){.lock = PTHREAD_MUTEX_INITIALIZER};
         self->pending_error = NULL;
         self->is_used = false;
-        Py_INCREF(self); /* keys and plans point to it without counting */
+        Py_INCREF(self); /* keys and executables point to it without counting */
     }
     return self;
 }
 
-static PyObject *new_cpu_device(PyObject *core, PyObject *unused) {
-    (void)core, (void)unused;
-    return (PyObject *)device_new(&(Device){.kind = DEVICE_CPU, .api = host_api(), .name = "cpu"});
+static PyObject *new_cpu_device(PyObject *core, PyObject *arguments) {
+    (void)core;
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(arguments, "|z", &name))
+        return NULL;
+    Device device = {DEVICE_CPU, host_api(), .name = "cpu",
+                     .machine = name ? machine_find(name) : NULL};
+    if (name && !device.machine)
+        return raise_error(ERROR_VALUE, "'%.80s' is not a kind of processor", name);
+    return (PyObject *)device_new(&device);
 }
 
 static void find_target(void *data) {
@@ -162,7 +179,7 @@ static void count_gpus(void *data) {
     CUDA_CALL(session, cudaGetDevice, &setup->device.ordinal);
 }
 
-static PyObject *survey_gpus(PyObject *core, PyObject *unused) {
+static PyObject *query_gpus(PyObject *core, PyObject *unused) {
     (void)core, (void)unused;
     Setup setup = {.device = {.api = known.cuda, .name = "cuda"}};
     return run_setup(&setup, count_gpus) ? Py_BuildValue("ii", setup.count, setup.device.ordinal)
@@ -196,15 +213,15 @@ static PyObject *choose_device(PyObject *core, PyObject *device) {
     return Py_NewRef(previous);
 }
 
-static void give_current_device(void *data) {
-    Invocation *invocation = data;
-    invocation->result =
-        (PyObject *)device_object(device_for_host_arrays(&invocation->call.context));
+static void find_current_device(void *data) {
+    Setup *setup = data;
+    setup->found = device_for_host_arrays(&setup->context);
 }
 
 static PyObject *current_device(PyObject *core, PyObject *unused) {
     (void)core, (void)unused;
-    return invoke(NULL, give_current_device);
+    Setup setup = {0};
+    return run_setup(&setup, find_current_device) ? Py_NewRef(device_object(setup.found)) : NULL;
 }
 
 void note_queue(const Device *device, void *stream) {
@@ -224,13 +241,13 @@ static PyObject *take_last_queue(PyObject *core, PyObject *unused) {
 
 PyMethodDef device_functions[] = {
     {"take_last_queue", take_last_queue, METH_NOARGS, NULL},
-    {"new_cpu_device", new_cpu_device, METH_NOARGS, NULL},
+    {"new_cpu_device", new_cpu_device, METH_VARARGS, NULL},
     {"new_sim_device", new_sim_device, METH_VARARGS, NULL},
     {"new_cuda_device", new_cuda_device, METH_VARARGS, NULL},
     {"remember_gpu", remember_gpu, METH_O, NULL},
     {"gpu_name", gpu_name, METH_VARARGS, NULL},
     {"open_cuda", open_cuda, METH_VARARGS, NULL},
-    {"survey_gpus", survey_gpus, METH_NOARGS, NULL},
+    {"query_gpus", query_gpus, METH_NOARGS, NULL},
     {"ordinal_holding", ordinal_holding, METH_VARARGS, NULL},
     {"choose_device", choose_device, METH_O, NULL},
     {"current_device", current_device, METH_NOARGS, NULL},

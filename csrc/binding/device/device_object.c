@@ -34,8 +34,7 @@ void device_tidy(const Device *device, void (*job)(Session *session, void *data)
 
 static void wait_for_device(Session *session, void *unused) {
     (void)unused;
-    device_check(session->context, session->device, "cudaDeviceSynchronize",
-                 session->device->api.cudaDeviceSynchronize());
+    memory_synchronize(session);
 }
 
 static PyObject *device_wait(PyObject *self, PyObject *unused) {

@@ -1,4 +1,4 @@
-/* Flattens Python values into a call's slots and key, and reads the key back out for Python. */
+/* Flattens Python values into a call's slots and key. */
 #include "binding/launch/launch.h"
 
 #include <inttypes.h>
@@ -86,18 +86,24 @@ static uint64_t integer_bits(const LaunchArgument *argument, DType natural, DTyp
 }
 
 static void flatten_scalar(const LaunchArgument *argument, DType natural) {
-    DType dtype = argument->rule->is_typed ? argument->rule->dtype : natural;
+    Call *call = &argument->invocation->call;
+    bool is_weak = call->is_tensor && !argument->rule->is_typed && natural == DTYPE_FLOAT32;
+    DType dtype = argument->rule->is_typed ? argument->rule->dtype
+                  : is_weak                ? DTYPE_FLOAT64
+                                           : natural;
     uint64_t bits;
     if (dtype == DTYPE_FLOAT32)
         bits = bits_of_float((float)real_value(argument));
+    else if (dtype == DTYPE_FLOAT64)
+        bits = bits_of_double(real_value(argument));
     else if (dtype_is(dtype, KIND_ANY_FLOAT))
         bits = bits_from_real(dtype, real_value(argument));
     else if (natural == DTYPE_FLOAT32)
         REFUSE(argument, ERROR_TYPE, "is a float, but its annotation says %s", dtype_name(dtype));
     else
         bits = integer_bits(argument, natural, dtype);
-    call_add_entry(&argument->invocation->call, (KeyEntry){.kind = ENTRY_SCALAR, .dtype = dtype});
-    call_add_slot(&argument->invocation->call, bits);
+    call_add_entry(call, (KeyEntry){.kind = ENTRY_SCALAR, .dtype = dtype, .layout = is_weak});
+    call_add_slot(call, bits);
 }
 
 /* ---- Constants ---- */
@@ -154,7 +160,7 @@ static void flatten_array(const LaunchArgument *argument) {
     Array *array = call_new_array(call, argument->name, argument->rule);
     if (!import_array(argument->invocation, argument->object, array))
         refuse_kind(argument);
-    call_add_array(call, array);
+    abi_add_array(call, array);
     if (!argument->invocation->model || (array->device && !call->has_device_arrays))
         argument->invocation->model = argument->object;
     call->has_device_arrays |= array->device != NULL;
@@ -177,7 +183,7 @@ static void flatten_list(const LaunchArgument *argument) {
             REFUSE(&item, ERROR_TYPE,
                    "is of type %s, but a list may hold only arrays; pass a tuple, or one array",
                    type_name(&item));
-        call_add_list_element(&invocation->call, array, index, length);
+        abi_add_list_element(&invocation->call, array, index, length);
     }
 }
 
@@ -194,11 +200,8 @@ static void flatten_tuple(const LaunchArgument *argument) {
     call_add_entry(&argument->invocation->call, (KeyEntry){.kind = ENTRY_TUPLE, .value = length});
     for (int index = 0; index < length; index++) {
         Name name = name_of_item(argument->name, index);
-        const Rule *item_rule = rule->kind == RULE_TUPLE      ? &rule->items.items[index]
-                                : rule->kind == RULE_REPEATED ? rule->items.items
-                                                              : rule;
         flatten(&(LaunchArgument){argument->invocation, PyTuple_GET_ITEM(argument->object, index),
-                                  item_rule, &name});
+                                  rule_of_item(rule, index), &name});
     }
 }
 
@@ -221,7 +224,7 @@ static void flatten(const LaunchArgument *argument) {
         return;
     }
     DType natural = kind == RULE_CONSTANT ? DTYPE_COUNT : default_dtype(object);
-    if (PyList_Check(object) && argument->invocation->request->kernel->is_tensor)
+    if (PyList_Check(object) && argument->invocation->call.is_tensor)
         flatten_list_as_tuple(argument);
     else if (PyTuple_CheckExact(object) && kind != RULE_SCALAR && kind != RULE_ARRAY &&
              kind != RULE_LIST)
@@ -238,45 +241,35 @@ static void flatten(const LaunchArgument *argument) {
         refuse_kind(argument);
 }
 
-void flatten_arguments(Invocation *invocation) {
-    const DispatcherObject *kernel = invocation->request->kernel;
-    const Rule *parameters = &kernel->signature.parameters;
-    PyObject *const *values = bind_arguments(invocation);
-    for (int position = 0; position < parameters->items.count; position++)
-        flatten(&(LaunchArgument){invocation, values[position], &parameters->items.items[position],
-                                  &kernel->names[position]});
+static void meet_given_stream(Invocation *invocation, PyObject *given) {
+    void *stream;
+    if (!parse_stream(given, &stream))
+        fail_with_python_error(&invocation->call.context);
+    call_meet_stream(&invocation->call, stream);
+    invocation->imports.was_given_stream = true;
 }
 
-/* ---- The key, for Python ---- */
-
-static PyObject *fact_of(const KeyEntry *entry) {
-    switch ((EntryKind)entry->kind) {
-    case ENTRY_ARRAY:
-    case ENTRY_LIST:
-        return Py_BuildValue("s(siiiiiiii)", entry->kind == ENTRY_LIST ? "list" : "array",
-                             dtype_name(entry->dtype), entry->rank, entry->alias_group,
-                             entry->unit_axes, entry->wide_extents, entry->wide_strides,
-                             entry->layout & LAYOUT_ALIGNED ? VECTOR_BYTES : 1,
-                             entry->layout & LAYOUT_WHOLE_VECTORS ? VECTOR_BYTES : 1,
-                             (entry->layout & LAYOUT_POSITIVE) != 0);
-    case ENTRY_SCALAR: return Py_BuildValue("ss", "scalar", dtype_name(entry->dtype));
-    case ENTRY_TUPLE: return Py_BuildValue("sL", "tuple", (long long)entry->value);
-    case ENTRY_BOOL: return Py_BuildValue("sO", "constant", entry->value ? Py_True : Py_False);
-    case ENTRY_INTEGER: return Py_BuildValue("sL", "constant", (long long)entry->value);
-    case ENTRY_REAL: return Py_BuildValue("sd", "constant", double_of_bits(entry->value));
-    case ENTRY_OBJECT: return Py_BuildValue("sO", "constant", (PyObject *)entry->value);
-    default: return Py_BuildValue("sO", "constant", Py_None);
-    }
-}
-
-PyObject *key_facts(Invocation *invocation) {
+void read_arguments(Invocation *invocation) {
+    const LaunchRequest *request = invocation->request;
+    const DispatcherObject *kernel = request->kernel;
     Call *call = &invocation->call;
-    PyObject *facts = hold(invocation, PyTuple_New(call->key.count - 1));
-    for (int position = 1; position < call->key.count; position++) {
-        PyObject *fact = fact_of(&call->key.items[position]);
-        if (!fact)
-            fail_with_python_error(&call->context);
-        PyTuple_SET_ITEM(facts, position - 1, fact);
-    }
-    return facts;
+    if (request->stream && request->stream != Py_None)
+        meet_given_stream(invocation, request->stream);
+    if (!kernel->keywords)
+        read_signature(invocation);
+    call->is_tensor = kernel->is_tensor;
+    bind_arguments(invocation);
+    const Rule *parameters = &kernel->signature.parameters;
+    for (int position = 0; position < parameters->items.count; position++)
+        flatten(&(LaunchArgument){invocation, invocation->values[position],
+                                  &parameters->items.items[position], &kernel->names[position]});
+    call_solve_dims(call, &kernel->signature);
+    meet_buffers_stream(invocation);
+    const Device *device = request->device ? request->device : call_find_device(call);
+    abi_seal(call, device ? device : device_for_host_arrays(&call->context));
+}
+
+void read_request(Invocation *invocation) {
+    read_arguments(invocation);
+    call_set_grid(&invocation->call, invocation->request->grid);
 }

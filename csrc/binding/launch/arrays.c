@@ -5,35 +5,9 @@
  * gives a DLPack capsule or the fields of the CUDA Array Interface. */
 #include "binding/launch/launch.h"
 
-/* The fields of `_host.interop.Adapter`. */
-enum {
-    ADAPTER_EXCHANGE,
-    ADAPTER_EXPORT,
-    ADAPTER_CURRENT_STREAM,
-    ADAPTER_IS_READ_ONLY,
-    ADAPTER_CHECK_STRIDED
-};
-
 #define REFUSE(invocation, array, kind, format, ...)                                               \
     CALL_FAIL(&(invocation)->call, kind, "argument '%s' " format,                                  \
               name_string(&(invocation)->call.context, &(array)->name), __VA_ARGS__)
-
-DType dtype_from_numpy(const PyArray_Descr *descriptor) {
-    switch (descriptor->type_num) {
-    case NPY_FLOAT: return DTYPE_FLOAT32;
-    case NPY_DOUBLE: return DTYPE_FLOAT64;
-    case NPY_HALF: return DTYPE_FLOAT16;
-    case NPY_BOOL: return DTYPE_BOOL;
-    default: break;
-    }
-    if (PyTypeNum_ISINTEGER(descriptor->type_num))
-        return dtype_integer((int)PyDataType_ELSIZE(descriptor),
-                             PyTypeNum_ISSIGNED(descriptor->type_num));
-    static const char PREFIX[] = "ml_dtypes.";
-    const char *name = descriptor->typeobj->tp_name;
-    bool is_narrow_float = strncmp(name, PREFIX, sizeof PREFIX - 1) == 0;
-    return is_narrow_float ? dtype_from_name(name + sizeof PREFIX - 1) : DTYPE_COUNT;
-}
 
 static void set_rank(Invocation *invocation, Array *array, Py_ssize_t rank) {
     if (rank < 0 || rank > MAX_RANK)
@@ -71,14 +45,23 @@ static void import_numpy(Invocation *invocation, PyArrayObject *source, Array *a
             array->strides[axis] >>= __builtin_ctz(bytes);
 }
 
-static void import_buffer(Invocation *invocation, const Array *source, Array *array) {
+static void import_buffer(Invocation *invocation, BufferObject *buffer, Array *array) {
+    const Array *source = &buffer->array;
     array->device = source->device;
     array->address = source->address;
     array->dtype = source->dtype;
     array->rank = source->rank;
     memcpy(array->extents, source->extents, (size_t)source->rank * sizeof(int64_t));
     memcpy(array->strides, source->strides, (size_t)source->rank * sizeof(int64_t));
-    invocation->borrowed.has_own_buffers = true;
+    LIST_APPEND(&invocation->call.context, &invocation->imports.buffers, buffer);
+}
+
+void meet_buffers_stream(Invocation *invocation) {
+    const Imports *imports = &invocation->imports;
+    if (imports->buffers.count > 0 && !imports->was_given_stream)
+        call_meet_stream(&invocation->call, NULL);
+    for (int position = 0; position < imports->buffers.count; position++)
+        imports->buffers.items[position]->allocation.is_shared |= invocation->call.stream != NULL;
 }
 
 /* ---- Other libraries ---- */
@@ -134,43 +117,44 @@ static void import_tensor(Invocation *invocation, const DLTensor *tensor, Array 
                tensor->device_type);
 }
 
-static void import_versioned_loan(Invocation *invocation, DLManagedTensorVersioned *loan,
-                                  Array *array) {
-    LIST_APPEND(&invocation->call.context, &invocation->borrowed.versioned_loans, loan);
-    if (loan->major != DLPACK_MAJOR)
+static void import_versioned(Invocation *invocation, DLManagedTensorVersioned *managed,
+                             Array *array) {
+    LIST_APPEND(&invocation->call.context, &invocation->imports.versioned_tensors, managed);
+    if (managed->major != DLPACK_MAJOR)
         REFUSE(invocation, array, ERROR_UNSUPPORTED, "uses DLPack %u, but only version %d is known",
-               loan->major, DLPACK_MAJOR);
+               managed->major, DLPACK_MAJOR);
     /* What a kernel wrote to a copy would be lost. */
-    array->is_read_only = loan->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPY);
-    import_tensor(invocation, &loan->tensor, array);
+    array->is_read_only = managed->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPY);
+    import_tensor(invocation, &managed->tensor, array);
 }
 
 static void import_by_exchange(Invocation *invocation, const DLPackExchangeAPI *exchange,
                                PyObject *object, Array *array) {
-    DLManagedTensorVersioned *loan;
-    if (exchange->lend(object, &loan) != 0)
+    DLManagedTensorVersioned *managed;
+    if (exchange->export_tensor(object, &managed) != 0)
         refuse_with_cause(invocation, array);
-    import_versioned_loan(invocation, loan, array);
-    if (!array->device || invocation->borrowed.was_given_stream)
+    import_versioned(invocation, managed, array);
+    if (!array->device || invocation->imports.was_given_stream)
         return;
     void *stream = NULL;
-    if (exchange->current_stream(loan->tensor.device_type, loan->tensor.device_id, &stream) != 0)
+    if (exchange->current_stream(managed->tensor.device_type, managed->tensor.device_id, &stream) !=
+        0)
         refuse_with_cause(invocation, array);
     call_meet_stream(&invocation->call, stream);
 }
 
 static void import_capsule(Invocation *invocation, PyObject *capsule, Array *array) {
     bool is_versioned = PyCapsule_IsValid(capsule, DLPACK_VERSIONED_CAPSULE);
-    void *loan =
+    void *managed =
         PyCapsule_GetPointer(capsule, is_versioned ? DLPACK_VERSIONED_CAPSULE : DLPACK_CAPSULE);
-    if (!loan || PyCapsule_SetName(capsule, is_versioned ? "used_" DLPACK_VERSIONED_CAPSULE
-                                                         : "used_" DLPACK_CAPSULE) < 0)
+    if (!managed || PyCapsule_SetName(capsule, is_versioned ? "used_" DLPACK_VERSIONED_CAPSULE
+                                                            : "used_" DLPACK_CAPSULE) < 0)
         refuse_with_cause(invocation, array);
     if (is_versioned) {
-        import_versioned_loan(invocation, loan, array);
+        import_versioned(invocation, managed, array);
     } else {
-        LIST_APPEND(&invocation->call.context, &invocation->borrowed.loans, loan);
-        import_tensor(invocation, &((DLManagedTensor *)loan)->tensor, array);
+        LIST_APPEND(&invocation->call.context, &invocation->imports.tensors, managed);
+        import_tensor(invocation, &((DLManagedTensor *)managed)->tensor, array);
     }
 }
 
@@ -222,7 +206,7 @@ static bool import_by_export(Invocation *invocation, PyObject *adapter, PyObject
     }
     import_capsule(invocation, exported, array);
     PyObject *current_stream = PyTuple_GET_ITEM(adapter, ADAPTER_CURRENT_STREAM);
-    if (!array->device || invocation->borrowed.was_given_stream)
+    if (!array->device || invocation->imports.was_given_stream)
         return true;
     if (current_stream == Py_None) {
         call_meet_stream(call, call->stream); /* the library has made the array ready for it */
@@ -234,7 +218,7 @@ static bool import_by_export(Invocation *invocation, PyObject *adapter, PyObject
     return true;
 }
 
-static PyObject *adapter_for(Invocation *invocation, PyTypeObject *type) {
+PyObject *adapter_for(Invocation *invocation, PyTypeObject *type) {
     static PyObject *adapters;
     adapters = adapters ? adapters : PyDict_New();
     if (!adapters)
@@ -272,13 +256,25 @@ static void check_if_strided(Invocation *invocation, PyObject *check, PyObject *
     Py_DECREF(passed);
 }
 
+static void check_subclass(Invocation *invocation, PyObject *object, const Array *array) {
+    PyObject *kernel = (PyObject *)invocation->request->kernel;
+    PyObject *check =
+        PyTuple_GET_ITEM(adapter_for(invocation, Py_TYPE(object)), ADAPTER_CHECK_MASK);
+    if (check != Py_None)
+        hold(invocation,
+             PyObject_CallFunction(check, "OOs", object, kernel ? kernel : Py_None,
+                                   name_string(&invocation->call.context, &array->name)));
+}
+
 bool import_array(Invocation *invocation, PyObject *object, Array *array) {
     if (PyArray_Check(object)) {
+        if (!PyArray_CheckExact(object))
+            check_subclass(invocation, object, array);
         import_numpy(invocation, (PyArrayObject *)object, array);
         return true;
     }
     if (PyObject_TypeCheck(object, &BufferType)) {
-        import_buffer(invocation, &((BufferObject *)object)->array, array);
+        import_buffer(invocation, (BufferObject *)object, array);
         return true;
     }
     PyObject *adapter = adapter_for(invocation, Py_TYPE(object));
@@ -290,5 +286,8 @@ bool import_array(Invocation *invocation, PyObject *object, Array *array) {
     array->is_read_only |= PyTuple_GET_ITEM(adapter, ADAPTER_IS_READ_ONLY) == Py_True;
     check_if_strided(invocation, PyTuple_GET_ITEM(adapter, ADAPTER_CHECK_STRIDED), object, array);
     require_alignment(invocation, array);
+    if (PyTuple_GET_ITEM(adapter, ADAPTER_MARK_WRITTEN) != Py_None)
+        LIST_APPEND(&invocation->call.context, &invocation->imports.tracked,
+                    (TrackedArray){object, adapter, (int)(array - invocation->call.arrays.items)});
     return true;
 }

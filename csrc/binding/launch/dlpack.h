@@ -1,4 +1,4 @@
-/* The structures of DLPack 1.3, by which array libraries lend each other memory. */
+/* The structures of DLPack 1.3, by which array libraries share memory. */
 #ifndef TILEWRIGHT_BINDING_LAUNCH_DLPACK_H
 #define TILEWRIGHT_BINDING_LAUNCH_DLPACK_H
 
@@ -32,24 +32,24 @@ typedef struct {
 
 typedef struct DLManagedTensor {
     DLTensor tensor;
-    void *owner;
-    void (*end)(struct DLManagedTensor *loan);
+    void *manager_ctx;
+    void (*deleter)(struct DLManagedTensor *self);
 } DLManagedTensor;
 
 typedef struct DLManagedTensorVersioned {
     uint32_t major, minor;
-    void *owner;
-    void (*end)(struct DLManagedTensorVersioned *loan);
+    void *manager_ctx;
+    void (*deleter)(struct DLManagedTensorVersioned *self);
     uint64_t flags;
     DLTensor tensor;
 } DLManagedTensorVersioned;
 
-/* What a type's `__dlpack_c_exchange_api__` points to. It lends with no Python and no waiting. */
+/* What a type's `__dlpack_c_exchange_api__` points to. It exports with no Python and no waiting. */
 typedef struct DLPackExchangeAPI {
     uint32_t major, minor;
     const struct DLPackExchangeAPI *older;
     void *allocate;
-    int (*lend)(void *object, DLManagedTensorVersioned **loan);
+    int (*export_tensor)(void *object, DLManagedTensorVersioned **out);
     void *adopt, *describe;
     int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
 } DLPackExchangeAPI;

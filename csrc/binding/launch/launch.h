@@ -1,20 +1,41 @@
-/* What the files of the launch path share.
+/* What the files of the launch path share. Each calls only those that come before it here.
  *
- * A launch is one job under `run_guarded`: bind the arguments to parameters (launch_signature.c),
- * flatten them (launch_arguments.c, launch_arrays.c), find or build the program (dispatcher.c),
- * and run it (invocation.c). Anything may unwind; the invocation gives back what was borrowed. */
+ * A launch is one job under `run_guarded`: bind the arguments to parameters (signature.c), flatten
+ * them (arguments.c, arrays.c), find or build the program (programs.c), and run it (running.c).
+ * Anything may unwind; the invocation then releases what it holds. */
 #ifndef TILEWRIGHT_BINDING_LAUNCH_LAUNCH_H
 #define TILEWRIGHT_BINDING_LAUNCH_LAUNCH_H
 
 #include "binding/binding.h"
 #include "binding/launch/dlpack.h"
-#include "runtime/sequence.h"
+#include "runtime/abi.h"
+#include "runtime/memory.h"
+#include "runtime/run.h"
+
+/* ---- Calls into Python, and what it passes us (conversions.c) ---- */
+
+/* Calls a module's function, with a tuple of arguments from Py_BuildValue. */
+PyObject *call_python(const char *module, const char *function, const char *format, ...);
+#define CALL_HOST(module, function, ...)                                                           \
+    call_python("tilewright._host." module, function, __VA_ARGS__)
+
+PyObject *tuple_of(const void *items, int count, size_t item_size,
+                   PyObject *(*convert)(const void *item));
+#define TUPLE_OF(list, convert) tuple_of((list).items, (list).count, sizeof *(list).items, convert)
+
+/* These return false with an exception set. */
+bool parse_grid(PyObject *object, int32_t grid[3]);
+bool parse_stream(PyObject *object, void **stream);
+
+/* DTYPE_COUNT if there is no such dtype. */
+DType dtype_from_numpy(const PyArray_Descr *descriptor);
 
 /* ---- `_core.Device`, which is never freed (device_object.c) ---- */
 
 typedef struct {
     PyObject ob_base;
     Device device;
+    DeviceState state;
     PyObject *pending_error; /* a failed assertion, for the next launch or wait to raise */
     bool is_used; /* by this process. Waiting for an unused GPU would make a context there */
 } DeviceObject;
@@ -52,6 +73,7 @@ void note_queue(const Device *device, void *stream);
 typedef struct {
     PyObject ob_base;
     Array array;
+    DeviceMemory allocation;
 } BufferObject;
 
 extern PyTypeObject BufferType;
@@ -60,14 +82,14 @@ extern PyTypeObject BufferType;
  * `host` is what to fill it with, or NULL. */
 PyObject *buffer_like(PyTypeObject *type, const Array *model, void *host);
 
-/* ---- `_core.Program`: a plan, and what it was compiled from (program_object.c) ---- */
+/* ---- `_core.Program`: an executable, and what it was compiled from (program_object.c) ---- */
 
 typedef struct {
     PyObject ob_base;
-    Plan plan;
-    ModuleObject *module; /* owns the plan's memory */
+    Executable executable;
+    ModuleObject *module; /* owns the memory of that, and of its artefact */
     PyObject *guards, *unbound;
-    PyObject *results;  /* of a tensor function: a `_tensor.translator.Results`; else NULL */
+    PyObject *results;  /* of a tensor function: a `_tensor.results.Results`; else NULL */
     PyObject *key;      /* bytes, once a dispatcher holds it */
     bool may_be_queued; /* in a stream or a CUDA graph, so its code must stay loaded */
 } ProgramObject;
@@ -77,10 +99,12 @@ extern PyTypeObject ProgramType;
 /* Whether every global, cell and attribute that it read is as it was. May unwind. */
 bool program_is_fresh(Context *context, const ProgramObject *program);
 
-/* ---- `_core.Dispatcher`: the base of `tw.kernel` (dispatcher.c) ---- */
+/* ---- One call (invocation.c) ---- */
 
+/* `_core.Dispatcher`, the base of `tw.kernel` and `tw.jit`. */
 typedef struct {
     PyObject ob_base;
+    vectorcallfunc call; /* of a tensor function */
     Context context;
     Signature signature;
     bool is_tensor;
@@ -93,16 +117,13 @@ typedef struct {
     Table table;
 } DispatcherObject;
 
-extern PyTypeObject DispatcherType;
-
-/* ---- One call (invocation.c) ---- */
-
 typedef struct {
     DispatcherObject *kernel;
     PyObject *const *arguments; /* as vectorcall has them */
     Py_ssize_t positional_count;
     PyObject *keywords;
-    PyObject *stream; /* NULL or None leaves it to the arrays */
+    PyObject *presets; /* from a tuned config: for each parameter, None or (value,) */
+    PyObject *stream;  /* NULL or None leaves it to the arrays */
     int32_t grid[3];
     const Device *device; /* overrides the choice of one, to compile for a target */
     double time_limit;    /* of a timing run, in seconds; 0 for none */
@@ -115,82 +136,116 @@ typedef struct {
     int position; /* among the call's arrays */
 } Repair;
 
+/* An array whose library must be told if it is written, or read in a way that autograd misses. */
+typedef struct {
+    PyObject *object, *adapter;
+    int position; /* among the call's arrays */
+} TrackedArray;
+
 typedef struct {
     LIST_OF(PyObject *) references;
-    LIST_OF(DLManagedTensor *) loans;
-    LIST_OF(DLManagedTensorVersioned *) versioned_loans;
+    LIST_OF(DLManagedTensor *) tensors;
+    LIST_OF(DLManagedTensorVersioned *) versioned_tensors;
     LIST_OF(Repair) repairs;
-    bool was_given_stream, has_own_buffers;
-} Borrowings;
+    LIST_OF(TrackedArray) tracked;
+    LIST_OF(BufferObject *) buffers; /* our own */
+    bool was_given_stream;
+} Imports;
 
 typedef struct {
     const LaunchRequest *request;
+    PyObject *const *values; /* one for each parameter */
     ProgramObject *program;
     PyObject *result;
     PyObject *model; /* the first array on a device, or else the first array */
-    Borrowings borrowed;
-    DLManagedTensorVersioned *loan_storage[8];
+    Imports imports;
+    PyObject *value_storage[32], *reference_storage[16];
+    DLManagedTensorVersioned *tensor_storage[8];
+    TrackedArray tracked_storage[8];
+    BufferObject *buffer_storage[8];
     Call call;
 } Invocation;
 
 /* Runs `action`, which may unwind, and then cleans up. Returns its result, by default None. */
 PyObject *invoke(const LaunchRequest *request, void (*action)(void *invocation));
 
-/* Each takes the Invocation. */
-void action_launch(void *data);
-void action_describe(void *data);    /* gives the device and the key's facts */
-void action_identify(void *data);    /* gives the key */
-void action_prepare(void *data);     /* compiles, and gives the spans that may be written */
-void action_time_launch(void *data); /* gives the seconds */
-void action_call(void *data);        /* gives a tensor function's results (tensor_call.c) */
-
 /* Keeps a new reference until the invocation ends. Unwinds if it is NULL. */
 PyObject *hold(Invocation *invocation, PyObject *object);
 
+static inline bool may_write(const Invocation *invocation, const Array *array) {
+    return invocation->program->executable.artefact->effects[array->slot].is_written;
+}
+
 /* ---- Its steps; all may unwind ---- */
 
-void read_signature(Invocation *invocation);             /* launch_signature.c */
-PyObject *const *bind_arguments(Invocation *invocation); /* one for each parameter */
-
-void flatten_arguments(Invocation *invocation); /* launch_arguments.c */
-PyObject *key_facts(Invocation *invocation);    /* for `_host.describing`; borrowed */
-
-void key_shapes(Call *call);               /* tensor_call.c */
-void read_request(Invocation *invocation); /* all the steps above, up to a sealed call */
-
-void run_program(Invocation *invocation);
-
-void find_program(Invocation *invocation);    /* dispatcher.c */
-PyObject *key_object(Invocation *invocation); /* as bytes; borrowed */
-
-/* Fills in `array` from any kind of array, or returns false if it is none (launch_arrays.c). */
-bool import_array(Invocation *invocation, PyObject *object, Array *array);
-
 /* Point a host array at a clean row-major copy of itself. For the second, its strides count bytes
- * on the way in (launch_repairs.c). */
+ * on the way in (repairs.c). */
 void repair_array(Invocation *invocation, Array *array);
 void repair_raw_array(Invocation *invocation, Array *array, bool is_swapped);
 const Array *array_as_given(const Invocation *invocation, const Array *array);
 void check_repairs(Invocation *invocation);
 void write_back_repairs(Invocation *invocation);
 
-static inline bool may_write(const Invocation *invocation, const Array *array) {
-    return invocation->program->plan.effects[array->slot].is_written;
-}
+/* The fields of `_host.interop.Adapter`. */
+enum {
+    ADAPTER_EXCHANGE,
+    ADAPTER_EXPORT,
+    ADAPTER_CURRENT_STREAM,
+    ADAPTER_IS_READ_ONLY,
+    ADAPTER_CHECK_STRIDED,
+    ADAPTER_CHECK_MASK,
+    ADAPTER_MARK_WRITTEN,
+    ADAPTER_CHECK_DETACHED,
+    ADAPTER_ALLOCATE,
+    ADAPTER_ADOPT,
+};
 
-/* DTYPE_COUNT if there is no such dtype. */
-DType dtype_from_numpy(const PyArray_Descr *descriptor);
+/* Fills in `array` from any kind of array, or returns false if it is none (arrays.c). */
+bool import_array(Invocation *invocation, PyObject *object, Array *array);
+PyObject *adapter_for(Invocation *invocation, PyTypeObject *type);
 
-/* Calls a module's function, with a tuple of arguments from Py_BuildValue (launch.c). */
-#define CALL_HOST(module, function, ...)                                                           \
-    call_python("tilewright._host." module, function, __VA_ARGS__)
-PyObject *call_python(const char *module, const char *function, const char *format, ...);
+/* Our own buffers belong to the default stream. Call it once they have all been imported. */
+void meet_buffers_stream(Invocation *invocation);
 
-/* Returns false with an exception set (launch.c). */
-bool parse_grid(PyObject *object, int32_t grid[3]);
-bool parse_stream(PyObject *object, void **stream);
+void read_signature(Invocation *invocation); /* signature.c */
+void bind_arguments(Invocation *invocation);
 
-/* `kernel[grid]`. */
-PyObject *launcher_new(PyObject *kernel, PyObject *grid);
+/* All the steps above, up to a sealed call with no grid yet (arguments.c). */
+void read_arguments(Invocation *invocation);
+void read_request(Invocation *invocation); /* and its grid */
+
+/* A borrowed `_arguments.Parameters` (parameters.c). */
+PyObject *describe_parameters(Invocation *invocation);
+
+void find_program(Invocation *invocation);    /* programs.c */
+PyObject *key_object(Invocation *invocation); /* as bytes; borrowed */
+
+void run_program(Invocation *invocation); /* running.c */
+void launch_sealed_call(Invocation *invocation);
+
+/* ---- Actions. Each takes the Invocation ---- */
+
+void action_launch(void *data);      /* running.c */
+void action_describe(void *data);    /* gives the device and the parameters */
+void action_identify(void *data);    /* gives the key */
+void action_prepare(void *data);     /* compiles, and gives the spans that may be written */
+void action_time_launch(void *data); /* gives the seconds */
+void action_call(void *data);        /* gives a tensor function's results (tensor_call.c) */
+void action_to_device(void *data);   /* takes a class of buffers and an array (to_device.c) */
+
+/* ---- The ways in ---- */
+
+extern PyTypeObject LauncherType; /* `kernel[grid]` (launcher.c) */
+
+typedef PyObject *(*LaunchFunction)(PyObject *target, PyObject *grid, LaunchRequest *request);
+
+/* `grid` is passed on as it is; if it is NULL, `request->grid` is set from `extents`. */
+PyObject *launcher_new(LaunchFunction launch, PyObject *target, PyObject *grid,
+                       const int32_t extents[3]);
+
+extern PyTypeObject DispatcherType, JitDispatcherType; /* dispatcher.c */
+
+extern PyTypeObject TunerType; /* the base of what `tw.autotune` gives (tuner.c) */
+PyObject *launch_tuned(PyObject *tuner, PyObject *grid, LaunchRequest *request);
 
 #endif

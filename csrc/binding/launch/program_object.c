@@ -63,25 +63,46 @@ static bool are_guards(PyObject *guards) {
 
 /* ---- Compiling and loading ---- */
 
+typedef struct {
+    ProgramObject *program;
+    const Device *device;
+    CompileOptions options;
+} Compilation;
+
 static void compile(void *data) {
-    ProgramObject *self = data;
-    plan_compile(&self->plan, self->module->function);
+    const Compilation *job = data;
+    Function *function = job->program->module->function;
+    const Artefact *artefact =
+        compile_function(function, device_target(function->context, job->device), job->options);
+    job->program->executable = executable_new(function->context, artefact, job->device);
+}
+
+static bool compile_without_gil(Compilation *job) {
+    Context *context = &job->program->module->context;
+    Watch watch;
+    context->interrupt = watch_begin(&watch, 0);
+    bool has_compiled = context_try(context, compile, job);
+    watch_end(&watch);
+    context->interrupt = (Interrupt){0};
+    return has_compiled || raise_diagnostic(&context->error);
 }
 
 /* The program takes the module over: nothing else may use its context from now on. */
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"module",        "guards",        "unbound",   "device",
-                            "has_flat_grid", "checks_passes", "num_warps", "num_stages",
-                            "occupancy",     "fast_math",     "results",   NULL};
+    static char *names[] = {
+        "module",        "guards",    "unbound",    "device",    "has_flat_grid",
+        "checks_passes", "num_warps", "num_stages", "occupancy", "fast_math",
+        "small_extents", "results",   NULL};
     ModuleObject *module;
     PyObject *guards, *unbound, *results = NULL;
     DeviceObject *device;
-    int has_flat_grid, checks_passes, fast_math = false;
+    int has_flat_grid, checks_passes, fast_math = false, small_extents = false;
     Hints hints = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OO!pp|iiipO", names, &ModuleType,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OO!pp|iiippO", names, &ModuleType,
                                      &module, &PyTuple_Type, &guards, &unbound, &DeviceType,
                                      &device, &has_flat_grid, &checks_passes, &hints.num_warps,
-                                     &hints.num_stages, &hints.occupancy, &fast_math, &results) ||
+                                     &hints.num_stages, &hints.occupancy, &fast_math,
+                                     &small_extents, &results) ||
         !are_guards(guards))
         return NULL;
     ProgramObject *self = (ProgramObject *)type->tp_alloc(type, 0);
@@ -91,68 +112,59 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     self->guards = Py_NewRef(guards);
     self->unbound = Py_NewRef(unbound);
     self->results = Py_XNewRef(results);
-    self->plan = (Plan){
-        .device = &device->device, .has_flat_grid = has_flat_grid, .checks_passes = checks_passes};
     hints.fast_math = fast_math;
+    hints.small_extents = small_extents;
     module->function->hints = hints;
-    Watch watch;
-    module->context.interrupt = watch_begin(&watch, 0);
-    bool has_compiled = context_try(&module->context, compile, self);
-    watch_end(&watch);
-    module->context.interrupt = (Interrupt){0};
-    if (!has_compiled) {
-        raise_diagnostic(&module->context.error);
+    if (!compile_without_gil(&(Compilation){self, &device->device, {has_flat_grid, checks_passes}}))
         Py_CLEAR(self);
-    }
     return (PyObject *)self;
+}
+
+static Executable *executable_of(PyObject *program) {
+    return &((ProgramObject *)program)->executable;
 }
 
 static PyObject *program_load_on_gpu(PyObject *object, PyObject *unused) {
     (void)unused;
-    Plan *plan = &((ProgramObject *)object)->plan;
-    return device_work(plan->device, plan_load, plan) ? Py_NewRef(Py_None) : NULL;
+    Executable *executable = executable_of(object);
+    return device_work(executable->device, executable_load, executable) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *program_set_cpu_entry(PyObject *object, PyObject *arguments) {
-    PlanList kernels = plan_kernels(&((ProgramObject *)object)->plan);
+    const Executable *executable = executable_of(object);
     PyObject *address;
     int number = 0;
     if (!PyArg_ParseTuple(arguments, "O|i", &address, &number))
         return NULL;
-    if (number < 0 || number >= kernels.count)
+    if (number < 0 || number >= executable->artefact->kernels.count)
         return raise_error(ERROR_INTERNAL, "there is no kernel %d", number);
-    kernels.items[number].cpu.entry = (CpuEntry)PyLong_AsVoidPtr(address);
+    executable->kernels[number].cpu.entry = (CpuEntry)PyLong_AsVoidPtr(address);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *convert_source(const void *kernel) {
+    return PyUnicode_FromString(((const CompiledKernel *)kernel)->source);
 }
 
 static PyObject *program_kernel_sources(PyObject *object, PyObject *unused) {
     (void)unused;
-    PlanList kernels = plan_kernels(&((ProgramObject *)object)->plan);
-    PyObject *sources = PyTuple_New(kernels.count);
-    for (int number = 0; sources && number < kernels.count; number++) {
-        PyObject *source = PyUnicode_FromString(kernels.items[number].source);
-        if (source)
-            PyTuple_SET_ITEM(sources, number, source);
-        else
-            Py_CLEAR(sources);
-    }
-    return sources;
+    return TUPLE_OF(executable_of(object)->artefact->kernels, convert_source);
 }
 
 static PyObject *program_temporary_count(PyObject *object, PyObject *unused) {
     (void)unused;
-    const Sequence *sequence = ((ProgramObject *)object)->plan.sequence;
-    return PyLong_FromLong(sequence ? sequence->schedule->allocations.count : 0);
+    const Schedule *schedule = executable_of(object)->artefact->schedule;
+    return PyLong_FromLong(schedule ? schedule->allocations.count : 0);
 }
 
 static PyObject *program_source(PyObject *object, PyObject *unused) {
     (void)unused;
-    return PyUnicode_FromString(((ProgramObject *)object)->plan.source);
+    return PyUnicode_FromString(executable_of(object)->artefact->source);
 }
 
 static PyObject *program_device(PyObject *object, PyObject *unused) {
     (void)unused;
-    return Py_NewRef(device_object(((ProgramObject *)object)->plan.device));
+    return Py_NewRef(device_object(executable_of(object)->device));
 }
 
 typedef struct {
@@ -168,7 +180,7 @@ static void print_function(void *data) {
 static PyObject *program_ir(PyObject *object, PyObject *unused) {
     (void)unused;
     const ProgramObject *self = (ProgramObject *)object;
-    Printing printing = {.function = self->plan.optimised};
+    Printing printing = {.function = self->executable.artefact->optimised};
     if (!run_guarded(&self->module->context, print_function, &printing))
         return NULL;
     return PyUnicode_FromString(printing.text);
@@ -182,9 +194,10 @@ static int program_traverse(PyObject *object, visitproc visit, void *arg) {
 static void program_free(PyObject *object) {
     ProgramObject *self = (ProgramObject *)object;
     PyObject_GC_UnTrack(object);
-    PlanList kernels = plan_kernels(&self->plan);
-    if (kernels.count > 0 && kernels.items[0].library && !self->may_be_queued)
-        device_tidy(self->plan.device, plan_unload, &self->plan);
+    Executable *executable = &self->executable;
+    if (executable->artefact && executable->artefact->kernels.count > 0 &&
+        executable->kernels[0].library && !self->may_be_queued)
+        device_tidy(executable->device, executable_unload, executable);
     Py_XDECREF(self->key);
     Py_XDECREF(self->results);
     Py_DECREF(self->unbound);

@@ -37,9 +37,9 @@ static bool is_same_view(PyArrayObject *left, PyArrayObject *right) {
 
 /* An array that is passed twice gets one copy, so that the kernel sees its own writes. */
 static PyArrayObject *copy_of(Invocation *invocation, PyArrayObject *original, DType dtype) {
-    for (int position = 0; position < invocation->borrowed.repairs.count; position++)
-        if (is_same_view(original, invocation->borrowed.repairs.items[position].original))
-            return invocation->borrowed.repairs.items[position].copy;
+    for (int position = 0; position < invocation->imports.repairs.count; position++)
+        if (is_same_view(original, invocation->imports.repairs.items[position].original))
+            return invocation->imports.repairs.items[position].copy;
     return (PyArrayObject *)hold(
         invocation, PyArray_FromArray(original, unsigned_descriptor(invocation, dtype, false),
                                       NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY));
@@ -54,7 +54,7 @@ void repair_raw_array(Invocation *invocation, Array *array, bool is_swapped) {
         repair.before.high += (uintptr_t)dtype_bytes(array->dtype) - 1;
     repair.original = view_of(invocation, array, is_swapped);
     repair.copy = copy_of(invocation, repair.original, array->dtype);
-    LIST_APPEND(context, &invocation->borrowed.repairs, repair);
+    LIST_APPEND(context, &invocation->imports.repairs, repair);
     array->address = PyArray_DATA(repair.copy);
     array_set_contiguous_strides(array);
 }
@@ -66,10 +66,10 @@ void repair_array(Invocation *invocation, Array *array) {
 }
 
 static const Repair *repair_of(const Invocation *invocation, const Array *array) {
-    for (int position = 0; position < invocation->borrowed.repairs.count; position++)
-        if (invocation->borrowed.repairs.items[position].position ==
+    for (int position = 0; position < invocation->imports.repairs.count; position++)
+        if (invocation->imports.repairs.items[position].position ==
             array - invocation->call.arrays.items)
-            return &invocation->borrowed.repairs.items[position];
+            return &invocation->imports.repairs.items[position];
     return NULL;
 }
 
@@ -93,8 +93,8 @@ static bool share_elements(Invocation *invocation, const Repair *repair, const A
 
 void check_repairs(Invocation *invocation) {
     Call *call = &invocation->call;
-    for (int position = 0; position < invocation->borrowed.repairs.count; position++) {
-        const Repair *repair = &invocation->borrowed.repairs.items[position];
+    for (int position = 0; position < invocation->imports.repairs.count; position++) {
+        const Repair *repair = &invocation->imports.repairs.items[position];
         const Array *array = &call->arrays.items[repair->position];
         FOR_EACH_ARRAY (other, call) {
             if (other->address != array->address &&
@@ -111,8 +111,8 @@ void check_repairs(Invocation *invocation) {
 }
 
 void write_back_repairs(Invocation *invocation) {
-    for (int position = 0; position < invocation->borrowed.repairs.count; position++) {
-        const Repair *repair = &invocation->borrowed.repairs.items[position];
+    for (int position = 0; position < invocation->imports.repairs.count; position++) {
+        const Repair *repair = &invocation->imports.repairs.items[position];
         if (may_write(invocation, &invocation->call.arrays.items[repair->position]) &&
             PyArray_CopyInto(repair->original, repair->copy) < 0)
             fail_with_python_error(&invocation->call.context);

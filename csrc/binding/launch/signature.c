@@ -18,12 +18,12 @@ static void read_axes(Context *context, PyObject *axes, AxisList *list) {
 static Rule read_rule(Context *context, PyObject *fields) {
     const char *kind, *dtype;
     PyObject *items, *shape, *static_extents, *static_strides;
-    int allows_none, is_wide; /* only Python needs the second */
+    int allows_none, is_wide;
     if (!PyArg_ParseTuple(fields, "sO!zO!O!O!pp", &kind, &PyTuple_Type, &items, &dtype,
                           &PyTuple_Type, &shape, &PyTuple_Type, &static_extents, &PyTuple_Type,
                           &static_strides, &allows_none, &is_wide))
         fail_with_python_error(context);
-    Rule rule = {.allows_none = allows_none, .is_typed = dtype != NULL};
+    Rule rule = {.allows_none = allows_none, .is_wide = is_wide, .is_typed = dtype != NULL};
     while (rule.kind < COUNT_OF(RULE_NAMES) - 1 && strcmp(kind, RULE_NAMES[rule.kind]) != 0)
         rule.kind++;
     rule.dtype = dtype ? dtype_from_name(dtype) : DTYPE_COUNT;
@@ -64,8 +64,6 @@ void read_signature(Invocation *invocation) {
     DispatcherObject *kernel = invocation->request->kernel;
     Reading reading = {kernel,
                        hold(invocation, PyObject_GetAttrString((PyObject *)kernel, "_signature"))};
-    kernel->is_tensor =
-        hold(invocation, PyObject_GetAttrString((PyObject *)kernel, "_is_tensor")) == Py_True;
     if (kernel->keywords) /* another thread was quicker */
         return;
     if (!context_try(&kernel->context, store_signature, &reading)) {
@@ -104,6 +102,24 @@ static int position_of(const DispatcherObject *kernel, PyObject *keyword) {
     return -1;
 }
 
+static PyObject *preset_at(const LaunchRequest *request, Py_ssize_t position) {
+    PyObject *cell = request->presets ? PyTuple_GET_ITEM(request->presets, position) : Py_None;
+    return cell == Py_None ? NULL : PyTuple_GET_ITEM(cell, 0);
+}
+
+static void bind_positional(Invocation *invocation, PyObject **values, Py_ssize_t count) {
+    const LaunchRequest *request = invocation->request;
+    Py_ssize_t taken = 0, given = request->positional_count;
+    for (Py_ssize_t position = 0; position < count; position++) {
+        values[position] = preset_at(request, position);
+        if (!values[position] && position < request->kernel->positional && taken < given)
+            values[position] = request->arguments[taken++];
+    }
+    if (taken < given)
+        refuse(invocation, "takes %zd positional argument%s, but was given %zd", taken,
+               taken == 1 ? "" : "s", given);
+}
+
 static void bind_keywords(Invocation *invocation, PyObject **values) {
     const LaunchRequest *request = invocation->request;
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(request->keywords); index++) {
@@ -111,32 +127,34 @@ static void bind_keywords(Invocation *invocation, PyObject **values) {
         int position = position_of(request->kernel, keyword);
         if (position < 0)
             refuse(invocation, "takes no keyword argument %R", keyword);
+        if (preset_at(request, position))
+            refuse(invocation, "takes no argument %R, as that is set by the configs", keyword);
         if (values[position])
             refuse(invocation, "was given argument %R twice", keyword);
         values[position] = request->arguments[request->positional_count + index];
     }
 }
 
-PyObject *const *bind_arguments(Invocation *invocation) {
+void bind_arguments(Invocation *invocation) {
     const LaunchRequest *request = invocation->request;
     const DispatcherObject *kernel = request->kernel;
-    Py_ssize_t count = PyTuple_GET_SIZE(kernel->keywords), given = request->positional_count;
-    if (given > kernel->positional)
-        refuse(invocation, "takes %d positional argument%s, but was given %zd", kernel->positional,
-               kernel->positional == 1 ? "" : "s", given);
-    if (given == count && !request->keywords)
-        return request->arguments;
-    PyObject **values = NEW_ARRAY(&invocation->call.context, PyObject *, count);
-    for (Py_ssize_t position = 0; position < given; position++)
-        values[position] = request->arguments[position];
+    Py_ssize_t count = PyTuple_GET_SIZE(kernel->keywords);
+    invocation->values = request->arguments;
+    if (request->positional_count == count && kernel->positional == count && !request->keywords &&
+        !request->presets)
+        return;
+    PyObject **values = count <= COUNT_OF(invocation->value_storage)
+                            ? invocation->value_storage
+                            : NEW_ARRAY(&invocation->call.context, PyObject *, count);
+    invocation->values = values;
+    bind_positional(invocation, values, count);
     if (request->keywords)
         bind_keywords(invocation, values);
-    for (Py_ssize_t position = given; position < count; position++) {
+    for (Py_ssize_t position = 0; position < count; position++) {
         PyObject *keyword = PyTuple_GET_ITEM(kernel->keywords, position);
         if (!values[position])
             values[position] = PyDict_GetItem(kernel->defaults, keyword);
         if (!values[position])
             refuse(invocation, "is missing argument %R", keyword);
     }
-    return values;
 }

@@ -1,62 +1,44 @@
-/* Calling a tensor function. It is a launch like any other, except that shapes are part of the key,
- * and that the results are made first and join the call as more arrays. */
+/* Calling a tensor function. It is a launch like any other, except that the results are made first
+ * and join the call as more arrays. */
 #include "binding/launch/launch.h"
+#include "runtime/sequence.h"
 
-/* The fields of a `_tensor.translator.Results`. */
-enum { RESULTS_STRUCTURE, RESULTS_NUMPY_DTYPES };
+/* The fields of a `_tensor.results.Results`. */
+enum { RESULTS_STRUCTURE, RESULTS_NUMPY_DTYPES, RESULTS_HAS_FLOATS };
 
-/* ---- The key ---- */
-
-/* Extents, and the strides of rows, come from the shapes, so what a kernel's key says of their
- * slots would only make one function compile again for some of its sizes. */
-static void forget_sizes(KeyEntry *entry, const Array *array, bool is_row_major) {
-    entry->layout &= LAYOUT_ALIGNED;
-    entry->wide_extents = 0;
-    if (!is_row_major)
-        return;
-    entry->value = 0;
-    entry->layout = (uintptr_t)array->address % VECTOR_BYTES ? 0 : LAYOUT_ALIGNED;
+/* What the library of the call's arrays gives for `field`, which may be None. */
+static PyObject *library_hook(Invocation *invocation, int field) {
+    if (!invocation->model || PyArray_Check(invocation->model))
+        return Py_None;
+    return PyTuple_GET_ITEM(adapter_for(invocation, Py_TYPE(invocation->model)), field);
 }
 
-void key_shapes(Call *call) {
-    FOR_EACH_ARRAY (array, call) {
-        bool is_row_major = array_is_row_major(array);
-        forget_sizes(&call->key.items[array->entry], array, is_row_major);
-        if (call->device->kind == DEVICE_CPU)
-            call->key.items[array->entry].layout = 0;
-        call_add_entry(call, (KeyEntry){.kind = ENTRY_BOOL, .value = is_row_major});
-        for (int axis = 0; !array->rule->is_typed && axis < array->rank; axis++)
-            call_add_entry(call, (KeyEntry){.kind = ENTRY_INTEGER, .value = array->extents[axis]});
-    }
+static PyObject *allocate_in_library(Invocation *invocation, int rank, const npy_intp *extents,
+                                     DType dtype) {
+    return hold(invocation,
+                PyObject_CallFunction(library_hook(invocation, ADAPTER_ALLOCATE), "ONs",
+                                      invocation->model, PyArray_IntTupleFromIntp(rank, extents),
+                                      dtype_name(dtype)));
 }
 
-/* ---- Results ---- */
-
-static bool is_numpy(const Invocation *invocation) {
-    return !invocation->model || PyArray_Check(invocation->model);
+static PyObject *allocate_buffer(Invocation *invocation, Array *shape) {
+    static PyObject *type;
+    type = type ? type : CALL_HOST("buffers", "buffer_class", "()");
+    shape->address = (char *)TENSOR_ALIGNMENT; /* anywhere, to measure its span */
+    array_set_contiguous_strides(shape);
+    array_find_span(&invocation->call.context, shape);
+    return hold(invocation, type ? buffer_like((PyTypeObject *)type, shape, NULL) : NULL);
 }
 
-/* Of the caller's library if that can make one, and otherwise NumPy's or our own buffer. */
+/* Of the caller's library if that can make one, and otherwise our own buffer or NumPy's array. */
 static PyObject *allocate(Invocation *invocation, int number, Array *shape) {
-    Call *call = &invocation->call;
     npy_intp extents[MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++)
         extents[axis] = shape->extents[axis];
-    if (!is_numpy(invocation)) {
-        PyObject *made = hold(
-            invocation,
-            call_python("tilewright._tensor.results", "allocate", "(ONsO)", invocation->model,
-                        PyArray_IntTupleFromIntp(shape->rank, extents), dtype_name(shape->dtype),
-                        call->has_device_arrays ? Py_True : Py_False));
-        if (PyType_Check(made)) {
-            shape->address = (char *)TENSOR_ALIGNMENT; /* anywhere, to measure its span */
-            array_set_contiguous_strides(shape);
-            array_find_span(&call->context, shape);
-            return hold(invocation, buffer_like((PyTypeObject *)made, shape, NULL));
-        }
-        if (made != Py_None)
-            return made;
-    }
+    if (library_hook(invocation, ADAPTER_ALLOCATE) != Py_None)
+        return allocate_in_library(invocation, shape->rank, extents, shape->dtype);
+    if (invocation->call.has_device_arrays)
+        return allocate_buffer(invocation, shape);
     PyObject *dtypes = PyTuple_GET_ITEM(invocation->program->results, RESULTS_NUMPY_DTYPES);
     PyArray_Descr *descriptor = (PyArray_Descr *)Py_NewRef(PyTuple_GET_ITEM(dtypes, number));
     return hold(invocation, PyArray_Empty(shape->rank, extents, descriptor, false));
@@ -65,12 +47,11 @@ static PyObject *allocate(Invocation *invocation, int number, Array *shape) {
 static PyObject *add_result(Invocation *invocation, int number) {
     static const Name NAME = {.parameter = "a result"};
     Call *call = &invocation->call;
-    const Sequence *sequence = invocation->program->plan.sequence;
-    const Type *type = sequence->schedule->results.items[number];
+    const Artefact *artefact = invocation->program->executable.artefact;
+    const Type *type = artefact->schedule->results.items[number];
     Array shape = {.name = NAME, .device = call->device, .dtype = type->dtype, .rank = type->rank};
     for (int axis = 0; axis < type->rank; axis++)
-        shape.extents[axis] = type->dims[axis] ? sequence_size(&call->context, sequence,
-                                                               call->slots.items, type->dims[axis])
+        shape.extents[axis] = type->dims[axis] ? sequence_size(artefact, call, type->dims[axis])
                                                : type->extents[axis];
     PyObject *object = allocate(invocation, number, &shape);
     Array *array = call_new_array(call, &NAME, NULL);
@@ -84,14 +65,53 @@ static PyObject *add_result(Invocation *invocation, int number) {
     return object;
 }
 
+/* On a GPU, a library's caching allocator serves the temporaries too, so that its memory and ours
+ * do not compete. It reuses a block only in the same stream, which is the call's. */
+static void add_workspace(Invocation *invocation) {
+    Call *call = &invocation->call;
+    const Artefact *artefact = invocation->program->executable.artefact;
+    if (call->device->kind != DEVICE_CUDA || !call->has_device_arrays ||
+        artefact->schedule->allocations.count == 0 ||
+        library_hook(invocation, ADAPTER_ALLOCATE) == Py_None)
+        return;
+    npy_intp bytes = (npy_intp)sequence_workspace_bytes(artefact, call);
+    PyObject *object = allocate_in_library(invocation, 1, &bytes, DTYPE_UINT8);
+    int tracked_count = invocation->imports.tracked.count;
+    Array *workspace = call_new_array(call, &(Name){.parameter = "a workspace"}, NULL);
+    call->workspace = import_array(invocation, object, workspace) ? workspace->address : NULL;
+    call->arrays.count--;
+    invocation->imports.tracked.count = tracked_count;
+}
+
+static void check_detached(Invocation *invocation) {
+    Call *call = &invocation->call;
+    static PyObject *attribute;
+    attribute = attribute ? attribute : PyUnicode_InternFromString("requires_grad");
+    for (int position = 0; attribute && position < invocation->imports.tracked.count; position++) {
+        const TrackedArray *tracked = &invocation->imports.tracked.items[position];
+        PyObject *needs_gradient = PyObject_GetAttr(tracked->object, attribute);
+        if (!needs_gradient)
+            fail_with_python_error(&call->context);
+        Py_DECREF(needs_gradient);
+        if (needs_gradient != Py_True)
+            continue;
+        const Name *name = &call->arrays.items[tracked->position].name;
+        hold(invocation,
+             PyObject_CallFunction(PyTuple_GET_ITEM(tracked->adapter, ADAPTER_CHECK_DETACHED), "Os",
+                                   invocation->request->kernel, name_string(&call->context, name)));
+        return;
+    }
+}
+
 /* `structure` is None, the number of a result, or a tuple of such. */
 static PyObject *assemble(Invocation *invocation, PyObject *structure, PyObject *const *results) {
     if (PyLong_Check(structure)) {
         PyObject *result = results[PyLong_AsLong(structure)];
-        if (is_numpy(invocation) || Py_TYPE(result) == Py_TYPE(invocation->model))
+        PyObject *adopt = library_hook(invocation, ADAPTER_ADOPT);
+        if (adopt == Py_None)
             return result;
-        return hold(invocation, call_python("tilewright._tensor.results", "adopt", "(OO)",
-                                            invocation->model, result));
+        return hold(invocation,
+                    PyObject_CallFunctionObjArgs(adopt, invocation->model, result, NULL));
     }
     if (!PyTuple_Check(structure))
         return structure;
@@ -112,12 +132,16 @@ void action_call(void *data) {
     if (!device_is_clear(call->device))
         fail_with_python_error(&call->context);
     find_program(invocation);
-    const Sequence *sequence = invocation->program->plan.sequence;
-    if (!sequence || !invocation->program->results)
-        CALL_FAIL(call, ERROR_TYPE, "only a tensor function can be called without a grid");
-    PyObject **results = NEW_ARRAY(&call->context, PyObject *, sequence->schedule->results.count);
-    for (int number = 0; number < sequence->schedule->results.count; number++)
+    if (PyTuple_GET_ITEM(invocation->program->results, RESULTS_HAS_FLOATS) == Py_True)
+        check_detached(invocation);
+    int count = invocation->program->executable.artefact->schedule->results.count;
+    PyObject *usual[8];
+    PyObject **results =
+        count <= COUNT_OF(usual) ? usual : NEW_ARRAY(&call->context, PyObject *, count);
+    for (int number = 0; number < count; number++)
         results[number] = add_result(invocation, number);
+    add_workspace(invocation);
+    meet_buffers_stream(invocation);
     run_program(invocation);
     invocation->result = assemble(
         invocation, PyTuple_GET_ITEM(invocation->program->results, RESULTS_STRUCTURE), results);

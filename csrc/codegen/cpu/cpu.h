@@ -2,6 +2,7 @@
 #ifndef TILEWRIGHT_CODEGEN_CPU_CPU_H
 #define TILEWRIGHT_CODEGEN_CPU_CPU_H
 
+#include "codegen/cpu/machine.h"
 #include "codegen/cpu/support.h"
 #include "codegen/record.h"
 
@@ -22,7 +23,8 @@ typedef struct {
     CodeRecord record;
 } CpuProgram;
 
-/* For the processor that runs this call. The result lives in the function's context. */
-CpuProgram cpu_generate(const Function *function, const PassObserver *observer);
+/* The result lives in the function's context. */
+CpuProgram cpu_generate(const Function *function, const Machine *machine,
+                        const PassObserver *observer);
 
 #endif

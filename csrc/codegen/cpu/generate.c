@@ -47,9 +47,9 @@ static void emit_entry(CpuGenerator *generator, const Function *function) {
     close_block(writer, file);
 }
 
-CpuProgram cpu_generate(const Function *function, const PassObserver *observer) {
+CpuProgram cpu_generate(const Function *function, const Machine *machine,
+                        const PassObserver *observer) {
     Context *context = function->context;
-    const Machine *machine = machine_select(context);
     Arithmetic arithmetic = {machine_has, machine};
     function = lower(prepare_gemm(function), arithmetic, observer);
     CodeRecord record = {.function = function, .arithmetic = arithmetic};

@@ -1,7 +1,6 @@
 /* Flags name features, not a model, so the cache key that holds them is right on any computer. */
 #include "codegen/cpu/machine.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define AVX2_FLAGS "-mavx2 -mfma -mf16c -mtune=haswell"
@@ -34,14 +33,13 @@ static int detect(void) {
 #endif
 }
 
-const Machine *machine_select(Context *context) {
-    const char *name = getenv("TILEWRIGHT_CPU_MACHINE");
-    if (!name || !*name)
-        return &machines[detect()];
+const Machine *machine_of_host(void) {
+    return &machines[detect()];
+}
+
+const Machine *machine_find(const char *name) {
     for (int i = 0; i < COUNT_OF(machines); i++)
         if (strcmp(name, machines[i].name) == 0)
             return &machines[i];
-    context_fail(context, ERROR_VALUE, NULL,
-                 "TILEWRIGHT_CPU_MACHINE is '%s', which is not a kind of processor; unset it",
-                 name);
+    return NULL;
 }

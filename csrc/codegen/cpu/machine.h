@@ -15,7 +15,7 @@ typedef struct {
     const char *flags; /* for gcc and clang alike */
 } Machine;
 
-/* This processor, unless TILEWRIGHT_CPU_MACHINE names another, as tests do. */
-const Machine *machine_select(Context *context);
+const Machine *machine_of_host(void);
+const Machine *machine_find(const char *name); /* NULL if there is none */
 
 #endif

@@ -123,6 +123,8 @@ void generate_slot(PtxGenerator *generator, const Op *op);
 void generate_specialize(PtxGenerator *generator, const Op *op);
 void generate_next_stage(PtxGenerator *generator, const Op *op);
 void generate_release(PtxGenerator *generator, const Op *op);
+/* Where an array is picked from a list, which is often outside the loop that loads from it. */
+void acquire_maps_of_element(PtxGenerator *generator, const Op *element);
 void generate_tma_load(PtxGenerator *generator, const Op *op);
 void generate_mma_async(PtxGenerator *generator, const Op *op);
 void generate_mma_wait(PtxGenerator *generator, const Op *op);

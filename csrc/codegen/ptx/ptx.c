@@ -138,26 +138,29 @@ static const char *entry_name(const Function *function) {
 
 static void print_parameters(const PtxGenerator *generator, Text *text) {
     const PtxProgram *program = &generator->program;
+    Value *const *slots = generator->function->body->arguments.items;
     int bytes = 0;
     for (int number = 0; number < program->parameters.count; number++) {
         const PtxParameter *parameter = &program->parameters.items[number];
         text_append(text, number ? ",\n" : "\n");
-        if (parameter->tensor_map) {
+        if (parameter->tensor_map && parameter->tensor_map->list_slot == NO_SLOT) {
             text_format(text, "\t.param .align 64 .b8 parameter_%d[%d]", number, TENSOR_MAP_BYTES);
             bytes = ((bytes + 63) & -64) + TENSOR_MAP_BYTES;
         } else {
-            int bits = parameter_bits(generator->function->body->arguments.items[parameter->slot]);
+            int bits = parameter->tensor_map ? 64 : parameter_bits(slots[parameter->slot]);
             text_format(text, "\t.param .u%d parameter_%d", bits, number);
             bytes = ((bytes + bits / 8 - 1) & -(bits / 8)) + bits / 8;
         }
     }
-    if (bytes > MOST_PARAMETER_BYTES)
+    int most = gpu_has(generator->target, FEATURE_LARGE_PARAMETERS) ? MOST_PARAMETER_BYTES
+                                                                    : USUAL_PARAMETER_BYTES;
+    if (bytes > most)
         context_fail(
             generator->context, ERROR_UNSUPPORTED, generator->function->location,
             "this kernel's arguments take %d bytes, and a GPU accepts %d; pass arrays in a list",
-            bytes, MOST_PARAMETER_BYTES);
+            bytes, most);
     if (bytes > USUAL_PARAMETER_BYTES)
-        require_version(generator->code, 81);
+        require_feature(generator->code, FEATURE_LARGE_PARAMETERS);
 }
 
 /* ptxas caps registers so that `.minnctapersm` blocks fit a multiprocessor. Told nothing, it aims

@@ -4,7 +4,7 @@
 
 #include "codegen/record.h"
 
-enum { NO_SLOT = -1 };
+enum { LIST_MAP_BYTES_PER_WORD = 64 };
 
 /* A number that the launch works out: `constant`, plus `factor` times what a slot holds. */
 typedef struct {
@@ -13,8 +13,13 @@ typedef struct {
 } LaunchValue;
 
 /* How to encode a tiled tensor map, with zero fill and no interleave. Axis 0 is the contiguous
- * one, as in cuTensorMapEncodeTiled. Strides count elements; strides[0] is 1. */
+ * one, as in cuTensorMapEncodeTiled. Strides count elements; strides[0] is 1.
+ *
+ * An array of a list has its map in global memory, and the parameter is the address of them all.
+ * The slots of such a plan are columns of the list's table. The map of the row that starts at word
+ * w of the table is at byte w * LIST_MAP_BYTES_PER_WORD. */
 typedef struct {
+    int list_slot; /* of the table, or NO_SLOT */
     int pointer_slot;
     int element_bytes;
     int rank;
@@ -23,7 +28,8 @@ typedef struct {
     int row_bytes; /* of a box: 32, 64 or 128, swizzled; or 16 */
 } TensorMapPlan;
 
-/* One `.param` of the entry: the low bytes of a slot, or a 128-byte tensor map. */
+/* One `.param` of the entry: the low bytes of a slot, a 128-byte tensor map, or the address of a
+ * list's maps. */
 typedef struct {
     int slot;
     const TensorMapPlan *tensor_map; /* or NULL */

@@ -52,6 +52,8 @@ Value *language_list_cell(Builder *builder, Value *table, Value *length, SourceO
                            VALUES(address, zero));
     if (!declared.is_pointer)
         cell = build_cast(builder, cell, declared.dtype);
+    if (!declared.is_pointer && declared.range.low > 0) /* which changes only what is known */
+        cell = with_integer(builder, OP_MAX, cell, declared.range.low);
     cell = language_assume(builder, operand_of(cell), declared.divisor);
     if (!declared.is_pointer)
         return cell;

@@ -5,7 +5,6 @@ enum {
     SECTOR_SHIFT = 5,
     BANKS = 32,
     BANK_BYTES = 4,
-    LARGEST_ALWAYS_WATCHED = 1 << 16,
     NEARBY_BYTES = 1 << 20,
 };
 
@@ -15,15 +14,15 @@ static const char *const SPACE_NAMES[] = {[SPACE_GLOBAL] = "global",
                                           [SPACE_PARAM] = "parameter",
                                           [SPACE_CONST] = "constant"};
 
-static Region *find_region(Warp *warp, int lane, uint64_t address, uint64_t bytes) {
+static const Allocation *find_allocation(Warp *warp, int lane, uint64_t address, uint64_t bytes) {
     SimGrid *grid = warp->block->grid;
-    for (int position = 0; position < grid->regions.count; position++)
-        if (allocation_contains(grid->regions.items[position].allocation, address, bytes))
-            return &grid->regions.items[position];
-    LIST_APPEND(grid->context, &grid->regions, (Region){0});
-    Region *region = &grid->regions.items[grid->regions.count - 1];
-    const Allocation *nearest = region->allocation = sim_hold_nearest(grid->device, address);
-    grid->regions.count -= !nearest;
+    for (int position = 0; position < grid->allocations.count; position++)
+        if (allocation_contains(grid->allocations.items[position], address, bytes))
+            return grid->allocations.items[position];
+    LIST_APPEND(grid->context, &grid->allocations, NULL);
+    const Allocation *nearest = grid->allocations.items[grid->allocations.count - 1] =
+        sim_hold_nearest(grid->device, address);
+    grid->allocations.count -= !nearest;
     int64_t offset = nearest ? (int64_t)(address - (uintptr_t)nearest->start) : 0;
     if (!nearest || offset < -NEARBY_BYTES || offset > (int64_t)nearest->bytes + NEARBY_BYTES)
         sim_fault(warp, lane, "out of bounds: global address 0x%llx is in no array",
@@ -32,8 +31,7 @@ static Region *find_region(Warp *warp, int lane, uint64_t address, uint64_t byte
         sim_fault(warp, lane,
                   "out of bounds: %d bytes at offset %lld of a global array of %zu bytes",
                   (int)bytes, (long long)offset, nearest->bytes);
-    region->is_watched = nearest->bytes <= LARGEST_ALWAYS_WATCHED;
-    return region;
+    return nearest;
 }
 
 static void check_views(Warp *warp, int lane, const Allocation *allocation, uint64_t address,
@@ -52,10 +50,9 @@ static void check_views(Warp *warp, int lane, const Allocation *allocation, uint
 
 static inline uint8_t *locate_global(Warp *warp, int lane, uint64_t address, uint64_t bytes) {
     SimGrid *grid = warp->block->grid;
-    if (!grid->latest_region ||
-        !allocation_contains(grid->latest_region->allocation, address, bytes))
-        grid->latest_region = find_region(warp, lane, address, bytes);
-    const Allocation *allocation = grid->latest_region->allocation;
+    if (!grid->latest_allocation || !allocation_contains(grid->latest_allocation, address, bytes))
+        grid->latest_allocation = find_allocation(warp, lane, address, bytes);
+    const Allocation *allocation = grid->latest_allocation;
     if (allocation->usable && !allocation->has_whole_view)
         check_views(warp, lane, allocation, address, bytes);
     return (uint8_t *)(uintptr_t)address;

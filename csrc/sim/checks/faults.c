@@ -3,12 +3,12 @@
 
 #include "base/text.h"
 
-static void append_block(Text *text, const ThreadBlock *block) {
-    const uint32_t *grid = block->grid->launch->grid, *position = block->position;
-    if (grid[1] == 1 && grid[2] == 1)
-        text_format(text, "block %u", position[0]);
-    else
-        text_format(text, "block (%u, %u, %u)", position[0], position[1], position[2]);
+const char *sim_describe_block(const SimGrid *grid, uint32_t serial) {
+    const uint32_t *sizes = grid->launch->grid;
+    if (sizes[1] == 1 && sizes[2] == 1)
+        return context_format(grid->context, "block %u", serial);
+    return context_format(grid->context, "block (%u, %u, %u)", serial % sizes[0],
+                          serial / sizes[0] % sizes[1], serial / sizes[0] / sizes[1]);
 }
 
 void sim_fault(const Warp *warp, int lane, const char *format, ...) {
@@ -21,7 +21,7 @@ void sim_fault(const Warp *warp, int lane, const char *format, ...) {
         text_format(&text, "\n  in warp %d of ", warp->index);
     else
         text_format(&text, "\n  in thread %d of ", warp->index * LANES + lane);
-    append_block(&text, warp->block);
+    text_append(&text, sim_describe_block(warp->block->grid, warp->block->serial));
     context_fail(text.context, ERROR_SIMULATION, warp->instruction->location,
                  "%s, at `%s` on PTX line %d", text_string(&text), warp->instruction->mnemonic,
                  warp->instruction->line);

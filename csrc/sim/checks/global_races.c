@@ -1,143 +1,195 @@
-/* Races on global memory: between blocks, writes of different values; within a block, reads too.
+/* Races on global memory, within a block and between blocks.
  *
- * Only pages that are touched have a record, in cells as wide as the narrowest access to the page.
- * A cell holds two words, which point into a list of the warp-wide events behind them. Reads are
- * recorded only in allocations that are small or that the launch has written. */
+ * Each cell of shadow memory holds the last write that changed it, and the list of reads since
+ * then. A read must be ordered after that write. A write that changes the cell must be ordered
+ * after the write and all the reads, and then empties the list. So a race is found whichever of
+ * its two accesses the simulator happens to run first.
+ *
+ * A write of the value that is already there can change nothing that anyone reads. It is called
+ * redundant, and is recorded with the reads.
+ *
+ * Only pages that are touched have shadow memory, in cells as wide as the narrowest access to the
+ * page. The lists share their tails, so a warp that reads adjacent elements adds one event in all,
+ * and not one for each cell. */
 #include "sim/execute/machine.h"
 
 enum {
     PAGE_SHIFT = 10,
     WIDEST_CELL = 16,
+    /* After this many events, a list that has reads from two blocks takes no more plain reads. Two
+     * are enough to find every race between blocks that do not synchronise. */
+    MOST_EVENTS_FOR_FULL_LISTS = 1 << 20,
     MOST_EVENTS = 1 << 24, /* later accesses are checked, and then forgotten */
 };
 
+/* One warp-wide access. Events are named by their position in `GlobalShadow.events`; 0 is none. */
 typedef struct {
     AccessRecord access;
-    uint32_t serial, age;
-} Event;
+    uint32_t serial, age; /* of its block, and of the ordering graph when it was made */
+    uint32_t previous : 31;
+    uint32_t spans_blocks : 1; /* the list that starts here has events of several blocks */
+} GlobalEvent;
 
 typedef struct {
-    uint32_t event : 25; /* 0 if there is none */
-    uint32_t lane : 6;
-    uint32_t has_redundant_write : 1; /* another thread wrote the same value, unordered */
-} GlobalAccess;
-
-typedef struct {
-    GlobalAccess write, read;
-} Cell;
+    uint32_t write : 26, write_lane : 6;
+    uint32_t reads; /* the newest */
+} GlobalCell;
 
 typedef struct {
     uintptr_t number;
     int shift;
-    Cell *cells;
-} Page;
+    GlobalCell *cells;
+} ShadowPage;
 
-struct GlobalRecord {
+struct GlobalShadow {
     Table pages;
-    Page *latest_page;
-    LIST_OF(Event) events;
+    ShadowPage *latest_page;
+    LIST_OF(GlobalEvent) events;
 };
 
-GlobalRecord *sim_global_record_create(Context *context) {
-    GlobalRecord *record = NEW(context, GlobalRecord);
-    LIST_APPEND(context, &record->events, (Event){0});
-    return record;
+/* ---- Shadow memory ---- */
+
+GlobalShadow *sim_global_shadow_create(Context *context) {
+    GlobalShadow *shadow = NEW(context, GlobalShadow);
+    LIST_APPEND(context, &shadow->events, (GlobalEvent){0});
+    return shadow;
 }
 
 static bool has_number(const void *item, const void *number) {
-    return ((const Page *)item)->number == *(const uintptr_t *)number;
+    return ((const ShadowPage *)item)->number == *(const uintptr_t *)number;
 }
 
-static void refine(Context *context, Page *page, int shift) {
-    Cell *finer = NEW_ARRAY(context, Cell, 1 << (PAGE_SHIFT - shift));
+static void narrow_cells(Context *context, ShadowPage *page, int shift) {
+    GlobalCell *finer = NEW_ARRAY(context, GlobalCell, 1 << (PAGE_SHIFT - shift));
     for (int cell = 0; page->cells && cell < 1 << (PAGE_SHIFT - shift); cell++)
         finer[cell] = page->cells[cell >> (page->shift - shift)];
     page->cells = finer;
     page->shift = shift;
 }
 
-static Page *find_page(SimGrid *grid, uintptr_t number) {
-    GlobalRecord *record = grid->record;
-    Page *page = table_find(&record->pages, hash_word(0, number), has_number, &number);
+static ShadowPage *find_page(SimGrid *grid, uintptr_t number) {
+    GlobalShadow *shadow = grid->shadow;
+    ShadowPage *page = table_find(&shadow->pages, hash_word(0, number), has_number, &number);
     if (!page) {
-        page = NEW(grid->context, Page);
-        *page = (Page){number, PAGE_SHIFT, NULL};
-        table_put(grid->context, &record->pages, hash_word(0, number), has_number, &number, page);
+        page = NEW(grid->context, ShadowPage);
+        *page = (ShadowPage){number, PAGE_SHIFT, NULL};
+        table_put(grid->context, &shadow->pages, hash_word(0, number), has_number, &number, page);
     }
     return page;
 }
 
 /* The cell that starts at `at`, no wider than the access allows; `bytes` gets its width. */
-static inline Cell *cell_at(SimGrid *grid, const uint8_t *at, int widest_shift, size_t *bytes) {
-    Page *page = grid->record->latest_page;
+static inline GlobalCell *cell_at(SimGrid *grid, const uint8_t *at, int widest_shift,
+                                  size_t *bytes) {
+    ShadowPage *page = grid->shadow->latest_page;
     if (!page || page->number != (uintptr_t)at >> PAGE_SHIFT)
-        page = grid->record->latest_page = find_page(grid, (uintptr_t)at >> PAGE_SHIFT);
+        page = grid->shadow->latest_page = find_page(grid, (uintptr_t)at >> PAGE_SHIFT);
     if (page->shift > widest_shift)
-        refine(grid->context, page, widest_shift);
+        narrow_cells(grid->context, page, widest_shift);
     *bytes = (size_t)1 << page->shift;
     return &page->cells[((uintptr_t)at & ((1 << PAGE_SHIFT) - 1)) >> page->shift];
 }
 
-static inline GlobalAccess mark_of(Accessor *accessor) {
-    const ThreadBlock *block = accessor->warp->block;
-    SimGrid *grid = block->grid;
-    if (!accessor->event && grid->record->events.count < MOST_EVENTS) {
-        accessor->event = grid->record->events.count;
-        LIST_APPEND(grid->context, &grid->record->events,
-                    (Event){accessor->access, block->serial, sim_ordering_age(grid)});
-    }
-    return (GlobalAccess){accessor->event, accessor->access.lane, false};
+/* ---- Events ---- */
+
+static SimGrid *grid_of(const Accessor *accessor) {
+    return accessor->warp->block->grid;
 }
 
-static Event event_of(const Accessor *accessor, GlobalAccess mark) {
-    Event event = accessor->warp->block->grid->record->events.items[mark.event];
-    event.access.lane = mark.lane;
-    return event;
+static const GlobalEvent *event_at(const Accessor *accessor, uint32_t number) {
+    return &grid_of(accessor)->shadow->events.items[number];
 }
 
-static bool is_own_block(const Accessor *accessor, const Event *event) {
+static GlobalEvent last_write(const Accessor *accessor, const GlobalCell *cell) {
+    GlobalEvent write = *event_at(accessor, cell->write);
+    write.access.lane = cell->write_lane;
+    return write;
+}
+
+static bool is_own_block(const Accessor *accessor, const GlobalEvent *event) {
     return event->serial == accessor->warp->block->serial;
 }
 
-static bool is_ordered(const Accessor *accessor, const Event *event) {
+/* Puts the access in front of the list `previous`. Returns 0 if there is no more room. */
+static uint32_t add_event(const Accessor *accessor, uint32_t previous, bool is_redundant) {
+    SimGrid *grid = grid_of(accessor);
+    if (grid->shadow->events.count == MOST_EVENTS)
+        return 0;
+    const GlobalEvent *rest = event_at(accessor, previous);
+    GlobalEvent event = {accessor->access, accessor->warp->block->serial, sim_ordering_age(grid),
+                         previous,
+                         previous && (rest->spans_blocks || !is_own_block(accessor, rest))};
+    event.access.lane = ANY_LANE;
+    event.access.is_redundant = is_redundant;
+    LIST_APPEND(grid->context, &grid->shadow->events, event);
+    return grid->shadow->events.count - 1;
+}
+
+static bool happens_before(const GlobalEvent *event, const Accessor *accessor) {
     return (is_own_block(accessor, event) && follows(accessor, &event->access)) ||
-           (event->access.kind == ACCESS_STRONG && accessor->access.kind == ACCESS_STRONG) ||
            sim_follows_by_atomics(accessor, event->serial, &event->access, event->age);
 }
 
-static size_t offset_of(const Accessor *accessor, const uint8_t *at) {
-    return at - accessor->warp->block->grid->latest_region->allocation->start;
+static bool may_race(const GlobalEvent *event, const Accessor *accessor) {
+    return !(event->access.kind == ACCESS_STRONG && accessor->access.kind == ACCESS_STRONG) &&
+           !happens_before(event, accessor);
 }
 
-static _Noreturn void report_race(const Accessor *accessor, const uint8_t *at, const char *verb,
-                                  const Event *earlier, const char *earlier_verb) {
+/* ---- Faults ---- */
+
+static size_t offset_of(const Accessor *accessor, const uint8_t *at) {
+    sim_locate(accessor->warp, accessor->access.lane, SPACE_GLOBAL, (uintptr_t)at, 1, 1);
+    return at - grid_of(accessor)->latest_allocation->start;
+}
+
+static _Noreturn void report_race(const Accessor *accessor, const uint8_t *at, bool writes,
+                                  const GlobalEvent *earlier, bool earlier_writes) {
     const Warp *warp = accessor->warp;
     const char *other = sim_describe_access(warp, &earlier->access);
     if (!is_own_block(accessor, earlier))
         sim_fault(warp, accessor->access.lane,
-                  "race between blocks: this changes byte %zu of a global array, which block %u "
-                  "wrote in %s, with no release and acquire between them",
-                  offset_of(accessor, at), earlier->serial, other);
+                  "race between blocks: this %s byte %zu of a global array, which %s %s in %s, "
+                  "with no release and acquire between them",
+                  writes ? "changes" : "reads", offset_of(accessor, at),
+                  sim_describe_block(warp->block->grid, earlier->serial),
+                  earlier_writes ? "wrote" : "read", other);
     bool is_copy = earlier->access.kind == ACCESS_ASYNC_PROXY;
     sim_fault(
         warp, accessor->access.lane,
         "race on global memory: this %s byte %zu of an array, which %s %s, with no %s between them",
-        verb, offset_of(accessor, at), other, earlier_verb,
+        writes ? "writes" : "reads", offset_of(accessor, at), other,
+        earlier_writes ? "writes" : "reads",
         is_copy ? "wait for that asynchronous copy" : "barrier");
 }
 
-static void check_written_read(const Accessor *accessor, const uint8_t *at, GlobalAccess mark) {
+/* ---- Reads ---- */
+
+/* A redundant write has put the cell's value there itself, and an atomic read has observed it. So
+ * whatever is ordered after either one will read that value too. */
+static bool fixes_value(const AccessRecord *access) {
+    return access->is_redundant || access->kind == ACCESS_STRONG;
+}
+
+static bool is_value_fixed(const Accessor *accessor, const GlobalCell *cell) {
+    for (uint32_t number = cell->reads; number; number = event_at(accessor, number)->previous) {
+        const GlobalEvent *event = event_at(accessor, number);
+        if (fixes_value(&event->access) && happens_before(event, accessor))
+            return true;
+    }
+    return false;
+}
+
+static void check_read_after_write(const Accessor *accessor, const GlobalCell *cell,
+                                   const uint8_t *at) {
     const Warp *warp = accessor->warp;
-    Event write = event_of(accessor, mark);
+    GlobalEvent write = last_write(accessor, cell);
     if (warp->instruction->modifiers.is_read_only)
         sim_fault(warp, accessor->access.lane,
                   "a read-only load reads byte %zu of an array, which %s wrote in this launch",
                   offset_of(accessor, at), sim_describe_access(warp, &write.access));
-    if (!is_own_block(accessor, &write))
-        return;
-    if (!mark.has_redundant_write && !is_ordered(accessor, &write))
-        report_race(accessor, at, "reads", &write, "writes");
-    if (accessor->access.kind == ACCESS_ASYNC_PROXY &&
+    if (may_race(&write, accessor) && !is_value_fixed(accessor, cell))
+        report_race(accessor, at, false, &write, true);
+    if (accessor->access.kind == ACCESS_ASYNC_PROXY && is_own_block(accessor, &write) &&
         write.access.agent < warp->block->grid->warp_count &&
         accessor->clocks->fenced_global[write.access.agent] < write.access.clock)
         sim_fault(warp, accessor->access.lane,
@@ -146,38 +198,62 @@ static void check_written_read(const Accessor *accessor, const uint8_t *at, Glob
                   offset_of(accessor, at), sim_describe_access(warp, &write.access));
 }
 
-static bool is_unordered_read(const Accessor *accessor, GlobalAccess mark) {
-    if (!mark.event || mark.event == accessor->event)
-        return false;
-    Event read = event_of(accessor, mark);
-    read.access.lane = ANY_LANE;
-    return is_own_block(accessor, &read) && !is_ordered(accessor, &read);
+/* Whether recording the access after `event` would tell later accesses nothing more. */
+static bool is_repeat_of(const Accessor *accessor, bool is_redundant, const GlobalEvent *event) {
+    const AccessRecord *now = &accessor->access, *then = &event->access;
+    return is_own_block(accessor, event) && now->agent == then->agent &&
+           now->clock == then->clock && now->kind == then->kind &&
+           is_redundant <= then->is_redundant;
 }
 
-static const Region *select_region(const Accessor *accessor, const uint8_t *memory, size_t bytes) {
-    const SimGrid *grid = accessor->warp->block->grid;
-    if (!allocation_contains(grid->latest_region->allocation, (uintptr_t)memory, bytes))
-        sim_locate(accessor->warp, accessor->access.lane, SPACE_GLOBAL, (uintptr_t)memory, bytes,
-                   1);
-    return grid->latest_region;
+/* Drops the block's own plain reads that this access follows: a write that races with one of those
+ * races with this access too. */
+static uint32_t without_superseded(const Accessor *accessor, uint32_t reads) {
+    while (reads && accessor->access.kind != ACCESS_STRONG) {
+        const GlobalEvent *read = event_at(accessor, reads);
+        if (fixes_value(&read->access) || !is_own_block(accessor, read) ||
+            !follows(accessor, &read->access))
+            break;
+        reads = read->previous;
+    }
+    return reads;
 }
 
-/* Of concurrent reads the first is kept: the later readers will meet any write that it leads to. */
+/* The list `reads` with the access added; or 0 if there is no more room. */
+static uint32_t extend_reads(Accessor *accessor, uint32_t reads, bool is_redundant) {
+    const GlobalEvent *newest = event_at(accessor, reads);
+    bool is_optional = newest->spans_blocks && !is_redundant && !fixes_value(&accessor->access);
+    if ((reads && is_repeat_of(accessor, is_redundant, newest)) ||
+        (is_optional && grid_of(accessor)->shadow->events.count > MOST_EVENTS_FOR_FULL_LISTS))
+        return reads;
+    uint32_t kept = is_redundant ? reads : without_superseded(accessor, reads);
+    uint32_t *latest = &accessor->latest_events[is_redundant];
+    if (!*latest || event_at(accessor, *latest)->previous != kept)
+        *latest = add_event(accessor, kept, is_redundant);
+    return *latest;
+}
+
+/* A cell whose history is incomplete is forgotten, since it could cause a false report. */
+static inline void record_read(Accessor *accessor, GlobalCell *cell, bool is_redundant) {
+    cell->reads = extend_reads(accessor, cell->reads, is_redundant);
+    if (!cell->reads)
+        cell->write = 0;
+}
+
 void sim_check_global_read(Accessor *accessor, const uint8_t *memory, size_t bytes) {
-    if (!select_region(accessor, memory, bytes)->is_watched)
-        return;
     int shift = lowest_bit((uintptr_t)memory | bytes | WIDEST_CELL);
     for (size_t done = 0, width; done < bytes; done += width) {
-        Cell *cell = cell_at(accessor->warp->block->grid, memory + done, shift, &width);
-        if (cell->write.event)
-            check_written_read(accessor, memory + done, cell->write);
-        if (!is_unordered_read(accessor, cell->read))
-            cell->read = mark_of(accessor);
+        GlobalCell *cell = cell_at(grid_of(accessor), memory + done, shift, &width);
+        if (cell->write)
+            check_read_after_write(accessor, cell, memory + done);
+        record_read(accessor, cell, false);
     }
 }
 
+/* ---- Writes ---- */
+
 /* One operation may scatter several values to one place, and any of them may win. */
-static bool is_same_operation(const Accessor *accessor, const Event *write) {
+static bool is_same_operation(const Accessor *accessor, const GlobalEvent *write) {
     const SimInstruction *now = accessor->warp->instruction,
                          *then = instruction_at(accessor->warp, write->access.instruction);
     const Location *here = now->location, *there = then->location;
@@ -185,37 +261,42 @@ static bool is_same_operation(const Accessor *accessor, const Event *write) {
     return is_own_block(accessor, write) && (now == then || is_same_line);
 }
 
-static void write_cell(Accessor *accessor, Cell *cell, const uint8_t *at, bool changes) {
-    if (changes && is_unordered_read(accessor, cell->read)) {
-        Event read = event_of(accessor, cell->read);
-        report_race(accessor, at, "writes", &read, "reads");
+static void check_write_after_reads(Accessor *accessor, uint32_t reads, const uint8_t *at) {
+    if (reads == accessor->checked_reads)
+        return;
+    for (uint32_t number = reads; number; number = event_at(accessor, number)->previous) {
+        const GlobalEvent *event = event_at(accessor, number);
+        bool is_write = event->access.is_redundant;
+        if (may_race(event, accessor) && !(is_write && is_same_operation(accessor, event)))
+            report_race(accessor, at, true, event, is_write);
     }
-    if (cell->write.event) {
-        Event write = event_of(accessor, cell->write);
-        if (!is_ordered(accessor, &write)) {
-            if (changes && !is_same_operation(accessor, &write))
-                report_race(accessor, at, "writes", &write, "writes");
-            cell->write.has_redundant_write |= !changes;
-            return;
-        }
+    accessor->checked_reads = reads;
+}
+
+static inline void change_cell(Accessor *accessor, GlobalCell *cell, const uint8_t *at) {
+    if (cell->write) {
+        GlobalEvent write = last_write(accessor, cell);
+        if (may_race(&write, accessor) && !is_same_operation(accessor, &write))
+            report_race(accessor, at, true, &write, true);
     }
-    cell->write = mark_of(accessor);
+    if (cell->reads)
+        check_write_after_reads(accessor, cell->reads, at);
+    if (!accessor->write_event)
+        accessor->write_event = add_event(accessor, 0, false);
+    *cell = (GlobalCell){accessor->write_event, accessor->access.lane, 0};
 }
 
 void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t bytes,
                             const uint8_t *fresh) {
-    SimGrid *grid = accessor->warp->block->grid;
-    select_region(accessor, memory, bytes);
-    grid->latest_region->is_watched = true;
+    SimGrid *grid = grid_of(accessor);
     int shift = lowest_bit((uintptr_t)memory | bytes | WIDEST_CELL);
     bool changes = memcmp(memory, fresh, bytes) != 0;
     grid->changes += changes;
     for (size_t done = 0, width; done < bytes; done += width) {
-        Cell *cell = cell_at(grid, memory + done, shift, &width);
-        if (cell->write.event || cell->read.event)
-            write_cell(accessor, cell, memory + done,
-                       changes && memcmp(memory + done, fresh + done, width) != 0);
+        GlobalCell *cell = cell_at(grid, memory + done, shift, &width);
+        if (changes && (width == bytes || memcmp(memory + done, fresh + done, width) != 0))
+            change_cell(accessor, cell, memory + done);
         else
-            cell->write = mark_of(accessor);
+            record_read(accessor, cell, true);
     }
 }

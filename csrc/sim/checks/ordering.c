@@ -1,8 +1,8 @@
-/* What is ordered before what.
+/* The happens-before relation.
  *
- * Within a block that is a vector of clocks. Between blocks a vector would grow with the grid, so
- * releases and acquires only extend a graph, which is searched when two accesses really conflict.
- */
+ * Within a block it is kept in vector clocks. Between blocks a vector clock would grow with the
+ * grid, so releases and acquires only extend a graph of sets of releases. The graph is searched
+ * when two accesses really conflict. */
 #include "sim/execute/machine.h"
 
 /* Past this the graph stops growing, and all that atomics might have ordered counts as ordered. */
@@ -10,16 +10,17 @@ enum { MOST_NODES = 1 << 25 };
 
 #define IS_RELEASE UINT32_MAX
 
-/* The union of two older nodes, or, if `left` is IS_RELEASE, the release numbered `right`. */
+/* The union of two older nodes, or a single release if `left` is IS_RELEASE. */
 typedef struct {
     uint32_t left, right, visit;
 } OrderNode;
 
-typedef struct {
-    uint32_t serial;
+typedef struct Release {
+    uint32_t serial, node;
     bool is_block_scoped;
-    const uint32_t *seen;
     int agent_count;
+    const uint32_t *seen;           /* the releasing warp's vector clock */
+    const struct Release *previous; /* by the same block */
 } Release;
 
 typedef struct {
@@ -34,10 +35,11 @@ typedef struct {
 
 struct Ordering {
     LIST_OF(OrderNode) nodes;
-    LIST_OF(Release) releases;
+    Table latest_releases; /* by block */
     Table publications;
     LIST_OF(ReleaseSet) to_visit;
-    uint32_t visits;
+    uint32_t visits, oldest_marked;
+    ReleaseSet marked_set;
     OrderQuery latest_confirmed;
 };
 
@@ -64,31 +66,57 @@ static ReleaseSet unite(SimGrid *grid, ReleaseSet a, ReleaseSet b) {
     return !older || older == newer || is_included ? newer : add_node(grid, older, newer);
 }
 
-static bool release_covers(const Release *release, const OrderQuery *query) {
-    return release->serial == query->serial && (int)query->agent < release->agent_count &&
-           release->seen[query->agent] >= query->clock &&
-           (!release->is_block_scoped || query->accessing_block == release->serial);
-}
-
-/* A node that is older than the access cannot include it. */
-static bool search(SimGrid *grid, const OrderQuery *query, uint32_t age) {
+/* Marks every node of `set` that is no older than `oldest`. Nodes refer only to older nodes. */
+static void mark_members(SimGrid *grid, ReleaseSet set, uint32_t oldest) {
     Ordering *ordering = grid->ordering;
     uint32_t visit = ++ordering->visits;
-    ordering->to_visit.count = 0;
-    LIST_APPEND(grid->context, &ordering->to_visit, query->acquired);
+    ordering->marked_set = set;
+    ordering->oldest_marked = oldest;
+    LIST_APPEND(grid->context, &ordering->to_visit, set);
     while (ordering->to_visit.count) {
         ReleaseSet next = ordering->to_visit.items[--ordering->to_visit.count];
         OrderNode *node = &ordering->nodes.items[next];
-        if (next < age || node->visit == visit)
+        if (next < oldest || node->visit == visit)
             continue;
         node->visit = visit;
         if (node->left != IS_RELEASE) {
             LIST_APPEND(grid->context, &ordering->to_visit, node->left);
             LIST_APPEND(grid->context, &ordering->to_visit, node->right);
-        } else if (release_covers(&ordering->releases.items[node->right], query)) {
-            return true;
         }
     }
+}
+
+/* The marks are kept for the next query, and reach twice as far back as this one needs. So a warp
+ * that reads the results of every block searches the graph a few times, not once for each. */
+static bool set_contains(SimGrid *grid, ReleaseSet set, uint32_t node) {
+    Ordering *ordering = grid->ordering;
+    if (node > set)
+        return false;
+    if (set != ordering->marked_set || node < ordering->oldest_marked)
+        mark_members(grid, set, node - MINIMUM(set - node, node - 1));
+    return ordering->nodes.items[node].visit == ordering->visits;
+}
+
+static bool is_of_block(const void *release, const void *serial) {
+    return ((const Release *)release)->serial == *(const uint32_t *)serial;
+}
+
+static const Release *latest_release(const Ordering *ordering, uint32_t serial) {
+    return table_find(&ordering->latest_releases, hash_word(0, serial), is_of_block, &serial);
+}
+
+static bool release_covers(const Release *release, const OrderQuery *query) {
+    return (int)query->agent < release->agent_count &&
+           release->seen[query->agent] >= query->clock &&
+           (!release->is_block_scoped || query->accessing_block == release->serial);
+}
+
+/* Looks for a release that the block made after the access, and that has been acquired. */
+static bool search(SimGrid *grid, const OrderQuery *query, uint32_t age) {
+    for (const Release *release = latest_release(grid->ordering, query->serial);
+         release && release->node >= age; release = release->previous)
+        if (release_covers(release, query) && set_contains(grid, query->acquired, release->node))
+            return true;
     return false;
 }
 
@@ -103,7 +131,7 @@ bool sim_follows_by_atomics(const Accessor *accessor, uint32_t serial, const Acc
     if (ordering->nodes.count >= MOST_NODES ||
         memcmp(&query, &ordering->latest_confirmed, sizeof query) == 0)
         return true;
-    if (!search(block->grid, &query, MAXIMUM(age, 1)))
+    if (!search(block->grid, &query, age))
         return false;
     ordering->latest_confirmed = query;
     return true;
@@ -137,12 +165,17 @@ static ReleaseSet release_to_memory(Warp *warp) {
         return MOST_NODES - 1;
     const uint32_t *seen =
         context_copy(grid->context, warp->clocks.seen, block->agent_count, sizeof *seen);
-    LIST_APPEND(grid->context, &ordering->releases,
-                (Release){block->serial, warp->instruction->modifiers.is_block_scoped, seen,
-                          block->agent_count});
+    Release *release = NEW(grid->context, Release);
+    *release = (Release){.serial = block->serial,
+                         .node = add_node(grid, IS_RELEASE, 0),
+                         .is_block_scoped = warp->instruction->modifiers.is_block_scoped,
+                         .agent_count = block->agent_count,
+                         .seen = seen,
+                         .previous = latest_release(ordering, block->serial)};
+    table_put(grid->context, &ordering->latest_releases, hash_word(0, block->serial), is_of_block,
+              &block->serial, release);
     sim_release(warp, NULL);
-    return unite(grid, warp->clocks.acquired,
-                 add_node(grid, IS_RELEASE, ordering->releases.count - 1));
+    return unite(grid, warp->clocks.acquired, release->node);
 }
 
 ReleaseSet sim_releases_to_publish(Warp *warp, int order) {

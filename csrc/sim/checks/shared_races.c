@@ -22,9 +22,10 @@ static AccessRecord *reads_in(ThreadBlock *block, int plane) {
 }
 
 static bool is_ordered(const Accessor *accessor, const AccessRecord *earlier) {
+    const ThreadBlock *block = accessor->warp->block;
     return follows(accessor, earlier) ||
            (earlier->kind == ACCESS_STRONG && accessor->access.kind == ACCESS_STRONG) ||
-           sim_follows_by_atomics(accessor, accessor->warp->block->serial, earlier, 0);
+           sim_follows_by_atomics(accessor, block->serial, earlier, block->first_age);
 }
 
 static int offset_of(const Accessor *accessor, uint32_t cell) {

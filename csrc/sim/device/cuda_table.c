@@ -67,10 +67,23 @@ static int get_device(int *ordinal) {
     return CUDA_OK;
 }
 
-static int set_device(int ordinal) {
-    if (ordinal < 0 || ordinal >= device_count)
-        return CUDA_INVALID_DEVICE;
-    thread.ordinal = ordinal;
+/* A device's primary context is its entry in `devices`. */
+static int find_device(int *device, int ordinal) {
+    *device = ordinal;
+    return ordinal >= 0 && ordinal < device_count ? CUDA_OK : CUDA_INVALID_DEVICE;
+}
+
+static int retain_context(void **context, int device) {
+    *context = (void *)&devices[device];
+    return CUDA_OK;
+}
+
+static int get_context(void **context) {
+    return retain_context(context, thread.ordinal);
+}
+
+static int set_context(void *context) {
+    thread.ordinal = (int)((SimDevice **)context - devices);
     return CUDA_OK;
 }
 
@@ -90,16 +103,6 @@ static int allocate(void **address, size_t bytes) {
 
 static int release(void *address) {
     return !address || sim_free(current(), address) ? CUDA_OK : CUDA_INVALID_VALUE;
-}
-
-static int allocate_in_stream(void **address, size_t bytes, void *stream) {
-    (void)stream;
-    return allocate(address, bytes);
-}
-
-static int release_in_stream(void *address, void *stream) {
-    (void)stream;
-    return release(address);
 }
 
 /* One side must be on the device, and a side that starts there must end there. */
@@ -209,12 +212,13 @@ static int encode_tensor_map(CudaTensorMap *map, int data_type, uint32_t rank, v
 CudaApi sim_cuda_api(void) {
     CudaApi api = host_api();
     api.cudaGetDevice = get_device;
-    api.cudaSetDevice = set_device;
+    api.cuDeviceGet = find_device;
+    api.cuDevicePrimaryCtxRetain = retain_context;
+    api.cuCtxGetCurrent = get_context;
+    api.cuCtxSetCurrent = set_context;
     api.cudaPointerGetAttributes = describe_pointer;
     api.cudaMalloc = allocate;
     api.cudaFree = release;
-    api.cudaMallocAsync = allocate_in_stream;
-    api.cudaFreeAsync = release_in_stream;
     api.cudaMemcpyAsync = copy;
     api.cudaMemcpy2DAsync = copy_rows;
     api.cudaLibraryLoadData = load;

@@ -103,6 +103,7 @@ static void start_warp(ThreadBlock *block, int index) {
 void sim_block_start(ThreadBlock *block, uint64_t number) {
     SimGrid *grid = block->grid;
     block->serial = (uint32_t)number;
+    block->first_age = sim_ordering_age(grid);
     for (int axis = 0; axis < 3; axis++) {
         block->position[axis] = number % grid->launch->grid[axis];
         number /= grid->launch->grid[axis];

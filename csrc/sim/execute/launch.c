@@ -103,7 +103,7 @@ static void prepare_memory(SimGrid *grid) {
                parameter->bytes);
     }
     grid->cell_shift = lowest_bit(module->shared_access_sizes | 16);
-    grid->record = sim_global_record_create(grid->context);
+    grid->shadow = sim_global_shadow_create(grid->context);
     grid->ordering = sim_ordering_create(grid->context);
 }
 
@@ -236,8 +236,8 @@ bool sim_launch(Context *context, SimDevice *device, const SimLaunch *launch) {
     fesetenv(FE_DFL_ENV);
     bool has_finished = context_try(context, run_grid, &scheduler);
     fesetenv(&environment);
-    for (int position = 0; position < grid->regions.count; position++)
-        sim_let_go(grid->regions.items[position].allocation);
+    for (int position = 0; position < grid->allocations.count; position++)
+        sim_let_go(grid->allocations.items[position]);
     thread_counters.instructions += grid->counters.instructions;
     thread_counters.global_sectors += grid->counters.global_sectors;
     thread_counters.bank_conflicts += grid->counters.bank_conflicts;

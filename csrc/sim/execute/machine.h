@@ -69,7 +69,9 @@ typedef struct {
     Warp *warp;
     const VectorClock *clocks;
     AccessRecord access;
-    uint32_t event; /* in the record of global accesses; 0 until one is needed */
+    /* What global_races.c has worked out for earlier lanes, and can reuse for later ones. */
+    uint32_t write_event, checked_reads;
+    uint32_t latest_events[2]; /* as a read, and as a redundant write */
 } Accessor;
 
 /* ---- Warps ---- */
@@ -119,6 +121,8 @@ struct Warp {
     uint32_t bulk_groups, bulk_issuers;
     const SimInstruction *latest_bulk_store;
     uint32_t latest_bulk_group;
+    uint64_t acquired_maps[32]; /* the addresses of the latest in global memory */
+    uint32_t acquired_map_count;
 
     RowUse *row_uses; /* NULL unless the module is for sm_90a */
     uint32_t matrix_groups, awaited_matrix_groups, matrix_fences;
@@ -162,6 +166,7 @@ enum { READ_PLANES = MOST_WARPS + MOST_WARPS / WARPGROUP_WARPS + 1 };
 struct ThreadBlock {
     SimGrid *grid;
     uint32_t serial, position[3];
+    uint32_t first_age; /* `sim_ordering_age` when it started */
     Warp *warps;
     int live_warps, agent_count, spare_registers;
 
@@ -182,12 +187,7 @@ struct ThreadBlock {
 /* ---- The grid ---- */
 
 typedef struct Ordering Ordering;
-typedef struct GlobalRecord GlobalRecord;
-
-typedef struct {
-    Allocation *allocation;
-    bool is_watched; /* reads are recorded too */
-} Region;
+typedef struct GlobalShadow GlobalShadow;
 
 struct SimGrid {
     Context *context;
@@ -199,9 +199,9 @@ struct SimGrid {
     int cell_shift; /* shared memory is checked in cells as wide as the narrowest access to it */
     uint8_t *parameters, *variables;
 
-    LIST_OF(Region) regions; /* the allocations touched so far */
-    Region *latest_region;
-    GlobalRecord *record;
+    LIST_OF(Allocation *) allocations; /* those touched so far */
+    const Allocation *latest_allocation;
+    GlobalShadow *shadow;
     Ordering *ordering;
     double *matrix_space; /* for wgmma to work in */
 
@@ -236,6 +236,7 @@ _Noreturn void sim_fault(const Warp *warp, int lane, const char *format, ...) PR
 /* Names an instruction and its source line, for the other party to a fault. */
 const char *sim_describe(const Warp *warp, uint32_t position);
 const char *sim_describe_access(const Warp *warp, const AccessRecord *access);
+const char *sim_describe_block(const SimGrid *grid, uint32_t serial);
 _Noreturn void sim_report_deadlock(const ThreadBlock *block, const char *cause);
 
 /* ---- warp.c and block.c ---- */
@@ -258,7 +259,7 @@ uint64_t sim_block_hash(const ThreadBlock *block);
 static inline Accessor accessor_of(Warp *warp, AccessKind kind) {
     AccessRecord access = {
         warp->clocks.seen[warp->index], current_position(warp), warp->index, ANY_LANE, kind, false};
-    return (Accessor){warp, &warp->clocks, access, 0};
+    return (Accessor){warp, &warp->clocks, .access = access};
 }
 
 /* Whether synchronisation within the block puts `earlier` before the accessor. Two lanes of one
@@ -323,7 +324,7 @@ void sim_check_shared_write(const Accessor *accessor, uint32_t address, uint32_t
 /* Records `access` as the last write of these bytes, with no checks. */
 void sim_reassign_shared(ThreadBlock *block, uint32_t address, uint32_t bytes, AccessRecord access);
 
-GlobalRecord *sim_global_record_create(Context *context);
+GlobalShadow *sim_global_shadow_create(Context *context);
 void sim_check_global_read(Accessor *accessor, const uint8_t *memory, size_t bytes);
 void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t bytes,
                             const uint8_t *fresh);

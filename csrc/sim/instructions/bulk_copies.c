@@ -111,6 +111,23 @@ static void execute_plain(Warp *warp, const SimInstruction *instruction) {
 
 /* ---- Tensors ---- */
 
+static void execute_map_fence(Warp *warp, const SimInstruction *instruction) {
+    MemoryRequest request;
+    int lane = lowest_bit(warp->active);
+    sim_resolve(warp, &instruction->operands[0], SPACE_GENERIC, 1u << lane, MAP_ALIGNMENT,
+                &request);
+    warp->acquired_maps[warp->acquired_map_count++ % COUNT_OF(warp->acquired_maps)] =
+        request.addresses[lane];
+}
+
+/* Another warp's fence would do after a barrier, but no code that we run relies on that. */
+static bool has_acquired_map(const Warp *warp, uint64_t address) {
+    for (uint32_t position = 0; position < warp->acquired_map_count; position++)
+        if (position == COUNT_OF(warp->acquired_maps) || warp->acquired_maps[position] == address)
+            return true;
+    return false;
+}
+
 static TensorMap read_map(Warp *warp, const SimOperand *tensor, int lane) {
     MemoryRequest request;
     sim_resolve(warp, tensor, SPACE_GENERIC, 1u << lane, MAP_ALIGNMENT, &request);
@@ -122,6 +139,10 @@ static TensorMap read_map(Warp *warp, const SimOperand *tensor, int lane) {
         sim_fault(
             warp, lane,
             "the address is not that of a tensor map in parameter, constant or global memory");
+    if (request.space == SPACE_GLOBAL && !has_acquired_map(warp, request.addresses[lane]))
+        sim_fault(warp, lane,
+                  "missing proxy fence: this warp has not acquired the tensor map, which is in "
+                  "global memory, with fence.proxy.tensormap");
     if (map.rank != tensor->count)
         sim_fault(warp, lane, "the tensor map has %d axes, and the copy has %d", map.rank,
                   tensor->count);
@@ -223,6 +244,8 @@ const Form SIM_BULK_FORMS[] = {
     FORM("cp async bulk" TENSOR OUTWARDS, "tm?z", execute_tensor, STORE, 90, 80),
     FORM("cp reduce async bulk" TENSOR " add|min|max|and|or|xor" OUTWARDS, "tm?z", execute_tensor,
          STORE, 90, 80),
+    FORM("fence proxy tensormap::generic acquire cta|cluster|gpu|sys", "mi", execute_map_fence, 0,
+         90, 83),
     FORM("cp async bulk commit_group", "", execute_commit, 0, 90, 80),
     FORM("cp async bulk wait_group", "i", execute_wait, AGENT_BULK_WRITES, 90, 80),
     FORM("cp async bulk wait_group read", "i", execute_wait, AGENT_BULK_READS, 90, 80),

@@ -2,13 +2,15 @@
  *
  * A form gives a letter for each operand; a capital is written, and those after `?` are optional.
  *
- *   a  the instruction's first type     v  a vector of the first type, in registers that may be
- * wider b  its second type                  e  the first type, in a register that may be wider w
- * twice the first type's width     f  the second type, likewise u  32 bits n  the first type, or
- * its pieces in braces z  64 bits                          r  any registers in braces p  a
- * predicate                      y  registers in braces, or 64 bits x  a predicate, or 32 bits m an
- * address i  an integer literal               t  a tensor map's address with coordinates l  a label
- * |  a second result, a predicate, which may be left out */
+ *   a  the instruction's first type     v  a vector of the first type, in wider registers or not
+ *   b  its second type                  e  the first type, in a register that may be wider
+ *   w  twice the first type's width     f  the second type, likewise
+ *   u  32 bits                          n  the first type, or its pieces in braces
+ *   z  64 bits                          r  any registers in braces
+ *   p  a predicate                      y  registers in braces, or 64 bits
+ *   x  a predicate, or 32 bits          m  an address
+ *   i  an integer literal               t  a tensor map's address with coordinates
+ *   l  a label                          |  a second result, a predicate, which may be left out */
 #include "sim/parse/parser.h"
 
 enum { MOST_ITEMS = 128 };

@@ -171,16 +171,15 @@ class Call:
         args = [stand_ins.replace(value) for value in self.args]
         kwargs = {name: stand_ins.replace(value) for name, value in self.kwargs.items()}
         if isinstance(function, Tuned):
-            function, args, kwargs = function._chosen(args, kwargs)
-            grid = self.function._grid(self.function._variants.index(function), grid)
+            return function._chosen(args, kwargs, grid)
         return function, args, kwargs, grid
 
     def program(self, target: str) -> _core.Program:
         function, args, kwargs, _ = self._resolved()
         device = _device_for(target)
         try:
-            _, facts = function._describe(device, *args, **kwargs)
-            return make_program(function, device, facts, False)
+            _, parameters = function._describe(device, *args, **kwargs)
+            return make_program(function, device, parameters)
         except TileError as error:
             raise without_our_frames(error) from error.__cause__
 

@@ -51,7 +51,7 @@ def _cuda() -> str:
         )
     devices.cuda_device()
     lines = []
-    for ordinal in range(_core.survey_gpus()[0]):
+    for ordinal in range(_core.query_gpus()[0]):
         _try_a_kernel("cuda", ordinal)
         facts = devices.facts_of(devices.cuda_device(ordinal))
         lines.append(f"{facts.name}, sm_{facts.capability}")

@@ -49,12 +49,16 @@ def _array(argument: ArrayArgument, slots: tuple[Slot, ...], read: Callable[[int
         return emit_tile("known_size", size.known, size.is_static)
 
     sizes = argument.extents + argument.strides
-    parts = (read(argument.pointer), *map(size_of, sizes))
+    extents, strides = tuple(map(size_of, argument.extents)), tuple(map(size_of, argument.strides))
+    steps = [
+        emit_tile("known_size", size.substitute, False) if size.substitute else stride
+        for size, stride in zip(argument.strides, strides, strict=True)
+    ]
     is_large = argument.index_dtype == "int32" and any(
         slots[size.slot].dtype == "int64" for size in sizes
     )
-    extents = parts[1 : 1 + len(argument.extents)]
-    return Array(parts, extents, is_large, BY_NAME[argument.index_dtype])
+    parts = (read(argument.pointer), *extents, *steps)
+    return Array(parts, extents, strides, is_large, BY_NAME[argument.index_dtype])
 
 
 def parameter_values(
@@ -69,7 +73,11 @@ def parameter_values(
         if isinstance(argument, ArrayArgument):
             return make_array(argument, slots, values.__getitem__)
         if isinstance(argument, ScalarArgument):
-            return values[argument.slot]
+            return (
+                values[argument.slot].astype(BY_NAME["float32"])
+                if argument.is_weak
+                else values[argument.slot]
+            )
         if isinstance(argument, TupleArgument):
             return tuple(map(value_of, argument.items))
         if isinstance(argument, ListArgument):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from .. import _core
 from .._errors import TileTypeError, TileValueError
 from .kernels import HINTS, kernel, without_our_frames
 
@@ -35,7 +36,17 @@ def _supplied(config: dict[str, Any], parameter: Parameter) -> object:
     return config.get(parameter.name, parameter.default)
 
 
-class Tuned:
+def _hints_in(config: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if name in HINTS}
+
+
+class Variant(NamedTuple):
+    kernel: kernel  # with the config's hints
+    presets: tuple[tuple[object] | None, ...]  # for each parameter, the config's value if any
+    config: dict[str, Any]
+
+
+class Tuned(_core.Tuner):
     """A kernel under `tw.autotune`. Launch it without the arguments that its configs supply."""
 
     __wrapped__: Any
@@ -51,20 +62,27 @@ class Tuned:
         names = inspect.signature(function.__wrapped__).parameters
         self._positional_count = sum(each.kind != each.KEYWORD_ONLY for each in names.values())
         self._free = [name for name in names if not any(name in config for config in configs)]
-        self._constants = [
-            [
-                (position, name, _supplied(config, parameter))
-                for position, (name, parameter) in enumerate(names.items())
-                if name not in self._free
-            ]
+        presets = [
+            tuple(
+                None if name in self._free else (_supplied(config, names[name]),) for name in names
+            )
             for config in configs
         ]
         self._check_names(names)
+        self._names = list(names)
         self._variants = [
-            function.replace_hints(**{name: config[name] for name in config if name in HINTS})
-            for config in configs
+            Variant(function.replace_hints(**_hints_in(config)), values, config)
+            for config, values in zip(configs, presets, strict=True)
         ]
         self._choices: dict[object, int] = {}
+        super().__init__(tuple(self._variants), self._watched())
+
+    def _watched(self) -> object:
+        """What the core adds to a call's key. It must tell apart whatever `_problem` does."""
+        key = self._key
+        if callable(key):
+            return lambda *args, **kwargs: traits(key(*args, **kwargs), True)
+        return None if key is None else tuple(map(self._names.index, key))
 
     def _check_names(self, parameters: Iterable[str]) -> None:
         unknown = {name for config in self._configs for name in config} - {*parameters, *HINTS}
@@ -82,10 +100,6 @@ class Tuned:
         """Those of its kernel."""
         return self._kernel.dims
 
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        """`grid` may be a function, which is given the chosen config."""
-        return functools.partial(self._launch, None, grid)
-
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         self._kernel()
 
@@ -98,7 +112,7 @@ class Tuned:
         chosen = sorted({*self._choices.values()}) or [0]
         return "".join(
             kernel_html(
-                f"{self!r} with {self._configs[choice]}", self._variants[choice]._programs()
+                f"{self!r} with {self._configs[choice]}", self._variants[choice].kernel._programs()
             )
             for choice in chosen
         )
@@ -119,7 +133,10 @@ class Tuned:
     ) -> tuple[list[object], dict[str, object]]:
         """Put a config's constants among the caller's arguments."""
         positional, keywords = list(args), dict(kwargs)
-        for position, name, value in self._constants[choice]:
+        for position, preset in enumerate(self._variants[choice].presets):
+            if preset is None:
+                continue
+            name, value = self._names[position], preset[0]
             if name in kwargs:
                 raise TileTypeError(f"argument {name!r} is set by the configs of {self.__name__}")
             if position <= len(positional) and position < self._positional_count:
@@ -152,7 +169,8 @@ class Tuned:
         # One key covers many sizes, so its times compare only with those of the same search.
         setting = grid if self._key is None else (choice, self._configs)
         problem = self._problem(args, kwargs), setting
-        return Trial(self._variants[choice], grid, *self._complete(choice, args, kwargs), problem)
+        variant = self._variants[choice].kernel
+        return Trial(variant, grid, *self._complete(choice, args, kwargs), problem)
 
     def _search(self, stream: object, trial: Callable[[int], Trial]) -> int:
         from .trials import mean_seconds, run_trials
@@ -170,22 +188,26 @@ class Tuned:
             raise without_our_frames(first)
         return min(times, key=times.__getitem__)
 
-    def _launch(self, stream: object, grid: Any, /, *args: object, **kwargs: object) -> None:
-        __tracebackhide__ = True
-        situation = self._situation(args, kwargs)
-        choice = self._choices.get(situation) if len(self._configs) > 1 else 0
-        if choice is None:
-            trial = functools.partial(self._trial, grid, args, kwargs)
-            choice = self._choices[situation] = self._search(stream, trial)
-        positional, keywords = self._complete(choice, args, kwargs)
-        self._variants[choice]._launch(stream, self._grid(choice, grid), *positional, **keywords)
+    def _chooser(self, stream: object, grid: Any) -> Callable[..., int]:
+        """The core calls this with the arguments of a launch that it has no choice for."""
+
+        def choose(*args: object, **kwargs: object) -> int:
+            __tracebackhide__ = True
+            situation = self._situation(args, kwargs)
+            if situation not in self._choices:
+                trial = functools.partial(self._trial, grid, args, kwargs)
+                self._choices[situation] = self._search(stream, trial)
+            return self._choices[situation]
+
+        return choose
 
     def _chosen(
-        self, args: Sequence[object], kwargs: dict[str, object]
-    ) -> tuple[kernel, list[object], dict[str, object]]:
+        self, args: Sequence[object], kwargs: dict[str, object], grid: Any = None
+    ) -> tuple[kernel, list[object], dict[str, object], Any]:
         """For `tw.compile`: the config that such a launch has chosen, or else the first."""
         choice = self._choices.get(self._situation(args, kwargs), 0)
-        return self._variants[choice], *self._complete(choice, args, kwargs)
+        completed = self._complete(choice, args, kwargs)
+        return self._variants[choice].kernel, *completed, self._grid(choice, grid)
 
 
 def autotune(configs: Iterable[Mapping[str, Any]], key: Key = None) -> Callable[[kernel], Tuned]:
@@ -207,10 +229,3 @@ def autotune(configs: Iterable[Mapping[str, Any]], key: Key = None) -> Callable[
         raise TileValueError("tw.autotune needs at least one config")
     names = (key,) if isinstance(key, str) else key
     return lambda function: Tuned(function, [dict(config) for config in listed], names)
-
-
-def launch_tuned(stream: object, grid: object, function: object, args: Sequence[object]) -> None:
-    """`tw.launch` of anything but a plain kernel."""
-    if not isinstance(function, Tuned):
-        raise TileTypeError(f"launch takes a function under @tw.kernel, not {function!r}")
-    function._launch(stream, grid, *args)

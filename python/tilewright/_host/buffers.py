@@ -32,7 +32,7 @@ class DeviceBuffer(_core.Buffer):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._facts()[3]
+        return self._facts()[2]
 
     @property
     def ndim(self) -> int:
@@ -40,7 +40,7 @@ class DeviceBuffer(_core.Buffer):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(self._facts()[2])
+        return numpy_dtype(self._facts()[1])
 
     @property
     def device(self) -> str:
@@ -64,7 +64,7 @@ class DeviceBuffer(_core.Buffer):
         return to_device, (self.numpy(),)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        """A simulated GPU's memory is the host's, and is lent as such."""
+        """A simulated GPU's memory is the host's, and is exported as such."""
         facts = facts_of(self._facts()[0])
         return (_DLPACK_CUDA, facts.ordinal) if facts.backend == "cuda" else (_DLPACK_CPU, 0)
 
@@ -77,20 +77,25 @@ class DeviceBuffer(_core.Buffer):
         copy: bool | None = None,
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a device buffer is lent only in place; for a copy, use .numpy()")
+            raise BufferError("a device buffer is exported only in place; for a copy, use .numpy()")
         if stream != -1:
             self._facts()[0].wait()
-        return self._lend(max_version is not None and max_version[0] >= 1)
+        return self._export(max_version is not None and max_version[0] >= 1)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        device, address, _, shape = self._facts()
+        device, _, shape = self._facts()
         if facts_of(device).backend == "cpu":
             raise AttributeError("this buffer is on the CPU")
         device.wait()
-        data = (0 if 0 in shape else address, False)
+        data = (0 if 0 in shape else self._export_address(), False)
         typestr = self.dtype.str if self.dtype.isbuiltin == 1 else f"<V{self.dtype.itemsize}"
         return {"version": 3, "shape": shape, "typestr": typestr, "data": data, "stream": None}
+
+
+def buffer_class() -> type[DeviceBuffer]:
+    """For the core, which makes the results of a tensor function."""
+    return DeviceBuffer
 
 
 def to_device(array: object) -> DeviceBuffer:
@@ -98,5 +103,5 @@ def to_device(array: object) -> DeviceBuffer:
 
     Kernels then use it in place, with no copies. `.numpy()` brings it back.
     """
-    is_lent = hasattr(array, "__dlpack__") and not isinstance(array, DeviceBuffer)
-    return DeviceBuffer(array if is_lent else np.asarray(array))
+    has_dlpack = hasattr(array, "__dlpack__") and not isinstance(array, DeviceBuffer)
+    return _core.to_device(DeviceBuffer, array if has_dlpack else np.asarray(array))

@@ -15,7 +15,7 @@ from .autotuning import Tuned
 from .kernels import Compilable, without_our_frames
 
 if TYPE_CHECKING:
-    from .describing import Facts
+    from .._arguments import Parameters
 
 _USED_HINTS = ("num_warps", "num_stages", "occupancy", "fast_math")
 
@@ -45,14 +45,15 @@ def _hints_for(function: Compilable, device: _core.Device) -> dict[str, int]:
 
 
 def make_program(
-    function: Compilable, device: _core.Device, facts: Facts, has_flat_grid: bool
+    function: Compilable, device: _core.Device, parameters: Parameters
 ) -> _core.Program:
     from .._arguments import UNBOUND
 
     checks_passes = bool(os.environ.get("TILEWRIGHT_CHECK_PASSES"))
     try:
-        module, guards, results = function._translate(facts)
-        hints = _hints_for(function, device)
+        module, guards, results = function._translate(parameters)
+        hints = _hints_for(function, device) | {"small_extents": parameters.has_small_extents}
+        has_flat_grid = parameters.has_flat_grid
         return _core.Program(
             module, guards, UNBOUND, device, has_flat_grid, checks_passes, results=results, **hints
         )
@@ -117,10 +118,10 @@ def compile(
     positional = [stand_ins.replace(value) for value in args]
     keywords = {name: stand_ins.replace(value) for name, value in kwargs.items()}
     if isinstance(function, Tuned):
-        function, positional, keywords = function._chosen(positional, keywords)
+        function, positional, keywords, _ = function._chosen(positional, keywords)
     keywords = stand_ins.for_missing(function._signature, len(positional)) | keywords
-    device, facts = function._describe(device, *positional, **keywords)
+    device, parameters = function._describe(device, *positional, **keywords)
     try:
-        return Compiled(make_program(function, device, facts, False))
+        return Compiled(make_program(function, device, parameters))
     except TileError as error:
         raise without_our_frames(error) from error.__cause__

@@ -44,8 +44,9 @@ def _device(key: tuple[object, ...], make: Callable[[], _core.Device]) -> _core.
     return _devices.get(key) or _devices.setdefault(key, make())
 
 
-def cpu_device() -> _core.Device:
-    return _device(("cpu",), _core.new_cpu_device)
+def cpu_device(machine: str | None = None) -> _core.Device:
+    """The host; or to compile for and no more, another kind of processor, such as "neon"."""
+    return _device(("cpu", machine), lambda: _core.new_cpu_device(machine))
 
 
 def sim_device(target: str, number: int = 0) -> _core.Device:
@@ -56,17 +57,17 @@ def sim_device(target: str, number: int = 0) -> _core.Device:
     return _device(("sim", gpu, number), lambda: _core.new_sim_device(gpu, number))
 
 
-def _survey_gpus() -> tuple[int, int]:
+def _query_gpus() -> tuple[int, int]:
     """How many there are, and which is current."""
     if obstacle := _obstacle_to_cuda():
         raise TileRuntimeError(
             f"the 'cuda' back end cannot run: {obstacle}. The 'cpu' and 'sim' back ends need no GPU"
         )
-    return _core.survey_gpus()
+    return _core.query_gpus()
 
 
 def cuda_device(number: int | None = None) -> _core.Device:
-    count, current = _survey_gpus()
+    count, current = _query_gpus()
     ordinal = current if number is None else number
     _check_number("cuda", ordinal, count)
     device = _device(("cuda", ordinal), lambda: _core.new_cuda_device(ordinal))
@@ -167,7 +168,7 @@ def device_holding(address: int, ordinal: int) -> _core.Device:
             return device
     if ordinal >= 0:
         return cuda_device(ordinal)
-    _survey_gpus()  # which says so if there is no driver to ask
+    _query_gpus()  # which says so if there is no driver to ask
     found = _core.ordinal_holding(address, False)
     if found is None:
         raise TileValueError(f"a device array points to {address:#x}, which is on no GPU")

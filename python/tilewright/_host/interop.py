@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import example_extent
-from .._errors import TileTypeError
+from .._errors import TileTypeError, warn_once
 from .._language.dtypes import BY_NAME, find_dtype
 from .._language.signatures import Tensor
+from .buffers import numpy_dtype
 from .signatures import Signature
 
 DLPACK_VERSION = (1, 1)
@@ -42,26 +43,91 @@ class Adapter(NamedTuple):
     current_stream: Callable[[int], int] | None = None  # None if `export` orders the stream itself
     is_read_only: bool = False
     check_strided: Callable[[Any], None] | None = None  # for an array with no contiguous axis
-
-
-def libraries_of(kind: type) -> set[str]:
-    return {base.__module__.partition(".")[0] for base in kind.__mro__}
+    check_mask: Callable[[Any, object, str], None] | None = None  # takes the kernel and a name
+    mark_written: Callable[[tuple[Any]], None] | None = None  # for a library with autograd
+    check_detached: Callable[[Any, str], None] | None = None  # of an array that needs gradients
+    allocate: Callable[[Any, tuple[int, ...], str], object] | None = None  # an array beside one
+    adopt: Callable[[Any, object], object] | None = None  # a result, if it cannot allocate one
 
 
 def adapter_for(kind: type) -> Adapter:
     exchange = getattr(kind, "__dlpack_c_exchange_api__", None)
-    libraries = libraries_of(kind)
+    libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if kind is _StandIn:
         return Adapter(None, lambda array, stream: array.fields)
+    if issubclass(kind, np.ndarray):
+        return Adapter(None, _export, check_mask=_check_mask if hasattr(kind, "mask") else None)
     if "torch" in libraries and hasattr(kind, "__dlpack__"):
-        # Unlike `__dlpack__`, this takes tensors that need gradients, and those of any device.
-        lend = sys.modules["torch"].utils.dlpack.to_dlpack
-        return Adapter(
-            exchange, lambda array, stream: lend(array), torch_stream, False, _check_sign
-        )
+        return _torch_adapter(exchange)
     if "cupy" in libraries and hasattr(kind, "__dlpack__"):
-        return Adapter(exchange, lambda array, stream: _lend(array, stream=_NO_WAIT), cupy_stream)
-    return Adapter(exchange, _export, is_read_only=bool(libraries & {"jax", "jaxlib"}))
+        return Adapter(
+            exchange,
+            lambda array, stream: _to_capsule(array, stream=_NO_WAIT),
+            cupy_stream,
+            allocate=_allocate_in_cupy,
+        )
+    return Adapter(
+        exchange,
+        _export,
+        is_read_only=bool(libraries & {"jax", "jaxlib"}),
+        adopt=_adopt if hasattr(kind, "__array_namespace__") else None,
+    )
+
+
+def _check_mask(array: Any, function: object, name: str) -> None:
+    if function is not None and np.ma.is_masked(array):
+        warn_once(
+            function,
+            f"argument '{name}' is a masked array, but its mask is ignored. Pass "
+            f"{name}.filled(value), or pass {name}.data and {name}.mask and use tw.where",
+        )
+
+
+def _adopt(model: Any, result: object) -> object:
+    return model.__array_namespace__().from_dlpack(result)
+
+
+def _allocate_in_cupy(model: Any, shape: tuple[int, ...], dtype: str) -> object:
+    with model.device:
+        return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+
+
+def _torch_adapter(exchange: object) -> Adapter:
+    torch = sys.modules["torch"]
+    # Unlike `__dlpack__`, this takes tensors that need gradients, and those of any device.
+    to_capsule = torch.utils.dlpack.to_dlpack
+    dtypes = {name: getattr(torch, name.rstrip("_"), None) for name in BY_NAME}
+
+    def allocate(model: Any, shape: tuple[int, ...], dtype: str) -> object:
+        if dtypes[dtype] is None:
+            raise TileTypeError(f"PyTorch cannot hold a result of {dtype}; cast it with tw.astype")
+        # It parses separate extents a microsecond sooner than a tuple of them.
+        return torch.empty(*shape or [()], dtype=dtypes[dtype], device=model.device)
+
+    def mark_one(tensors: tuple[Any]) -> None:
+        torch.autograd.graph.increment_version(*tensors)
+
+    # What that calls, which is three times as quick.
+    mark_written = torch._C._increment_version if torch.__version__ >= "2.5" else mark_one
+
+    def check_detached(function: Any, name: str) -> None:
+        if torch.is_grad_enabled() and function._hints.get("autograd") is None:
+            warn_once(
+                function,
+                f"argument '{name}' requires gradients, but the results of {function.__name__} "
+                "are detached, so backward() will not reach it. If that is meant, call it under "
+                "torch.no_grad(), or write @tw.jit(autograd=False)",
+            )
+
+    return Adapter(
+        exchange,
+        lambda array, stream: to_capsule(array),
+        torch_stream,
+        check_strided=_check_sign,
+        mark_written=mark_written,
+        check_detached=check_detached,
+        allocate=allocate,
+    )
 
 
 def _check_sign(tensor: Any) -> None:
@@ -78,7 +144,7 @@ def cupy_stream(ordinal: int) -> int:
     return int(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
 
 
-def _lend(array: Any, **options: int) -> object:
+def _to_capsule(array: Any, **options: int) -> object:
     try:
         return array.__dlpack__(max_version=DLPACK_VERSION, **options)
     except TypeError:  # from before DLPack 1.0
@@ -88,7 +154,9 @@ def _lend(array: Any, **options: int) -> object:
 def _export(array: Any, stream: int) -> object:
     if hasattr(type(array), "__dlpack__"):
         is_on_gpu = array.__dlpack_device__()[0] in _DLPACK_GPUS
-        return _lend(array, stream=stream or _LEGACY_STREAM) if is_on_gpu else _lend(array)
+        return (
+            _to_capsule(array, stream=stream or _LEGACY_STREAM) if is_on_gpu else _to_capsule(array)
+        )
     interface = getattr(array, "__cuda_array_interface__", None)
     return None if interface is None else _read_interface(array, interface)
 

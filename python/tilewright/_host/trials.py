@@ -58,8 +58,8 @@ def _processors() -> int:
 
 
 def _disk_key(trial: Trial) -> str:
-    device, facts = trial.kernel._describe(None, *trial.args, **trial.kwargs)
-    source = make_program(trial.kernel, device, facts, False).source()
+    device, parameters = trial.kernel._describe(None, *trial.args, **trial.kwargs)
+    source = make_program(trial.kernel, device, parameters).source()
     backend, _, _, *model = facts_of(device)
     if backend != "cuda":
         model += [_processors(), *map(os.environ.get, ("CC", "TILEWRIGHT_NUM_THREADS"))]

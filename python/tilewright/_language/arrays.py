@@ -45,10 +45,11 @@ class Array(Composite):
     Read and write it with `load` and `store`, or `gather` and `scatter`.
     """
 
-    _CARRIED = ("_parts", "_declared_extents", "_is_large")
+    _CARRIED = ("_parts", "_declared_extents", "_declared_strides", "_is_large")
     _FIXED = ("_index_dtype",)
     _parts: tuple[Tile, ...]  # the pointer, then int64 extents and strides that bound every access
     _declared_extents: tuple[Tile, ...]  # `.shape`: a slice may reach past its array
+    _declared_strides: tuple[Tile, ...]  # `.strides`: addresses may ignore one, if its extent is 1
     _is_large: bool | Tile  # False if every size is known to fit `_index_dtype`
     _index_dtype: DType
 
@@ -70,7 +71,7 @@ class Array(Composite):
     @property
     def strides(self) -> tuple[Tile, ...]:
         """The elements from one position to the next on each axis, as run-time int32 scalars."""
-        return tuple(self._narrowed("size", size) for size in self._parts[1 + self.ndim :])
+        return tuple(self._narrowed("size", size) for size in self._declared_strides)
 
     def _narrowed(self, *operation: object) -> Any:
         """The size that an operation gives, in `_index_dtype`."""
@@ -82,7 +83,8 @@ class Array(Composite):
         pointer, extent, declared = emit("slice", self, axis, start, stop)
         parts, extents = [pointer, *self._parts[1:]], list(self._declared_extents)
         parts[1 + untyped(axis) % self.ndim], extents[axis] = extent, declared
-        return Array(tuple(parts), tuple(extents), self._is_large, self._index_dtype)
+        strides = self._declared_strides
+        return Array(tuple(parts), tuple(extents), strides, self._is_large, self._index_dtype)
 
     def tiled_view(
         self,

@@ -6,18 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from .._errors import TileRuntimeError
+from .. import _core
+from .._errors import TileRuntimeError, TileValueError
 from .._host.kernels import Compilable, check_hints
 
 if TYPE_CHECKING:
-    from .._arguments import Translation
-    from .._host.describing import Facts
+    from .._arguments import Parameters, Translation
     from .._language.tiles import Tile
 
 __all__ = ["jit", "reshard"]
 
 
-class jit(Compilable):
+class jit(_core.JitDispatcher, Compilable):
     """Compiles a function of whole arrays, which the compiler tiles and fuses.
 
     It is written with the operations of kernels, and returns new arrays of its arguments' kind.
@@ -25,6 +25,7 @@ class jit(Compilable):
     `tw.Tensor[...]` and dims. Assigning to a slice of a parameter updates the caller's array.
 
     It takes the hints of `tw.kernel`, such as `fast_math=True`, and gives them to all its kernels.
+    Results are detached from PyTorch's autograd, with a warning that `autograd=False` silences.
     """
 
     _is_tensor = True
@@ -34,15 +35,15 @@ class jit(Compilable):
     @overload
     def __new__(cls, /, **hints: object) -> Callable[[Callable[..., Any]], jit]: ...  # type: ignore[misc]
     def __new__(cls, function: object = None, /, **hints: object) -> Any:
-        check_hints(hints)
+        if hints.get("autograd") not in (None, False):
+            raise TileValueError(f"autograd must be False or None, not {hints['autograd']!r}")
+        check_hints({name: hint for name, hint in hints.items() if name != "autograd"})
         return functools.partial(cls, **hints) if function is None else super().__new__(cls)
 
-    __call__ = Compilable._call
-
-    def _translate(self, facts: Facts) -> Translation:
+    def _translate(self, parameters: Parameters) -> Translation:
         from .translator import translate
 
-        return translate(self, facts)
+        return translate(self, parameters)
 
 
 def reshard(

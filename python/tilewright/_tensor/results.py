@@ -1,16 +1,14 @@
-"""What a tensor function returns: checked and emitted at compile time, and made at each call."""
+"""What a tensor function returns, checked against its annotation."""
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._errors import TileTypeError
 from .._frontend.values import OPERANDS, describe
-from .._host.buffers import DeviceBuffer, numpy_dtype
-from .._host.interop import libraries_of
+from .._host.buffers import numpy_dtype
 from .._host.signatures import Rule
 from .._language.dtypes import BY_NAME, index
 from .._language.signatures import Tensor
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
 class Results(NamedTuple):
     structure: object  # None, the number of a result, or a tuple of such
     numpy_dtypes: tuple[np.dtype[Any], ...]
+    has_floats: bool
 
 
 def _check(value: Any, rule: Rule, typed: Tile | None) -> None:
@@ -56,27 +55,5 @@ def emit_results(translator: Translator, returned: Any, promised: Rule) -> Resul
         dtypes.append(numpy_dtype("int64" if typed.dtype is index else typed.dtype.name))
         return len(dtypes) - 1
 
-    return Results(emit(returned, promised), tuple(dtypes))
-
-
-# ---- At each call whose arrays are not NumPy's ----
-
-
-def allocate(model: Any, shape: tuple[int, ...], dtype: str, is_on_device: bool) -> object:
-    """An array like `model`; or for the core to make one, our buffers' class or None for NumPy."""
-    if "torch" in libraries_of(type(model)):
-        torch = sys.modules["torch"]
-        if not hasattr(torch, dtype.rstrip("_")):
-            raise TileTypeError(f"PyTorch cannot hold a result of {dtype}; cast it with tw.astype")
-        return torch.empty(shape, dtype=getattr(torch, dtype.rstrip("_")), device=model.device)
-    if "cupy" in libraries_of(type(model)):
-        with model.device:
-            return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
-    return DeviceBuffer if is_on_device else None
-
-
-def adopt(model: Any, result: object) -> object:
-    """Hand a result to a library that cannot lend us an empty array, such as JAX."""
-    if libraries_of(type(model)) & {"torch", "cupy"} or not hasattr(model, "__array_namespace__"):
-        return result
-    return model.__array_namespace__().from_dlpack(result)
+    structure = emit(returned, promised)
+    return Results(structure, tuple(dtypes), any(dtype.kind not in "biu" for dtype in dtypes))

@@ -8,7 +8,7 @@ where the array was made, and starts again.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,7 @@ from .._frontend import translating
 from .._frontend.calls import run_outermost
 from .._frontend.parameters import parameter_values
 from .._frontend.translator import Translator
-from .._host.describing import describe
-from .._host.signatures import Rule, read_result
+from .._host.signatures import read_result
 from .._language.dtypes import int32
 from .._language.reductions import sum as sum_of
 from .._language.scattered import gather
@@ -171,29 +170,17 @@ _OWN_MEANINGS: dict[int, Callable[..., Tile]] = {
 }
 
 
-def _array_rules(rule: Rule, argument: object) -> Iterator[Rule]:
-    if isinstance(argument, ArrayArgument):
-        yield rule
-    for index, item in enumerate(getattr(argument, "items", ())):
-        yield from _array_rules(rule.item(index), item)
-
-
-def _translate_once(function: jit, facts: Facts, variables: set[Site]) -> Translation:
-    # After the facts that a kernel has come each array's layout, and its shape if not annotated.
-    remaining = iter(facts)
-    signature = function._signature
-    arguments, slots = describe(signature, function._variables(), remaining)
-    rules = (
-        found for pair in zip(signature.rule.items, arguments, strict=True)
-        for found in _array_rules(*pair)
-    )  # fmt: skip
+def _translate_once(function: jit, parameters, variables: set[Site]) -> Translation:
+    arguments, slots = parameters[:2]
     translator = TensorTranslator(function.__name__, variables)
 
     def make_array(array: ArrayArgument, _: tuple[Slot, ...], read: Callable[[int], Tile]) -> Tile:
-        rule, is_row_major = next(rules), next(remaining)[1]
-        shape = rule.shape if rule.dtype else tuple(next(remaining)[1] for _ in array.extents)
-        strides = [size.known or read(size.slot) for size in array.strides if not is_row_major]
-        return translator.reference("argument", read(array.pointer), shape, tuple(strides))
+        strides = [
+            size.substitute or size.known or read(size.slot)
+            for size in array.strides
+            if not array.is_row_major
+        ]
+        return translator.reference("argument", read(array.pointer), array.shape, tuple(strides))
 
     with translating(translator):
         values = parameter_values(translator.host, arguments, slots, make_array)

@@ -289,6 +289,10 @@ void emit_hold(Code *code, int count, const Operand *registers) {
         emit(code, ROLE_EFFECT, ALWAYS, "", "%r", registers[position])->text = NULL;
 }
 
+void require_feature(Code *code, GpuFeature feature) {
+    require_version(code, gpu_feature_version(code->target, feature));
+}
+
 void require_version(Code *code, int version) {
     code->version = MAXIMUM(code->version, version);
 }

@@ -157,6 +157,7 @@ void emit_effect(Code *code, Operand guard, const char *format, ...);
 void emit_move(Code *code, Operand variable, Operand source);
 Operand emit_copy(Code *code, Operand source);
 void emit_hold(Code *code, int count, const Operand *registers); /* they are in use until here */
+void require_feature(Code *code, GpuFeature feature);
 void require_version(Code *code, int version);
 
 /* ---- Control flow ---- */

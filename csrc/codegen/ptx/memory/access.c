@@ -324,6 +324,7 @@ static bool is_stored_by_tma(PtxGenerator *generator, const Op *op, bool is_rear
                       type->size * dtype_bytes(type->dtype) > 4 * generator->budget.scratch_bytes;
     Site site = {generator->target,
                  op,
+                 .has_small_extents = generator->function->hints.small_extents,
                  .lacks_room = lacks_room,
                  .follows_wgmma = generator->shape->uses_wgmma,
                  .is_rearranged = is_rearranged,

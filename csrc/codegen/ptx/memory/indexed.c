@@ -103,7 +103,7 @@ static void emit_atomic(PtxGenerator *generator, const Op *op, GatherRequest req
         VECTORS[old->count], type, dtype_bytes(dtype) == 2 && request.shape.count ? "x2" : "");
     const Operand *values = request.values.words;
     if (old->count > 1)
-        require_version(code, VECTOR_ATOMICS_VERSION);
+        require_feature(code, FEATURE_VECTOR_ATOMICS);
     if (can_be_reduction(generator, op) && old->count > 1)
         emit_effect(code, request.guard, "red%s %a, %R", form, request.address, old->count, values);
     else if (can_be_reduction(generator, op))

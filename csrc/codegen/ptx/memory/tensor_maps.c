@@ -17,6 +17,7 @@ static const int64_t ADDED_EXTENT = 1ll << 31, WRAPPING_STRIDE_BYTES = 1ll << 34
 
 typedef struct {
     Operand map;
+    bool is_of_list;
     int rank;
     Operand coordinates[MAX_TMA_RANK];
     Panels panels;
@@ -27,11 +28,10 @@ static LaunchValue launch_constant(int64_t constant) {
     return (LaunchValue){NO_SLOT, constant, 0};
 }
 
-static LaunchValue launch_value(const Value *value) {
+static LaunchValue launch_value(const ArrayOrigin *origin, const Value *value) {
     int64_t constant;
-    return value_is_integer(value, &constant)
-               ? launch_constant(constant)
-               : (LaunchValue){value_as_parameter(value)->position, 0, 1};
+    return value_is_integer(value, &constant) ? launch_constant(constant)
+                                              : (LaunchValue){origin_slot(origin, value), 0, 1};
 }
 
 /* The contiguous axis first, and then the others from the last, as the panels have them. */
@@ -50,19 +50,20 @@ static const TensorMapPlan *plan_map(Context *context, const Op *access, const A
                                      const Panels *panels) {
     const Type *type = access_type(access);
     TensorMapPlan *plan = NEW(context, TensorMapPlan);
-    *plan = (TensorMapPlan){origin->parameter->position, dtype_bytes(type->dtype),
+    *plan = (TensorMapPlan){origin->list ? origin->list->position : NO_SLOT,
+                            origin_slot(origin, origin->pointer), dtype_bytes(type->dtype),
                             .row_bytes = panels->row_bytes};
     for (int position = 0; position < type->rank; position++) {
         int axis = map_axis(access, position);
         AccessAxis along = access_axis(access, axis);
         add_axis(plan,
                  axis == origin->sliced_axis ? launch_constant(SLICE_EXTENT)
-                                             : launch_value(along.extent),
-                 launch_value(along.stride), panels->extents[axis]);
+                                             : launch_value(origin, along.extent),
+                 launch_value(origin, along.stride), panels->extents[axis]);
     }
     if (origin->sliced_axis == NO_AXIS)
         return plan;
-    LaunchValue stride = launch_value(access_axis(access, origin->sliced_axis).stride);
+    LaunchValue stride = launch_value(origin, access_axis(access, origin->sliced_axis).stride);
     LaunchValue wrapping = {
         stride.slot, WRAPPING_STRIDE_BYTES / plan->element_bytes - stride.constant, -stride.factor};
     add_axis(plan, launch_constant(ADDED_EXTENT), stride, 1);
@@ -76,7 +77,8 @@ static bool values_equal(LaunchValue left, LaunchValue right) {
 }
 
 static bool plans_equal(const TensorMapPlan *left, const TensorMapPlan *right) {
-    bool is_equal = left && left->pointer_slot == right->pointer_slot && left->rank == right->rank;
+    bool is_equal = left && left->list_slot == right->list_slot &&
+                    left->pointer_slot == right->pointer_slot && left->rank == right->rank;
     for (int axis = 0; is_equal && axis < right->rank; axis++)
         is_equal = left->box[axis] == right->box[axis] &&
                    values_equal(left->extents[axis], right->extents[axis]) &&
@@ -84,7 +86,9 @@ static bool plans_equal(const TensorMapPlan *left, const TensorMapPlan *right) {
     return is_equal;
 }
 
-static Operand map_address(PtxGenerator *generator, const TensorMapPlan *plan) {
+static Operand map_address(PtxGenerator *generator, const ArrayOrigin *origin,
+                           const TensorMapPlan *plan) {
+    Code *code = generator->code;
     PtxProgram *program = &generator->program;
     int number = 0;
     while (number < program->parameters.count &&
@@ -92,8 +96,33 @@ static Operand map_address(PtxGenerator *generator, const TensorMapPlan *plan) {
         number++;
     if (number == program->parameters.count)
         LIST_APPEND(generator->context, &program->parameters, (PtxParameter){NO_SLOT, plan});
-    Operand address = compute(generator->code, WIDTH_64, "mov.b64 %n, parameter_%d", number);
-    return compute(generator->code, WIDTH_64, "cvta.param.u64 %n, %r", address);
+    if (!origin->list) {
+        Operand address = compute(code, WIDTH_64, "mov.b64 %n, parameter_%d", number);
+        return compute(code, WIDTH_64, "cvta.param.u64 %n, %r", address);
+    }
+    Operand maps = compute(code, WIDTH_64, "ld.param.b64 %n, [parameter_%d]", number);
+    if (!origin->row)
+        return maps;
+    Operand row = integer_resize(code, UNSIGNED, scalar_operand(generator, origin->row), WIDTH_64);
+    return integer_add(code, maps, integer_multiply(code, row, like(row, LIST_MAP_BYTES_PER_WORD)));
+}
+
+/* A map in global memory may be where an earlier launch had another, which TMA has cached. */
+static void acquire_map(Code *code, Operand map) {
+    require_feature(code, FEATURE_GLOBAL_TENSOR_MAPS);
+    emit_effect(code, ALWAYS, "fence.proxy.tensormap::generic.acquire.sys [%r], 128", map);
+}
+
+void acquire_maps_of_element(PtxGenerator *generator, const Op *element) {
+    FOR_EACH_NESTED_OP (op, element->block) {
+        ArrayOrigin origin;
+        if (op->code != OP_TMA_LOAD || !find_array_origin(op, &origin) ||
+            origin.pointer != op_result(element))
+            continue;
+        Panels panels = panels_of_op(op_operand(op, 1)->op);
+        const TensorMapPlan *plan = plan_map(generator->context, op, &origin, &panels);
+        acquire_map(generator->code, map_address(generator, &origin, plan));
+    }
 }
 
 /* Coordinates have 32 bits, so a start that is far outside becomes one just before the array. */
@@ -131,8 +160,8 @@ static Boxes find_boxes(PtxGenerator *generator, const Op *access, Panels panels
     ArrayOrigin origin;
     find_array_origin(access, &origin);
     const TensorMapPlan *plan = plan_map(generator->context, access, &origin, &panels);
-    Boxes boxes = {map_address(generator, plan), plan->rank, .panels = panels,
-                   .panel_width = plan->box[0]};
+    Boxes boxes = {map_address(generator, &origin, plan), plan->list_slot != NO_SLOT, plan->rank,
+                   .panels = panels, .panel_width = plan->box[0]};
     for (int position = 0; position < access_type(access)->rank; position++) {
         int axis = map_axis(access, position);
         boxes.coordinates[position] = axis == origin.sliced_axis
@@ -171,6 +200,8 @@ void emit_tma_store(PtxGenerator *generator, const Op *store, const Tile *tile) 
     mark_buffer(code, source.buffer, false);
     Boxes boxes =
         find_boxes(generator, store, panels_of(type, access_contiguous_axis(store), false));
+    if (boxes.is_of_list)
+        acquire_map(code, boxes.map);
     Operand issues = integer_compare(code, UNSIGNED, thread_number(code), IS_EQUAL, word(0));
     for (int axis = 0; axis < boxes.rank; axis++)
         issues = bitwise_and(

@@ -94,7 +94,7 @@ static void narrow_to_float8(Code *code, DType to, const Operand operands[2], Op
 bool emit_cast_pair(Code *code, const Op *op, const Operand operands[2], Operand results[2]) {
     DType from = op_operand(op, 0)->type->dtype, to = op_result(op)->type->dtype;
     if (dtype_is_float8(from) || dtype_is_float8(to)) {
-        require_version(code, gpu_architecture(code->target)->float8_ptx_version);
+        require_feature(code, FEATURE_FLOAT8_CASTS);
         if (dtype_is_float8(from))
             widen_float8(code, from, to, operands, results);
         else

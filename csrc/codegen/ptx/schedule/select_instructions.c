@@ -109,6 +109,7 @@ static Site read_site(const Selector *selector, const Op *op, const Function *fu
                   .loop_can_prefetch = is_staged && can_prefetch(selector, op, function),
                   .producer_can_follow = is_staged && selector->has_producer &&
                                          find_last_use(function, selector->usage, op),
+                  .has_small_extents = function->hints.small_extents,
                   .lacks_room = !selector->most_stages};
 }
 

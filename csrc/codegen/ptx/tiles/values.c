@@ -223,12 +223,17 @@ static void generate_scalar(PtxGenerator *generator, const Op *op) {
     bind_scalar(generator, op_result(op), result);
 }
 
+static void generate_list_element(PtxGenerator *generator, const Op *op) {
+    generate_scalar(generator, op);
+    acquire_maps_of_element(generator, op);
+}
+
 /* Ops that are not here are pure: see `emit_pure`. */
 static void (*const GENERATORS[OPCODE_COUNT])(PtxGenerator *, const Op *) = {
     [OP_BLOCK_INDEX] = generate_scalar,
     [OP_BLOCK_COUNT] = generate_scalar,
     [OP_OFFSET] = generate_scalar,
-    [OP_TO_POINTER] = generate_scalar,
+    [OP_TO_POINTER] = generate_list_element,
     [OP_RESHAPE] = generate_reshape,
     [OP_EXTRACT] = generate_extract,
     [OP_CONCAT] = generate_concat,

@@ -1,0 +1,71 @@
+/* Finds a kernel's program by a call's key, or has Python build it.
+ *
+ * Threads that miss at once each build a program, and the last one stays. That wastes a little
+ * work, but needs no lock that a fork or a signal could find held. */
+#include "binding/launch/launch.h"
+
+static uint64_t hash_key(const Call *call) {
+    uint64_t hash = 0;
+    for (int position = 0; position < call->key.count; position++) {
+        uint64_t words[2];
+        memcpy(words, &call->key.items[position], sizeof words);
+        hash = hash_word(hash, words[0] + words[1] * 0x100000001B3u);
+    }
+    return hash;
+}
+
+static Py_ssize_t key_bytes(const Call *call) {
+    return call->key.count * (Py_ssize_t)sizeof(KeyEntry);
+}
+
+static bool has_key(const void *item, const void *call) {
+    PyObject *key = ((const ProgramObject *)item)->key;
+    return PyBytes_GET_SIZE(key) == key_bytes(call) &&
+           memcmp(PyBytes_AS_STRING(key), ((const Call *)call)->key.items, key_bytes(call)) == 0;
+}
+
+PyObject *key_object(Invocation *invocation) {
+    const Call *call = &invocation->call;
+    return hold(invocation,
+                PyBytes_FromStringAndSize((const char *)call->key.items, key_bytes(call)));
+}
+
+static void enter_in_table(void *data) {
+    Invocation *invocation = data;
+    DispatcherObject *kernel = invocation->request->kernel;
+    table_put(&kernel->context, &kernel->table, hash_key(&invocation->call), has_key,
+              &invocation->call, invocation->program);
+}
+
+static void build_program(Invocation *invocation) {
+    DispatcherObject *kernel = invocation->request->kernel;
+    Call *call = &invocation->call;
+    PyObject *built = hold(invocation, PyObject_CallMethod((PyObject *)kernel, "_build", "OO",
+                                                           device_object(call->device),
+                                                           describe_parameters(invocation)));
+    if (!PyObject_TypeCheck(built, &ProgramType) || ((ProgramObject *)built)->key)
+        CALL_FAIL(call, ERROR_INTERNAL, "_build must return a new Program");
+    PyObject *key = key_object(invocation);
+    invocation->program = (ProgramObject *)Py_NewRef(built);
+    invocation->program->key = Py_NewRef(key);
+    /* The table still points to a stale program, which must live until it no longer does. */
+    PyObject *stale = PyDict_GetItem(kernel->programs, key);
+    if (stale)
+        hold(invocation, Py_NewRef(stale));
+    if (PyDict_SetItem(kernel->programs, key, built) < 0 ||
+        !run_guarded(&kernel->context, enter_in_table, invocation)) {
+        kernel->table = (Table){0};
+        fail_with_python_error(&call->context);
+    }
+}
+
+void find_program(Invocation *invocation) {
+    Call *call = &invocation->call;
+    PyObject *found =
+        table_find(&invocation->request->kernel->table, hash_key(call), has_key, call);
+    invocation->program = (ProgramObject *)Py_XNewRef(found);
+    if (found && program_is_fresh(&call->context, invocation->program))
+        return;
+    Py_CLEAR(invocation->program);
+    build_program(invocation);
+}

@@ -1,0 +1,91 @@
+#include "driver/driver.h"
+
+static void check_pass(void *data, const char *pass, Function *function) {
+    Artefact *artefact = data;
+    function_verify(function);
+    const char *text = function_print(function);
+    LIST_APPEND(function->context, &artefact->passes, (PassText){pass, text});
+    if (strcmp(text, function_print(function_parse(function->context, text))) != 0)
+        context_fail(function->context, ERROR_INTERNAL, NULL,
+                     "after the pass '%s', the IR does not survive printing and parsing", pass);
+}
+
+static const Function *observed(const PassObserver *observer, const char *pass,
+                                const Function *function) {
+    if (observer)
+        observer->observe(observer->data, pass, (Function *)function);
+    return function;
+}
+
+static void add_kernel(Artefact *artefact, Function *function, const PassObserver *observer) {
+    CompiledKernel kernel = {.optimised = optimise(function, observer)};
+    const Function *lowered = lower_messages(kernel.optimised, &kernel.log);
+    if (kernel.log.is_used)
+        observed(observer, "lower_messages", lowered);
+    if (artefact->options.has_flat_grid)
+        lowered = observed(observer, "flatten_grid", flatten_grid(lowered));
+    if (artefact->target.gpu) {
+        kernel.ptx = ptx_generate(lowered, artefact->target.gpu, observer);
+        kernel.source = kernel.ptx.source;
+        kernel.record = kernel.ptx.record;
+    } else {
+        kernel.cpu = cpu_generate(lowered, artefact->target.cpu, observer);
+        kernel.source = kernel.cpu.source;
+        kernel.record = kernel.cpu.record;
+    }
+    LIST_APPEND(function->context, &artefact->kernels, kernel);
+}
+
+static void compile_kernel(Artefact *artefact, Function *function, const PassObserver *observer) {
+    add_kernel(artefact, function, observer);
+    artefact->optimised = artefact->kernels.items[0].optimised;
+    artefact->effects = find_parameter_effects(artefact->optimised);
+    artefact->source = artefact->kernels.items[0].source;
+}
+
+static void find_dims(Artefact *artefact, const Function *function) {
+    for (int position = 0; position < function->parameters.count; position++)
+        if (function->parameters.items[position].variable)
+            LIST_APPEND(function->context, &artefact->dims,
+                        function->parameters.items[position].variable);
+    artefact->first_dim_slot = function->parameters.count - artefact->dims.count;
+}
+
+static bool has_fetch(const StepList *steps) {
+    for (const Step *step = steps->items; step < steps->items + steps->count; step++)
+        if (step->kind == STEP_FETCH || has_fetch(step->regions) || has_fetch(step->regions + 1))
+            return true;
+    return false;
+}
+
+static void compile_tensor_function(Artefact *artefact, Function *function,
+                                    const PassObserver *observer) {
+    TensorTarget target = {artefact->target.gpu};
+    const Schedule *schedule = schedule_tensor_function(function, target, observer);
+    Text sources = {.context = function->context};
+    for (int number = 0; number < schedule->programs.count; number++) {
+        add_kernel(artefact, schedule->programs.items[number], observer);
+        text_format(&sources, "%s%s", number ? "\n// ---- The next kernel ----\n\n" : "",
+                    artefact->kernels.items[number].source);
+    }
+    find_dims(artefact, function);
+    artefact->schedule = schedule;
+    artefact->depends_on_data = has_fetch(&schedule->steps);
+    artefact->optimised = schedule->function;
+    artefact->effects = schedule->effects;
+    artefact->source = text_string(&sources);
+}
+
+const Artefact *compile_function(Function *function, Target target, CompileOptions options) {
+    Artefact *artefact = NEW(function->context, Artefact);
+    if (target.gpu)
+        target.gpu = context_copy(function->context, target.gpu, 1, sizeof *target.gpu);
+    *artefact = (Artefact){.target = target, .options = options};
+    PassObserver checker = {check_pass, artefact};
+    const PassObserver *observer = options.checks_passes ? &checker : NULL;
+    if (function->is_tensor)
+        compile_tensor_function(artefact, function, observer);
+    else
+        compile_kernel(artefact, function, observer);
+    return artefact;
+}

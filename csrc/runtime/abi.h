@@ -1,0 +1,66 @@
+/* The argument ABI: how a call's arguments become 64-bit slots, and what code may assume of them.
+ *
+ *     argument         slots
+ *     number           its bits
+ *     array            address, extents, strides (in elements)
+ *     list of arrays   address of a table, length; a row of the table is an array's slots
+ *     tuple            those of its items
+ *     constant         none
+ *
+ * The dims follow. Then come a kernel's message log and flattened grid, or a tensor function's
+ * results. The front end is told of the slots by `abi_describe` alone, which reads only the key. So
+ * code never relies on a fact that another call with the same key lacks. */
+#ifndef TILEWRIGHT_RUNTIME_ABI_H
+#define TILEWRIGHT_RUNTIME_ABI_H
+
+#include "runtime/call.h"
+
+static inline int abi_array_words(int rank) {
+    return 1 + 2 * rank;
+}
+
+/* ---- At each launch ---- */
+
+/* `array` is from `call_new_array`, and has its address, dtype, extents and strides. */
+void abi_add_array(Call *call, Array *array);
+void abi_add_list_element(Call *call, Array *array, int index, int length);
+
+/* Completes the key, once all arguments are in. */
+void abi_seal(Call *call, const Device *device);
+
+/* ---- At each compile. These have the fields of the classes in `_arguments.py` ---- */
+
+typedef struct {
+    const char *name;
+    DType dtype;
+    bool is_pointer;
+    int divisor;
+    Range range;
+    int alias_group;
+    const Atom *variable;
+} AbiSlot;
+
+typedef LIST_OF(AbiSlot) AbiSlotList;
+
+typedef struct {
+    int slot;
+    bool is_known, is_static;
+    int64_t known;
+    int substitute; /* or 0 */
+} AbiSize;
+
+typedef struct AbiArgument {
+    const KeyEntry *entry;
+    const Rule *rule;
+    int slot; /* its first */
+    AbiSize *extents, *strides;
+    const Dim **shape;                 /* of a tensor function's array */
+    AbiSlotList columns;               /* of a list's table */
+    LIST_OF(struct AbiArgument) items; /* of a tuple, or the one element that describes a list */
+} AbiArgument;
+
+/* Returns the tuple of all arguments, and appends every slot to `slots`. */
+AbiArgument abi_describe(Call *call, const Signature *signature, const Name *names,
+                         AbiSlotList *slots);
+
+#endif
