@@ -104,7 +104,7 @@ const Dim *dim_add(Context *context, const Dim *left, const Dim *right) {
     Term *terms = NEW_ARRAY(context, Term, left->count + right->count);
     memcpy(terms, left->terms, left->count * sizeof *terms);
     memcpy(terms + left->count, right->terms, right->count * sizeof *terms);
-    return dim_of_terms(context, terms, left->count + right->count);
+    return dim_merge_divisions(context, dim_of_terms(context, terms, left->count + right->count));
 }
 
 static Term multiply_terms(Context *context, const Term *left, const Term *right) {

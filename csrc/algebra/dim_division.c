@@ -122,3 +122,38 @@ const Dim *dim_modulo(Context *context, const Dim *numerator, const Dim *denomin
     const Dim *quotient = dim_floor_divide(context, numerator, denominator);
     return dim_subtract(context, numerator, dim_multiply(context, quotient, denominator));
 }
+
+static const Atom *division_by_constant(const Term *term, int64_t *divisor) {
+    const Atom *atom = term->degree == 1 && !term->factors[0]->name ? term->factors[0] : NULL;
+    return atom && dim_is_constant(atom->denominator, divisor) ? atom : NULL;
+}
+
+/* Whether `term` is `first`, but for a constant below `divisor` that is added to its numerator. */
+static bool is_shift_of(Context *context, const Term *term, const Term *first, int64_t divisor) {
+    int64_t own_divisor, shift;
+    const Atom *atom = division_by_constant(term, &own_divisor);
+    return atom && own_divisor == divisor && term->coefficient == first->coefficient &&
+           dim_is_constant(dim_subtract(context, atom->numerator, first->factors[0]->numerator),
+                           &shift) &&
+           shift >= 0 && shift < divisor;
+}
+
+/* Hermite's identity: n // d + (n + 1) // d + ... + (n + d - 1) // d is n. So the lengths of
+ * x[0::2] and x[1::2] add up to that of x. */
+const Dim *dim_merge_divisions(Context *context, const Dim *dim) {
+    for (const Term *first = dim->terms; first < dim->terms + dim->count; first++) {
+        int64_t divisor;
+        const Atom *atom = division_by_constant(first, &divisor);
+        if (!atom || divisor > dim->count)
+            continue;
+        Term *rest = NEW_ARRAY(context, Term, dim->count);
+        int kept = 0;
+        for (const Term *term = dim->terms; term < dim->terms + dim->count; term++)
+            if (!is_shift_of(context, term, first, divisor))
+                rest[kept++] = *term;
+        if (dim->count - kept == divisor)
+            return dim_add(context, dim_of_terms(context, rest, kept),
+                           dim_scale(context, atom->numerator, first->coefficient));
+    }
+    return dim;
+}

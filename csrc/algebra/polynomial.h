@@ -10,6 +10,7 @@ int atom_compare(const Atom *left, const Atom *right);
 const Dim *dim_of_terms(Context *context, Term *terms, int count);
 const Dim *dim_of_atom(Context *context, Atom atom);
 const Dim *dim_scale(Context *context, const Dim *dim, int64_t factor);
+const Dim *dim_merge_divisions(Context *context, const Dim *dim);
 int64_t dim_constant_term(const Dim *dim);
 
 #endif

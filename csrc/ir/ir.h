@@ -183,6 +183,14 @@ static inline bool value_is_reference(const Value *value) {
     return value_from(value, OP_ARGUMENT) || value_from(value, OP_VARIABLE);
 }
 
+/* The reference that a `write` changes, all of it or a part. */
+static inline const Value *written_reference(const Op *write) {
+    const Value *place = op_operand(write, 0);
+    while (!value_is_reference(place))
+        place = op_operand(place->op, 0);
+    return place;
+}
+
 bool value_is_constant(const Value *value, uint64_t *bits); /* `bits` may be NULL */
 bool value_is_integer(const Value *value, int64_t *integer);
 bool value_equals_integer(const Value *value, int64_t integer);

@@ -12,7 +12,7 @@ typedef enum {
     ENTRY_ARRAY,  /* followed by an ENTRY_INTEGER for each extent and stride that is known */
     ENTRY_LIST,   /* as an array, with what holds for all its elements */
     ENTRY_SCALAR, /* only the dtype; `layout` is 1 for a weak float */
-    ENTRY_TUPLE,  /* `value` is the length; the items follow */
+    ENTRY_TUPLE,  /* `value` is the length, and `layout` is 1 for a list; the items follow */
     ENTRY_NONE,   /* this and the rest are constants */
     ENTRY_BOOL,
     ENTRY_INTEGER,

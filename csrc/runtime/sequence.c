@@ -10,14 +10,24 @@
 
 enum { TRIPS_BETWEEN_INTERRUPT_CHECKS = 64, MOST_BRIEF_STEPS = 32, USUAL_WORDS = 256 };
 
+/* Such as ". Here M = 5, N = 0", for an error that may name them. */
+static const char *dim_values(Context *context, const Artefact *artefact, const uint64_t *slots) {
+    Text text = {.context = context};
+    for (int position = 0; position < artefact->dims.count; position++)
+        text_format(&text, "%s %s = %" PRId64, position ? "," : ". Here",
+                    artefact->dims.items[position]->name,
+                    (int64_t)slots[artefact->first_dim_slot + position]);
+    return text_string(&text);
+}
+
 static int64_t evaluate_size(Context *context, const Artefact *artefact, const uint64_t *slots,
                              const Dim *size) {
     int64_t value;
     if (!dim_evaluate(size, &artefact->dims, (const int64_t *)slots + artefact->first_dim_slot,
                       &value))
         context_fail(context, ERROR_VALUE, artefact->optimised->location,
-                     "the size %s overflows or divides by zero for these arguments",
-                     dim_string(context, size));
+                     "the size %s overflows or divides by zero%s", dim_string(context, size),
+                     dim_values(context, artefact, slots));
     return value;
 }
 
@@ -114,6 +124,15 @@ static void compute(const Host *host, const Op *op) {
         evaluate_on(op, operands, result);
 }
 
+static void check(const Host *host, const Op *assertion) {
+    Context *context = host->session->context;
+    if (!host->scalars[op_operand(assertion, 0)->id])
+        context_fail(context, ERROR_RUNTIME, assertion->location, "%s%s",
+                     assertion->attributes.text ? assertion->attributes.text
+                                                : "an assertion failed",
+                     dim_values(context, host->executable->artefact, host->slots));
+}
+
 static void fetch(const Host *host, const Step *step) {
     uint64_t *bits = &host->scalars[step->value->id];
     *bits = 0;
@@ -204,11 +223,7 @@ static const Op *run_steps(Host *host, const StepList *steps) {
         case STEP_COMPUTE: compute(host, op); break;
         case STEP_FETCH: fetch(host, step); break;
         case STEP_SWAP: swap(host, step); break;
-        case STEP_CHECK:
-            if (!host->scalars[op_operand(op, 0)->id])
-                context_fail(host->session->context, ERROR_RUNTIME, op->location, "%s",
-                             op->attributes.text ? op->attributes.text : "an assertion failed");
-            break;
+        case STEP_CHECK: check(host, op); break;
         case STEP_CONTROL:
             exit = run_control(host, step);
             if (exit && exit->target != op)

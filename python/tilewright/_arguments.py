@@ -71,6 +71,7 @@ class ConstantArgument(NamedTuple):
 
 class TupleArgument(NamedTuple):
     items: tuple[Argument, ...]
+    was_list: bool = False
 
 
 Argument = Union[ArrayArgument, ListArgument, ScalarArgument, ConstantArgument, TupleArgument]  # noqa: UP007

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._core import Module
+from ._core import Dim, Module
 
 class Value:
     _name: str | None
@@ -13,6 +13,8 @@ class Value:
     def _constant(self) -> bool | int | float | None: ...
     @property
     def _identity(self) -> int: ...
+    @property
+    def _polynomial(self) -> Dim | int: ...
     @property
     def _type(self) -> int: ...
     @property

@@ -14,13 +14,19 @@ TUTORIAL = Path(__file__).parents[2] / "examples" / "tutorial.ipynb"
 
 PICKLE = "import base64, pickle; print(base64.b64encode(pickle.dumps(apply)).decode())"
 REDEFINE = "@tw.kernel\ndef show(x):\n    print('redefined')\nshow[1](x)"
+BOTH = """import contextlib, io
+with contextlib.redirect_stdout(io.StringIO()) as text:
+    first[1](x), timed[1](x)
+print(text.getvalue())"""
+TIMED = "%%time\n@tw.kernel\ndef timed(x):\n    print('timed', {}, end=' ')\n"
 
 
 @pytest.fixture(scope="module")
 def output_of():
     """The last output of the last cell that holds some text."""
     notebook = nbformat.read(TUTORIAL, 4)
-    notebook.cells += map(nbformat.v4.new_code_cell, [PICKLE, REDEFINE])
+    timed = [TIMED.format(1), "first = timed", TIMED.format(2), BOTH]
+    notebook.cells += map(nbformat.v4.new_code_cell, [PICKLE, REDEFINE, *timed])
     NotebookClient(notebook, timeout=120).execute()
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     return lambda text: next(cell for cell in reversed(cells) if text in cell.source).outputs[-1]
@@ -30,6 +36,10 @@ def test_redefining_a_helper_or_a_kernel_takes_effect(output_of):
     assert "[0., 0., 0., 1., 2.]" in output_of("tw.maximum").data["text/plain"]
     assert "[4., 1., 0., 1., 4.]" in output_of("tile * tile").data["text/plain"]
     assert output_of("redefined").text == "redefined\n"
+
+
+def test_kernels_can_be_defined_in_timed_cells(output_of):
+    assert output_of("first[1]").text == "timed 1 timed 2 \n"
 
 
 def test_print_reaches_the_cell(output_of):

@@ -100,3 +100,37 @@ def test_a_launch_follows_the_current_stream():
         x += 1
         kernels.add[1](x, x, x, 8)
         assert x.tolist() == [2] * 8
+
+
+@tw.jit
+def scale_in_place(x, factor):
+    x *= factor
+
+
+@pytest.mark.parametrize("write", [lambda x, y: double[1](y, x), scale_in_place])
+def test_a_write_raises_the_version_of_just_that_tensor(write):
+    saved, other = (
+        torch.ones(8, device=DEVICE, requires_grad=True) * 1,
+        torch.ones(8, device=DEVICE),
+    )
+    loss = (saved * saved).sum()
+    write(saved.detach()[:], other)
+    assert other._version == 0
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    with torch.inference_mode():
+        write(fresh := torch.ones(8, device=DEVICE), other * 3)
+    assert fresh.min() >= 3
+
+
+@pytest.mark.filterwarnings("error::tilewright.TileWarning")
+def test_a_detached_result_is_reported_once_unless_it_is_meant():
+    weight, twice = torch.ones(8, device=DEVICE, requires_grad=True), lambda x: x * 2
+    tw.jit(autograd=False)(twice)(weight)
+    tw.jit(lambda x: tw.argmax(x))(weight)
+    function = tw.jit(twice)
+    with torch.no_grad():
+        function(weight)
+    with pytest.warns(tw.TileWarning, match="'x' requires gradients.*autograd=False") as warned:
+        results = [function(weight) for _ in range(2)]
+    assert len(warned) == 1 and not results[1].requires_grad

@@ -1,6 +1,9 @@
 """Whatever a kernel read from Python, the next launch sees it changed."""
 
+import array
+import collections
 import functools
+import os
 import types
 
 import numpy as np
@@ -154,3 +157,74 @@ def test_nothing_is_compiled_again_without_a_change():
     for dtype in [np.int32, np.int64] * 3:
         count[1](np.zeros(1, dtype))
     assert len(translations) == 2
+
+
+def read_twice(get, change):
+    @tw.kernel
+    def store(out):
+        tw.store(out, 0, tw.static_eval(int(get())))
+
+    out, seen = np.zeros(1, np.int32), []
+    for step in (lambda: None, lambda: None, change):
+        step()
+        store[1](out)
+        seen.append((out[0], len(store._programs()), store._programs()[0]))
+    assert seen[0] == seen[1], "nothing changed, so it must not compile again"
+    return seen[0][0], seen[2][0]
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        collections.UserDict({0: 2}),
+        collections.UserList([2]),
+        collections.ChainMap({}, {0: 2}),
+        collections.deque([2]),
+        bytearray([2]),
+        array.array("d", [2]),
+        np.array([2]),
+    ],
+    ids=lambda container: type(container).__name__,
+)
+def test_any_container_is_watched(container):
+    assert read_twice(lambda: container[0], lambda: container.__setitem__(0, 3)) == (2, 3)
+
+
+def test_views_of_a_dict_and_the_environment_are_watched(monkeypatch):
+    first, second = {"size": 2}, {"size": 2}
+    proxy, values = types.MappingProxyType(first), second.values()
+    assert read_twice(lambda: proxy["size"], lambda: first.update(size=3)) == (2, 3)
+    assert read_twice(lambda: sum(values), lambda: second.update(size=3)) == (2, 3)
+    monkeypatch.setenv("SIZE", "2")
+    assert read_twice(lambda: os.environ["SIZE"], lambda: monkeypatch.setenv("SIZE", "3")) == (2, 3)
+
+
+def test_values_that_are_set_lazily_are_watched():
+    cache, items, holder = {}, [], types.SimpleNamespace(settings=None)
+
+    def get_settings():
+        holder.settings = holder.settings or types.SimpleNamespace(size=2)
+        return holder.settings
+
+    def get_item():
+        items.extend([2] * (not items))
+        return items[0]
+
+    assert read_twice(lambda: cache.setdefault("size", 2), lambda: cache.update(size=3)) == (2, 3)
+    assert read_twice(get_item, lambda: items.insert(0, 3)) == (2, 3)
+    assert read_twice(lambda: get_settings().size, lambda: setattr(holder.settings, "size", 3)) == (
+        2,
+        3,
+    )
+
+
+def test_variants_that_count_their_compiles_do_not_make_one_another_stale():
+    compiles = collections.Counter()
+
+    @tw.kernel
+    def counted(out):
+        tw.static_eval(compiles.update(["all"]))
+
+    for dtype in "ifififif":
+        counted[1](np.zeros(1, dtype))
+    assert compiles["all"] == 2

@@ -193,3 +193,22 @@ def test_a_fault_quotes_the_users_line_and_leaves_the_arrays_alone():
     with tw.backend("sim"), faults(r"test_memory_checks\.py\", line \d+\n +tw\.store\(out"):
         clobber[2](out)
     assert not out.any()
+
+
+@tw.kernel
+def smooth(x, out, SHIFT: tw.Constant[int], TILE: tw.Constant[int]):
+    i = tw.bid(0)
+    tw.store(out, (i,), tw.load(x, (i,), (TILE,)) + tw.load(x, (i + SHIFT,), (TILE,)) + 1)
+
+
+@pytest.mark.parametrize(("blocks", "tile"), [(2, 8), (300, 512)])
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_block_may_not_read_what_another_writes_whichever_runs_first(blocks, tile, shift):
+    x = np.ones(blocks * tile, np.float32)
+    with tw.backend("sim"):
+        smooth[blocks](x, x.copy(), shift, tile)
+        smooth[blocks](x, x, 0, tile)
+        with pytest.raises(
+            tw.sim.SimulationError, match=r"race between blocks(.|\n)*tw\.(load|store)"
+        ):
+            smooth[blocks](x, x, shift, tile)

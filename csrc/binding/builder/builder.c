@@ -1,6 +1,8 @@
 /* `_core.Builder`: builds one kernel's IR from the operations that Python emits. */
 #include "binding/builder/builder.h"
 
+#include "passes/tensor/schedule.h"
+
 /* From a name to its row of BUILDER_OPERATIONS. It is filled once, when the module loads. */
 static PyObject *rows_by_name;
 
@@ -145,7 +147,10 @@ static PyObject *builder_create(PyTypeObject *type, PyObject *arguments,
 }
 
 static void finish_job(void *data) {
-    function_verify(((BuilderJob *)data)->self->module->function);
+    ModuleObject *module = ((BuilderJob *)data)->self->module;
+    function_verify(module->function);
+    if (module->function->is_tensor)
+        module->function = promote_variables(module->function);
 }
 
 static PyObject *finish(BuilderObject *self, PyObject *Py_UNUSED(arguments)) {

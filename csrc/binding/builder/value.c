@@ -67,11 +67,29 @@ static PyObject *get_is_visible(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(value_of(self)->block->is_open);
 }
 
+typedef struct {
+    const ValueObject *integer;
+    const Dim *polynomial;
+} PolynomialJob;
+
+static void find_polynomial(void *data) {
+    PolynomialJob *job = data;
+    job->polynomial = language_polynomial(&job->integer->module->context, job->integer->value);
+}
+
+static PyObject *get_polynomial(PyObject *self, void *Py_UNUSED(closure)) {
+    PolynomialJob job = {.integer = (ValueObject *)self};
+    return run_guarded(&job.integer->module->context, find_polynomial, &job)
+               ? dim_to_object(job.polynomial)
+               : NULL;
+}
+
 static PyGetSetDef PROPERTIES[] = {
     {"_dtype_name", get_dtype_name, NULL, NULL, NULL},
     {"_shape", get_shape, NULL, NULL, NULL},
     {"_constant", get_constant, NULL, "Its number, if that is known at compile time.", NULL},
     {"_identity", get_identity, NULL, "Equal for objects that stand for one value.", NULL},
+    {"_polynomial", get_polynomial, NULL, "An integer scalar, to compare with others.", NULL},
     {"_type", get_type, NULL, "Equal for values of one type.", NULL},
     {"_is_visible", get_is_visible, NULL, "Whether the builder is where it can be used.", NULL},
     {0},

@@ -13,6 +13,7 @@ typedef struct {
     PyObject *object;
     const Rule *rule;
     const Name *name;
+    bool was_list; /* a tensor function takes one as a tuple */
 } LaunchArgument;
 
 #define REFUSE(argument, kind, format, ...)                                                        \
@@ -87,7 +88,7 @@ static uint64_t integer_bits(const LaunchArgument *argument, DType natural, DTyp
 
 static void flatten_scalar(const LaunchArgument *argument, DType natural) {
     Call *call = &argument->invocation->call;
-    bool is_weak = call->is_tensor && !argument->rule->is_typed && natural == DTYPE_FLOAT32;
+    bool is_weak = call->is_tensor && !argument->rule->is_typed && PyFloat_Check(argument->object);
     DType dtype = argument->rule->is_typed ? argument->rule->dtype
                   : is_weak                ? DTYPE_FLOAT64
                                            : natural;
@@ -176,7 +177,7 @@ static void flatten_list(const LaunchArgument *argument) {
     const Rule *rule = argument->rule->kind == RULE_LIST ? argument->rule->items.items : &ANYTHING;
     for (int index = 0; index < length; index++) {
         Name name = name_of_item(argument->name, index);
-        LaunchArgument item = {invocation, PyTuple_GET_ITEM(items, index), rule, &name};
+        LaunchArgument item = {invocation, PyTuple_GET_ITEM(items, index), rule, .name = &name};
         Array *array = call_new_array(&invocation->call, &name, rule);
         if (default_dtype(item.object) != DTYPE_COUNT ||
             !import_array(invocation, item.object, array))
@@ -197,11 +198,12 @@ static void flatten_tuple(const LaunchArgument *argument) {
                length, rule->items.count);
     if (argument->name->depth == MAX_TUPLE_DEPTH)
         REFUSE(argument, ERROR_RECURSION, "nests tuples more than %d deep", MAX_TUPLE_DEPTH);
-    call_add_entry(&argument->invocation->call, (KeyEntry){.kind = ENTRY_TUPLE, .value = length});
+    call_add_entry(&argument->invocation->call,
+                   (KeyEntry){.kind = ENTRY_TUPLE, .layout = argument->was_list, .value = length});
     for (int index = 0; index < length; index++) {
         Name name = name_of_item(argument->name, index);
         flatten(&(LaunchArgument){argument->invocation, PyTuple_GET_ITEM(argument->object, index),
-                                  rule_of_item(rule, index), &name});
+                                  rule_of_item(rule, index), .name = &name});
     }
 }
 
@@ -210,6 +212,7 @@ static void flatten_list_as_tuple(const LaunchArgument *argument) {
     LaunchArgument items = *argument;
     Rule repeated = {.kind = RULE_REPEATED, .items = argument->rule->items};
     items.object = hold(argument->invocation, PyList_AsTuple(argument->object));
+    items.was_list = true;
     if (argument->rule->kind == RULE_LIST)
         items.rule = &repeated;
     flatten(&items);
@@ -262,7 +265,8 @@ void read_arguments(Invocation *invocation) {
     const Rule *parameters = &kernel->signature.parameters;
     for (int position = 0; position < parameters->items.count; position++)
         flatten(&(LaunchArgument){invocation, invocation->values[position],
-                                  &parameters->items.items[position], &kernel->names[position]});
+                                  &parameters->items.items[position],
+                                  .name = &kernel->names[position]});
     call_solve_dims(call, &kernel->signature);
     meet_buffers_stream(invocation);
     const Device *device = request->device ? request->device : call_find_device(call);

@@ -62,7 +62,8 @@ static PyObject *convert_argument(const void *item) {
         return MAKE("ScalarArgument", "iN", argument->slot,
                     PyBool_FromLong(argument->entry->layout));
     case ENTRY_TUPLE:
-        return MAKE("TupleArgument", "(N)", TUPLE_OF(argument->items, convert_argument));
+        return MAKE("TupleArgument", "NN", TUPLE_OF(argument->items, convert_argument),
+                    PyBool_FromLong(argument->entry->layout));
     default: return MAKE("ConstantArgument", "(N)", constant_of(argument->entry));
     }
 }

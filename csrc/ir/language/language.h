@@ -223,6 +223,9 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
                            SourceOperand stop, int64_t step);
 
 /* `array[position]` along one axis, which stays with extent 1. */
+/* An integer scalar in terms of dims and of the run-time scalars that it is computed from. */
+const Dim *language_polynomial(Context *context, const Value *integer);
+
 Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position);
 Value *language_take(Builder *builder, Value *array, int axis, SourceOperand positions);
 

@@ -123,6 +123,10 @@ static const Dim *symbolic_value(Context *context, const Value *value, int depth
                         value->facts.range);
 }
 
+const Dim *language_polynomial(Context *context, const Value *integer) {
+    return symbolic_value(context, integer, 0);
+}
+
 static bool is_dim(Context *context, const Dim *symbolic) {
     AtomList variables = {0};
     dim_collect_variables(context, symbolic, &variables);
@@ -191,6 +195,11 @@ static Value *extract_along(Builder *builder, Value *array, int axis, Value *sta
                     (Attributes){.steps = steps}, shape.count + 1, operands);
 }
 
+static Value *count_from_start(Builder *builder, Value *positions, Value *extent) {
+    return build_select(builder, with_integer(builder, OP_LT, positions, 0),
+                        with_broadcast(builder, OP_ADD, positions, extent), positions);
+}
+
 /* The range of a slice's bounds: 0 and the extent, or one less each if it runs backwards. */
 typedef struct {
     Position extent, lowest, highest;
@@ -201,7 +210,10 @@ static Position read_bound(Builder *builder, const SlicedAxis *axis, SourceOpera
     Context *context = builder->context;
     Position bound = read_position(builder, given, "the bound of a slice");
     Range range = dim_range(bound.symbolic);
-    if (is_dim(context, bound.symbolic) && range.low < 0 && range.high <= 0) {
+    if (!is_dim(context, bound.symbolic)) {
+        bound.value = count_from_start(builder, bound.value, axis->extent.value);
+        require_at_most(builder, position_of_integer(builder, 0), bound, axis->message);
+    } else if (range.low < 0 && range.high <= 0) {
         require_at_most(builder, bound, position_of_integer(builder, -1), axis->message);
         bound = add_positions(builder, bound, axis->extent);
     } else {
@@ -245,22 +257,21 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
                    "integers and dims; write it as in x[i : i + 4], use a tw.Dim or a tw.Constant, "
                    "or mask with tw.where");
     if (dim_range(span).high <= 0) {
+        if (!is_dim(context, low.symbolic))
+            require_at_most(builder, high, low, sliced.message);
         span = dim_constant(context, 0);
     } else {
         Position length = position_of_dim(builder, span);
         require_at_most(builder, position_of_integer(builder, 0), length, sliced.message);
-        require_at_most(builder, add_positions(builder, low, length), sliced.highest,
-                        sliced.message);
+        Position end = add_positions(builder, low, length);
+        require_at_most(builder, end, sliced.highest, sliced.message);
+        if (!is_dim(context, low.symbolic)) /* x[-2:0] is empty, as only one bound wraps around */
+            require(builder, build_binary(builder, OP_EQ, end.value, high.value), sliced.message);
     }
     const Dim *length = dim_ceiling_divide(context, span, dim_constant(context, llabs(step)));
     Value *first =
         step > 0 ? low.value : add_positions(builder, low, position_of_dim(builder, span)).value;
     return extract_along(builder, array, axis, first, length, step);
-}
-
-static Value *count_from_start(Builder *builder, Value *positions, Value *extent) {
-    return build_select(builder, with_integer(builder, OP_LT, positions, 0),
-                        with_broadcast(builder, OP_ADD, positions, extent), positions);
 }
 
 Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position) {

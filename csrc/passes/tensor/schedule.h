@@ -80,6 +80,9 @@ typedef struct {
     ParameterEffects *effects;        /* for each parameter, and then for each result */
 } Schedule;
 
+/* Turns the variables that are never written into values. The builder ends with this. */
+Function *promote_variables(const Function *function);
+
 /* `observer` may be NULL. */
 const Schedule *schedule_tensor_function(Function *function, TensorTarget target,
                                          const PassObserver *observer);

@@ -41,9 +41,7 @@ static int number_ops(Survey *survey, const Block *block, int time) {
 }
 
 static bool may_change(const Op *write, const Value *reference) {
-    const Value *place = op_operand(write, 0);
-    while (!value_is_reference(place))
-        place = op_operand(place->op, 0);
+    const Value *place = written_reference(write);
     return place == reference ||
            (value_from(place, OP_ARGUMENT) && value_from(reference, OP_ARGUMENT) &&
             pointers_may_alias(op_operand(place->op, 0), op_operand(reference->op, 0)));

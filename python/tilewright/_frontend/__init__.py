@@ -12,11 +12,14 @@ from collections.abc import Iterator
 from types import FunctionType
 
 from .._arguments import Argument, Slot, Translation
-from .._errors import TileError, TileInternalError, TileRecursionError
+from .._core import Builder
+from .._errors import TileError, TileInternalError, TileRecursionError, TileWarning
 from .._language.compiler import CURRENT
+from .._language.tiles import Tile
 from .calls import run_outermost
 from .parameters import parameter_values
 from .translator import Translator
+from .values import describe
 
 
 @contextlib.contextmanager
@@ -33,7 +36,7 @@ def translating(translator: Translator) -> Iterator[None]:
             "this code nests too deeply to compile; split it into several statements",
             translator.spans(),
         ) from None
-    except MemoryError:
+    except (MemoryError, TileWarning):
         raise
     except Exception as error:
         raise TileInternalError(f"compiling this failed: {error!r}", translator.spans()) from error
@@ -45,7 +48,8 @@ def translate(
     function: FunctionType, arguments: tuple[Argument, ...], slots: tuple[Slot, ...]
 ) -> Translation:
     """Build the IR of `function`, which has one of `arguments` for each of its parameters."""
-    translator = Translator(function.__name__, has_dims=any(slot.dim for slot in slots))
+    builder = Builder(function.__name__.encode(errors="replace"), Tile, describe)
+    translator = Translator(builder, has_dims=any(slot.dim for slot in slots))
     with translating(translator):
         run_outermost(translator, function, parameter_values(translator.host, arguments, slots))
         return Translation(translator.builder.finish(), translator.host.guards())

@@ -52,7 +52,7 @@ def _tuple(translator: Translator, items: Any = (), /) -> tuple[Any, ...]:
             f"expected a tuple or a comprehension, but this is {describe(items)}{advice}"
         )
     translator.count_steps(len(items))
-    return tuple(items)
+    return (*items,)  # a new one, which is not marked as a list
 
 
 def _extreme(name: str, translator: Translator, /, *values: Any) -> Any:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 from .._core import Dispatcher
 from .._errors import TileError, TileRecursionError, TileTypeError
 from .._language.dtypes import DType
+from .._threads import start_thread
 from . import objects
 from .builtin_functions import find_builtin
-from .host import is_ours, package_of
 from .joins import join_values
 from .operators import user_method
 from .scopes import (
@@ -33,6 +33,7 @@ from .scopes import (
 )
 from .source import Definition, definition_of
 from .values import describe
+from .watching import is_ours, package_of
 
 if TYPE_CHECKING:
     from .translator import Translator
@@ -204,10 +205,7 @@ def _with_fresh_stack_if_needed(work: Callable[[], None]) -> None:
         sys._getframe(sys.getrecursionlimit() // 2)
     except ValueError:
         return work()
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, work).result()
+    return start_thread(contextvars.copy_context().run, work).result()
 
 
 def _inline(

@@ -43,7 +43,9 @@ def _attribute(translator: Translator, node: ast.Attribute) -> Any:
 def _subscript(translator: Translator, node: ast.Subscript) -> Any:
     container, index = translator.evaluate(node.value), translator.evaluate(node.slice)
     translator.locate(node)
-    return translator.subscript(container, index)
+    item = translator.subscript(container, index)
+    is_sublist = isinstance(index, slice) and translator.host.is_list(container)
+    return translator.host.as_list(item) if is_sublist else item
 
 
 def _slice(translator: Translator, node: ast.Slice) -> slice:
@@ -69,7 +71,8 @@ def _items(translator: Translator, nodes: list[ast.expr]) -> tuple[Any, ...]:
 def _tuple(translator: Translator, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
     items = _items(translator, node.elts)
     translator.frame.node = node
-    return checked_tuple(items)
+    checked_tuple(items)
+    return translator.host.as_list(items) if isinstance(node, ast.List) else items
 
 
 def _unary(translator: Translator, node: ast.UnaryOp) -> Any:
@@ -202,7 +205,7 @@ def _comprehension(translator: Translator, node: ast.ListComp | ast.GeneratorExp
     elements = [translator.evaluate(node.elt) for _ in _iterations(translator, clauses, items)]
     frame.scope.has_ended = True
     frame.scope = outer
-    return checked_tuple(tuple(elements))
+    return translator.host.as_list(checked_tuple(tuple(elements)))
 
 
 # ---- Calls ----

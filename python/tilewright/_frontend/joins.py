@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 
 from .._errors import TileTypeError
 from .._language.arrays import Composite
-from .._language.compiler import emit
-from .._language.dtypes import index
+from .._language.compiler import emit, interpreter
+from .._language.dtypes import float64, index
 from .._language.tiles import Tile
 from .scopes import Closure, Keywords, Path, Scope, Unusable, Variables
 from .values import OPERANDS, count_steps, describe, fields_of, is_dataclass, with_fields
@@ -165,6 +165,25 @@ class Carried:
         return next(tiles)
 
 
+def _is_weak(value: Any) -> bool:
+    return isinstance(value, Tile) and hasattr(value, "_wide")
+
+
+class CarriedWeakFloat:
+    """In a tensor function, Python floats keep all their bits. See `_tensor.weak_floats`."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def flatten(self, value: Any, tiles: list[Tile]) -> None:
+        if not (isinstance(value, float) or _is_weak(value)):
+            raise ConflictError(self.model, value)
+        tiles.append(value._wide if _is_weak(value) else emit("scalar", value, float64))
+
+    def unflatten(self, tiles: Iterator[Tile]) -> Any:
+        return emit("weaken", next(tiles))
+
+
 class Structure:
     def __init__(self, model: Any, node: TreeNode, children: list[JoinType]) -> None:
         self.model, self.node, self.children = model, node, children
@@ -180,7 +199,7 @@ class Structure:
         return self.node.assemble([join_type.unflatten(tiles) for join_type in self.children])
 
 
-JoinType = Fixed | Carried | Structure
+JoinType = Fixed | Carried | CarriedWeakFloat | Structure
 
 
 def _as_tile(value: Any) -> Tile:
@@ -197,7 +216,9 @@ def unify(values: Sequence[Any], *, carry_numbers: bool = False) -> JoinType:
         if isinstance(first, OPERANDS):
             is_hidden = isinstance(first, Tile) and not first._is_visible
             if (odd or carry_numbers or is_hidden) and all(isinstance(v, OPERANDS) for v in odd):
-                return Carried(values)
+                are_floats = all(isinstance(value, float) or _is_weak(value) for value in values)
+                is_weak = are_floats and interpreter("").has_weak_floats
+                return CarriedWeakFloat(first) if is_weak else Carried(values)
         if odd:
             raise ConflictError(first, odd[-1])
         return Fixed(first)

@@ -60,6 +60,10 @@ def _mismatches(join_types: JoinTypes, paths: list[Path]) -> list[tuple[str, Any
     return found
 
 
+def _references_among(translator: Translator, seen: dict[str, list[Any]]) -> set[str]:
+    return {name for name, values in seen.items() if translator.is_reference(values[0])}
+
+
 def _build(
     translator: Translator,
     node: ast.For | ast.While,
@@ -74,8 +78,9 @@ def _build(
     seen = {name: [before[name]] for name in effects.assigned if name in before}
     while True:
         translator.count_steps(10 + 2 * len(seen))
+        references = _references_among(translator, seen)
         join_types = {
-            name: unify_variable(name, values, carry_numbers=not translator.is_reference(values[0]))
+            name: unify_variable(name, values, carry_numbers=name not in references)
             for name, values in seen.items()
         }
         op = emit("open_for" if is_for else "open_loop", bounds + tiles_of(join_types, before))
@@ -92,7 +97,7 @@ def _build(
         translator.locate(node)
         scope.variables = before
         mismatches = _mismatches(join_types, loop.continues + (loop.breaks if is_for else []))
-        if not mismatches:
+        if not mismatches and references == _references_among(translator, seen):
             return loop, join_types
         for name, value in mismatches:
             seen[name].append(value)

@@ -17,7 +17,6 @@ from .._language.dtypes import DType
 from .._language.literals import untyped
 from .._language.tiles import Tile, binary, unary
 from .formatting import Formatted, join_text
-from .host import class_attribute, is_ours
 from .parameters import ArrayList
 from .scopes import Keywords
 from .values import (
@@ -32,6 +31,7 @@ from .values import (
     is_named_tuple,
     observe,
 )
+from .watching import class_attribute, is_ours
 
 if TYPE_CHECKING:
     from .translator import Translator
@@ -169,7 +169,8 @@ def apply_binary(translator: Translator, kind: type[ast.AST], left: Any, right: 
     result = _on_sequences(kind, left, right)
     if result is NotImplemented:
         raise _refuse_operands(symbol, left, right)
-    return result
+    host = translator.host
+    return host.as_list(result) if host.is_list(left) or host.is_list(right) else result
 
 
 def apply_in_place(translator: Translator, kind: type[ast.AST], left: Any, right: Any) -> Any:

@@ -62,7 +62,7 @@ def _array(argument: ArrayArgument, slots: tuple[Slot, ...], read: Callable[[int
 
 
 def parameter_values(
-    host: Host,
+    host: Host | None,
     arguments: tuple[Argument, ...],
     slots: tuple[Slot, ...],
     make_array: Callable[[ArrayArgument, tuple[Slot, ...], Callable[[int], Tile]], Any] = _array,
@@ -73,17 +73,15 @@ def parameter_values(
         if isinstance(argument, ArrayArgument):
             return make_array(argument, slots, values.__getitem__)
         if isinstance(argument, ScalarArgument):
-            return (
-                values[argument.slot].astype(BY_NAME["float32"])
-                if argument.is_weak
-                else values[argument.slot]
-            )
+            scalar = values[argument.slot]
+            return emit("weaken", scalar) if argument.is_weak else scalar
         if isinstance(argument, TupleArgument):
-            return tuple(map(value_of, argument.items))
+            items = tuple(map(value_of, argument.items))
+            return host.as_list(items) if host and argument.was_list else items
         if isinstance(argument, ListArgument):
             table, length = values[argument.table], values[argument.length]
             columns = tuple(column._replace(name="") for column in argument.columns)
             return ArrayList(table, length, argument.element, columns)
-        return host.convert(argument.value)
+        return host.convert(argument.value) if host else argument.value
 
     return [value_of(argument) for argument in arguments]

@@ -1,10 +1,13 @@
 """Finding the syntax tree of a function.
 
-A `def` is usually parsed from its own lines alone. Anything unusual goes by way of the whole file:
-a lambda, text that indentation does not delimit, or a file that may have changed since its import.
+The file may have been edited since its import, whatever its date says. So a definition counts only
+if it compiles to the function's own code. A `def` is usually parsed from its own lines alone.
+Anything unusual goes by way of the whole file: a lambda, text that indentation does not delimit,
+code that has moved, or code that an import hook has rewritten.
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import functools
@@ -12,40 +15,51 @@ import inspect
 import linecache
 import os
 import re
+import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from .._errors import TileSyntaxError
-from .._language.compiler import IMPORTED_AT
 
 Definition = ast.FunctionDef | ast.Lambda
 
 _QUALIFIERS = r"[\w<>.]+\.(?=<\w+>)"
-_CLOCK_SLACK_SECONDS = 0.05  # files are stamped by a coarser clock
+_MOST_REMEMBERED = 1024
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_MAGIC_CELLS = ("<timed exec>", "<timed eval>", "<magic-timeit>")  # IPython's names
+
+
+_definitions: dict[tuple[CodeType, str], Definition] = {}
 
 
 def definition_of(function: FunctionType) -> Definition:
-    code = function.__code__
-    linecache.lazycache(code.co_filename, function.__globals__)
-    return _definition_of(code, code.co_filename)
+    key = function.__code__, function.__code__.co_filename
+    if len(_definitions) > _MOST_REMEMBERED:
+        _definitions.clear()
+    return _definitions.get(key) or _definitions.setdefault(key, _find(*key, function.__globals__))
 
 
-@functools.lru_cache(maxsize=1024)
-def _definition_of(code: CodeType, file: str) -> Definition:
+def _find(code: CodeType, file: str, namespace: dict[str, Any]) -> Definition:
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise TileSyntaxError(
             f"kernels do not support `async`; make '{code.co_name}' a plain `def`"
         )
-    lines = linecache.getlines(file)
+    if file in _MAGIC_CELLS and (found := _find_in_magic_cells(code)):
+        return found
+    lines = linecache.getlines(file, namespace)
     if not lines:
         raise TileSyntaxError(
             f"the source text of '{code.co_name}' cannot be found, as it comes from {file}; "
             "define it in a file or a notebook cell"
         )
-    if _may_have_changed(file):
-        found = _find_unchanged(code, lines) or _find_unchanged(code, _read_again(file))
-    else:
-        found = _parse_own_lines(code, lines) or _find_in_file(code, "".join(lines))
+    found = _parse_own_lines(code, lines)
+    if not _is_editable(file, namespace):
+        found = found or _find_in_file(code, "".join(lines))
+    elif not (found and _compiles_to(found, code, namespace)):
+        loader = namespace.get("__loader__")
+        found = _find_unchanged(code, "".join(lines), loader)
+        found = found or _find_unchanged(code, _read_again(file, namespace), loader)
     if found is None:
         raise TileSyntaxError(
             f"{file} has no `def` or `lambda` that matches '{code.co_name}'; "
@@ -145,30 +159,89 @@ def _fingerprint(code: CodeType) -> object:
     return code.co_name, code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
 
 
-def _may_have_changed(file: str) -> bool:
+# ---- Checking the text against the code ----
+
+
+def _is_editable(file: str, namespace: dict[str, Any]) -> bool:
+    """Unlike the text of a notebook's cell, or of a pickled kernel."""
+    return os.path.exists(file) or namespace.get("__file__") == file
+
+
+def _compile(source: Any, flags: int) -> list[CodeType]:
     try:
-        return os.stat(file).st_mtime > IMPORTED_AT - _CLOCK_SLACK_SECONDS
-    except OSError:
-        return False
-
-
-def _read_again(file: str) -> list[str]:
-    linecache.updatecache(file)
-    return linecache.getlines(file)
-
-
-@functools.lru_cache(maxsize=8)
-def _code_in(text: str) -> list[CodeType]:
-    try:
-        return list(nested_code(compile(text, "", "exec", dont_inherit=True)))
+        return list(nested_code(compile(source, "", "exec", flags, dont_inherit=True)))
     except (SyntaxError, ValueError):
         return []
 
 
-def _find_unchanged(code: CodeType, lines: list[str]) -> Definition | None:
+def _compiles_to(node: Definition, code: CodeType, namespace: dict[str, Any]) -> bool:
+    """Python compiles a name by whether it is a closure's, or was imported, so that is imitated."""
+    names = {name for part in nested_code(code) for name in part.co_names if name.isidentifier()}
+    imports = [f"import {name}" for name in names if isinstance(namespace.get(name), ModuleType)]
+    tree: Any = ast.parse("\n".join([*imports, f"def outer({', '.join(code.co_freevars)}): pass"]))
+    is_global = code.co_name not in code.co_freevars
+    declaration = ast.parse(f"global {code.co_name}" * is_global).body
+    tree.body[-1].body = [*declaration, node]
+    wanted = _fingerprint(code)
+    candidates = _compile(tree, code.co_flags & _FUTURE_FLAGS)
+    return any(_fingerprint(each) == wanted for each in candidates if each.co_name == code.co_name)
+
+
+def _read_again(file: str, namespace: dict[str, Any]) -> str:
+    return "".join(linecache.updatecache(file, namespace))
+
+
+@functools.lru_cache(maxsize=8)
+def _code_in(text: str, flags: int) -> list[CodeType]:
+    return _compile(text, flags)
+
+
+@functools.lru_cache(maxsize=8)
+def _rewritten_code_in(text: str, file: str, loader: Any) -> list[CodeType]:
+    """As an import hook compiles it, such as pytest's or a run-time type checker's."""
+    if (tree := _parse(text)) is None:
+        return []
+    pytest = sys.modules.get("_pytest.assertion.rewrite")
+    if pytest and isinstance(loader, pytest.AssertionRewritingHook):
+        pytest.rewrite_asserts(tree, text.encode(), file, loader.config)
+        return _compile(tree, 0)
+    hook = getattr(loader, "source_to_code", None)
+    try:
+        return list(nested_code(hook(text.encode(), file))) if hook else []
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _best_match(code: CodeType, candidates: list[CodeType]) -> CodeType | None:
+    wanted = _fingerprint(code)
+    matches = [
+        each for each in candidates if each.co_name == code.co_name and _fingerprint(each) == wanted
+    ]
+    return min(
+        matches, key=lambda each: abs(each.co_firstlineno - code.co_firstlineno), default=None
+    )
+
+
+def _find_unchanged(code: CodeType, text: str, loader: object) -> Definition | None:
     """The definition that compiles to `code`, wherever in the file it now is."""
-    text, wanted = "".join(lines), _fingerprint(code)
-    named = [candidate for candidate in _code_in(text) if candidate.co_name == code.co_name]
-    matches = [candidate for candidate in named if _fingerprint(candidate) == wanted]
-    matches.sort(key=lambda candidate: abs(candidate.co_firstlineno - code.co_firstlineno))
-    return _find_in_file(matches[0], text) if matches else None
+    match = _best_match(code, _code_in(text, code.co_flags & _FUTURE_FLAGS))
+    match = match or _best_match(code, _rewritten_code_in(text, code.co_filename, loader))
+    return match and _find_in_file(match, text)
+
+
+def _find_in_magic_cells(code: CodeType) -> Definition | None:
+    """`%%time` keeps no text for the code that it compiles, but the shell's history has it."""
+    shell = sys.modules["IPython"].get_ipython()
+    for cell in reversed(shell.history_manager.input_hist_raw):
+        magic, _, body = cell.lstrip().partition("\n")
+        if not magic.startswith("%%"):
+            continue
+        text = shell.transform_cell(body)
+        found = _find_in_file(code, text)
+        if found and (
+            _find_unchanged(code, text, None) or _compiles_to(found, code, shell.user_ns)
+        ):
+            file = code.co_filename
+            linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+            return found
+    return None

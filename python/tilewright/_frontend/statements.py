@@ -62,11 +62,29 @@ def _annotated(translator: Translator, node: ast.AnnAssign) -> bool:
     return True
 
 
-def _augmented(translator: Translator, node: ast.AugAssign) -> bool:
-    left, right = translator.evaluate(node.target), translator.evaluate(node.value)
+def _combine(translator: Translator, node: ast.AugAssign, left: Any) -> Any:
+    right = translator.evaluate(node.value)
     translator.locate(node)
-    value = translator.augment(type(node.op), left, right)
-    assign(translator, node.target, value)
+    return operators.apply_in_place(translator, type(node.op), left, right)
+
+
+def _augment_item(translator: Translator, node: ast.AugAssign, target: ast.Subscript) -> None:
+    container, index = translator.evaluate(target.value), translator.evaluate(target.slice)
+    translator.locate(target)
+    left = translator.subscript(container, index)
+    value = _combine(translator, node, left)
+    translator.locate(target)
+    translator.update_item(container, index, left, value)
+
+
+def _augmented(translator: Translator, node: ast.AugAssign) -> bool:
+    if isinstance(node.target, ast.Subscript):
+        _augment_item(translator, node, node.target)
+        return True
+    left = translator.evaluate(node.target)
+    value = translator.update(left, _combine(translator, node, left))
+    if not translator.is_reference(left):
+        assign(translator, node.target, value)
     return True
 
 

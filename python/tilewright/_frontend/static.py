@@ -56,7 +56,7 @@ class _Names(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         value, is_outside = self._translator.look_up(name)
-        self._translator.host.watch(value, self._code)
+        self._translator.host.watcher.watch(value, self._code)
         self[name] = value if is_outside else untyped(value)
         return self[name]
 

@@ -52,9 +52,11 @@ def _columns(node: ast.stmt | ast.expr) -> tuple[int, int]:
 
 
 class Translator:
-    def __init__(self, name: str, *, has_dims: bool) -> None:
-        self.builder = Builder(name.encode(errors="replace"), Tile, describe)
-        self.emit = self.builder.emit
+    has_weak_floats = False
+
+    def __init__(self, builder: Builder, *, has_dims: bool) -> None:
+        self.builder = builder
+        self.emit: Callable[..., Any] = builder.emit
         self.host = Host()
         self.frame: Frame
         self.nesting = 0  # of run-time branches and loops
@@ -141,9 +143,13 @@ class Translator:
     def assign_item(self, container: Any, index: Any, value: Any) -> None:
         operators.assign_item(self, container, index, value)
 
-    def augment(self, operator: type[ast.AST], left: Any, right: Any) -> Any:
-        """What `left += right` and its like assign."""
-        return operators.apply_in_place(self, operator, left, right)
+    def update(self, left: Any, result: Any) -> Any:
+        """What `left += right` and its like assign, given `left + right`."""
+        return result
+
+    def update_item(self, container: Any, index: Any, left: Any, result: Any) -> None:
+        """The same for `container[index] += right`, where that item was `left`."""
+        self.assign_item(container, index, result)
 
     def is_reference(self, value: Any) -> bool:
         """Whether it stands for memory, which a loop can change without carrying it."""

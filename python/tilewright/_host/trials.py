@@ -12,12 +12,13 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._errors import TileError
+from .._threads import start_thread
 from . import cache, tuning_results
 from .compiling import make_program
 from .devices import facts_of
@@ -116,20 +117,19 @@ def _ready_all(
     """Only a few trials exist at a time, as each may hold its own copies of large arrays."""
     device, workers = _core.current_device(), _processors()
     futures, running = [], deque[Future[Any]]()
-    with ThreadPoolExecutor(workers, "tilewright-tuning") as pool:
-        for make in makers:
-            if len(running) > workers:
-                running.popleft().exception()
-                advance()
-            try:
-                futures.append(pool.submit(_ready, make(), stream, device))
-            except TileError as error:  # such as a hint that is out of range
-                futures.append(Future())
-                futures[-1].set_exception(error)
-            running.append(futures[-1])
-        for future in running:
-            future.exception()
+    for make in makers:
+        if len(running) >= workers:
+            running.popleft().exception()
             advance()
+        try:
+            futures.append(start_thread(_ready, make(), stream, device))
+        except TileError as error:  # such as a hint that is out of range
+            futures.append(Future())
+            futures[-1].set_exception(error)
+        running.append(futures[-1])
+    for future in running:
+        future.exception()
+        advance()
     return futures
 
 

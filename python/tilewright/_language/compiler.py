@@ -6,7 +6,6 @@ hands its arguments to the core, which checks them and builds the IR.
 
 from __future__ import annotations
 
-import time
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,9 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .tiles import Tile
-
-# Source files that are older than this are taken to match the code that was loaded from them.
-IMPORTED_AT = time.time()
 
 
 class Compiler(Protocol):
@@ -32,6 +28,8 @@ class Compiler(Protocol):
 
 class Interpreter(Protocol):
     """The few things that need more than the core."""
+
+    has_weak_floats: bool
 
     def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 

@@ -64,7 +64,9 @@ class Tile(Value):
     A tile of rank 0 is a scalar. Operators work element by element, with NumPy's broadcasting.
     """
 
-    __slots__ = ()
+    __slots__ = ("_array", "_wide")  # only `_tensor.builder` sets these
+    _array: Any
+    _wide: Tile
     __array_ufunc__ = None
 
     @property

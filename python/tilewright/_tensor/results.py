@@ -14,7 +14,8 @@ from .._language.dtypes import BY_NAME, index
 from .._language.signatures import Tensor
 
 if TYPE_CHECKING:
-    from .._frontend.translator import Translator
+    from collections.abc import Callable
+
     from .._language.tiles import Tile
 
 
@@ -36,14 +37,14 @@ def _check(value: Any, rule: Rule, typed: Tile | None) -> None:
         )
 
 
-def emit_results(translator: Translator, returned: Any, promised: Rule) -> Results:
+def emit_results(emit: Callable[..., Any], returned: Any, promised: Rule) -> Results:
     dtypes = []
 
-    def emit(value: Any, rule: Rule) -> object:
-        typed = translator.emit("typed", value) if isinstance(value, OPERANDS) else None
+    def output(value: Any, rule: Rule) -> object:
+        typed = emit("typed", value) if isinstance(value, OPERANDS) else None
         _check(value, rule, typed)
         if isinstance(value, tuple):
-            items = [emit(item, rule.item(position)) for position, item in enumerate(value)]
+            items = [output(item, rule.item(position)) for position, item in enumerate(value)]
             return tuple.__new__(type(value), items)
         if value is None:
             return None
@@ -51,9 +52,9 @@ def emit_results(translator: Translator, returned: Any, promised: Rule) -> Resul
             raise TileTypeError(
                 f"a tensor function returns arrays, numbers and tuples, not {describe(value)}"
             )
-        translator.emit("output", typed)
+        emit("output", typed)
         dtypes.append(numpy_dtype("int64" if typed.dtype is index else typed.dtype.name))
         return len(dtypes) - 1
 
-    structure = emit(returned, promised)
+    structure = output(returned, promised)
     return Results(structure, tuple(dtypes), any(dtype.kind not in "biu" for dtype in dtypes))

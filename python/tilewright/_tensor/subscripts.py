@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import TileTypeError, TileUnsupportedFeatureError
+from .._core import Dim
+from .._errors import TileTypeError
+from .._language.compiler import emit, emit_tile
 from .._language.dtypes import int64
 from .._language.elementwise import astype, where
 from .._language.shapes import astile
 from .._language.tiles import Tile
+from .aliases import Extent, Interval
 
 if TYPE_CHECKING:
-    from .translator import TensorTranslator
+    from .builder import TensorBuilder
 
 
 class Selection(NamedTuple):
@@ -22,61 +24,79 @@ class Selection(NamedTuple):
     shape: tuple[Any, ...]  # without those that positions picked, and with the new ones
     arrays: dict[int, Tile]  # of indices, by the axis of `shape` that each applies to
     is_scattered: bool  # slices stand between the indices, so NumPy puts their axes first
+    cuts: list[Interval | None]  # what is left of each axis of the array, if that is known
+    axes: list[int | None]  # for each of `shape`, the axis of the array that it follows
 
 
-def _entries(translator: TensorTranslator, index: Any, rank: int) -> list[Any]:
+def _entries(index: Any, rank: int) -> list[Any]:
     """With `...` still there, since it parts the indices on either side even if it is empty."""
-    is_list = isinstance(getattr(translator.frame.node, "slice", None), ast.List)
-    given = index if isinstance(index, tuple) and not is_list else (index,)
+    given = index if isinstance(index, tuple) else (index,)
     missing = rank - sum(entry is not None and entry is not ... for entry in given)
     gaps = [position for position, entry in enumerate(given) if entry is ...] or [len(given)]
     if missing < 0 or len(gaps) > 1:
         raise TileTypeError(f"an array of rank {rank} takes at most {rank} indices and one `...`")
     entries = [*given[: gaps[0]], *[slice(None)] * missing, *given[gaps[0] :]]
-    return [_listed(entry) if isinstance(entry, tuple) else entry for entry in entries]
+    return [_listed(entry) if isinstance(entry, (tuple, list)) else entry for entry in entries]
 
 
-def _listed(indices: tuple[Any, ...]) -> Tile:
+def _listed(indices: Sequence[Any]) -> Tile:
     if not indices or any(isinstance(index, (bool, float)) for index in indices):
         raise TileTypeError("a list of indices needs integers; select by a mask with tw.where")
-    return astile(indices, dtype=int64)
+    return astile(tuple(indices), dtype=int64)
 
 
-def _slice_and_pick(translator: TensorTranslator, array: Tile, index: Any) -> Selection:
-    emit, read = translator.emit_plainly, translator.read
-    entries = _entries(translator, index, array.ndim)
+def _position(given: Any, extent: Extent) -> Extent:
+    position = given._polynomial if isinstance(given, Tile) else given
+    most = position._range()[1] if isinstance(position, Dim) else position
+    position += extent if most is not None and most < 0 else 0
+    return max(position, 0) if isinstance(position, int) else position
+
+
+def slice_and_pick(builder: TensorBuilder, array: Tile, index: Any) -> Selection:
+    emit, use = builder.core.emit, builder.use
+    entries = _entries(index, array.ndim)
     shape: list[Any] = []
-    arrays, axis = {}, 0
+    cuts: list[Interval | None] = []
+    axes: list[int | None] = []
+    arrays = {}
     for entry in entries:
+        axis = len(cuts)
         if entry is None or entry is ...:
             shape += [1] * (entry is None)
+            axes += [None] * (entry is None)
             continue
+        extent, cut = array.shape[axis], None
         if isinstance(entry, slice):
-            step = 1 if entry.step is None else entry.step
-            array = emit("slice_axis", array, axis, read(entry.start), read(entry.stop), step)
-            shape.append(array.shape[axis])
+            start, step = use(entry.start), 1 if entry.step is None else entry.step
+            array = emit("slice_axis", array, axis, start, use(entry.stop), step)
+            if int(step) > 0:
+                first = 0 if start is None else _position(start, extent)
+                cut = Interval(first, int(step), array.shape[axis])
         elif isinstance(entry, Tile) and entry.shape:
             arrays[len(shape)] = entry
-            shape.append(array.shape[axis])
         else:
-            array = emit("pick", array, axis, read(entry))
-        axis += 1
+            picked = use(entry)
+            array = emit("pick", array, axis, picked)
+            cuts.append(Interval(_position(picked, extent), 1, 1))
+            continue
+        shape.append(array.shape[axis])
+        axes.append(axis if cut else None)
+        cuts.append(cut)
     indexing = [
         position
         for position, entry in enumerate(entries)
         if not (entry is None or entry is ... or isinstance(entry, slice))
     ]
     is_scattered = bool(arrays) and indexing[-1] - indexing[0] >= len(indexing)
-    return Selection(array, tuple(shape), arrays, is_scattered)
+    return Selection(array, tuple(shape), arrays, is_scattered, cuts, axes)
 
 
-def _take(translator: TensorTranslator, array: Tile, axis: int, positions: Any) -> Tile:
-    taken: Tile = translator.emit("take", array, axis, positions)
-    return taken
+def _take(array: Tile, axis: int, positions: Any) -> Tile:
+    return emit_tile("take", array, axis, positions)
 
 
-def _as_position(translator: TensorTranslator, index: Any) -> Tile:
-    if not translator.emit("typed", index).dtype.name.startswith(("int", "uint", "index")):
+def _as_position(index: Any) -> Tile:
+    if not emit("typed", index).dtype.name.startswith(("int", "uint", "index")):
         raise TileTypeError(
             "an array of indices must hold integers; select by a mask with tw.where"
         )
@@ -95,38 +115,25 @@ def _merge_axes(array: Tile, first: int, indices: Sequence[Tile]) -> tuple[Tile,
     return array.reshape(shape), position, is_inside
 
 
-def select(translator: TensorTranslator, array: Tile, index: Any) -> Tile:
-    part, shape, arrays, is_scattered = _slice_and_pick(translator, array, index)
-    part = part.reshape(shape)
-    if not arrays:
-        return part
+def take_all(part: Tile, selection: Selection) -> Tile:
+    """Apply the arrays of indices to `part`, which has the shape of the selection."""
+    _, shape, arrays, is_scattered, *_ = selection
     first = 0 if is_scattered else min(arrays)
     if is_scattered:
         part = part.permute((*arrays, *(axis for axis in range(len(shape)) if axis not in arrays)))
     if len(arrays) == 1:
-        return _take(translator, part, first, *arrays.values())
-    indices = [_as_position(translator, index) for index in arrays.values()]
+        return _take(part, first, *arrays.values())
+    indices = [_as_position(index) for index in arrays.values()]
     indices = [
         where(index < 0, index + astype(shape[axis], int64), index)
         for axis, index in zip(arrays, indices, strict=True)
     ]
     merged, position, is_inside = _merge_axes(part, first, indices)
     outside = astype(merged.shape[first], int64)
-    return _take(translator, merged, first, where(is_inside, position, outside))
-
-
-def assign(translator: TensorTranslator, reference: Tile, index: Any, value: Any) -> None:
-    place, shape, arrays, _ = _slice_and_pick(translator, reference, index)
-    if arrays:
-        raise TileUnsupportedFeatureError(
-            "an assignment takes slices and single positions, but no arrays of indices; "
-            "loop over them, or use tw.scatter in a kernel"
-        )
-    translator.emit_plainly("write", place, shape, translator.read(value))
+    return _take(merged, first, where(is_inside, position, outside))
 
 
 def gather(
-    translator: TensorTranslator,
     array: Any,
     indices: Any,
     /,
@@ -137,13 +144,13 @@ def gather(
     latency: int | None = None,
 ) -> Tile:
     """`tw.gather`, as in a kernel. With fewer indices than axes, it gathers whole rows."""
-    whole: Tile = translator.emit("typed", array)
+    whole: Tile = emit("typed", array)
     given = indices if isinstance(indices, tuple) else (indices,)
     if not 1 <= len(given) <= whole.ndim:
         raise TileTypeError(f"an array of rank {whole.ndim} cannot take {len(given)} indices")
-    positions = [_as_position(translator, index) for index in given]
+    positions = [_as_position(index) for index in given]
     merged, position, is_inside = _merge_axes(whole, 0, positions)
     is_wanted = is_inside & (True if mask is None else mask)
     is_wanted = is_wanted.reshape(is_wanted.shape + (1,) * (merged.ndim - 1))
     padding = astype(padding_value, whole.dtype)
-    return where(is_wanted, _take(translator, merged, 0, position), padding)
+    return where(is_wanted, _take(merged, 0, position), padding)

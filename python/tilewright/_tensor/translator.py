@@ -1,96 +1,50 @@
-"""The front end's interpreter, with whole arrays for values.
-
-A parameter is a reference to memory, which is read anew wherever it is used. So is any other array
-that is assigned to by subscript. That shows only at the assignment, so the interpreter then notes
-where the array was made, and starts again.
-"""
+"""The front end's interpreter, with whole arrays for values. `TensorBuilder` does the building."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+import functools
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._arguments import ArrayArgument, Slot, Translation
-from .._errors import TileTypeError, TileUnsupportedFeatureError
+from .._arguments import Parameters, Translation
 from .._frontend import translating
 from .._frontend.calls import run_outermost
-from .._frontend.parameters import parameter_values
 from .._frontend.translator import Translator
 from .._host.signatures import read_result
-from .._language.dtypes import int32
-from .._language.reductions import sum as sum_of
 from .._language.scattered import gather
 from .._language.tiles import Tile
 from .._mesh import Mesh, MeshAxis, local_shape
-from . import jit, placing, reshard, results, subscripts
+from . import jit, placing, reshard, subscripts
+from .builder import TensorBuilder, cast_back
 
-if TYPE_CHECKING:
-    from .._host.describing import Facts
 
-Site = tuple[object, ...]
+def _builds_list(node: ast.expr) -> bool:
+    """Whether a list that this gives is made on the spot, and was not held somewhere."""
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.slice, ast.Slice)
+    if isinstance(node, ast.IfExp):
+        return _builds_list(node.body) and _builds_list(node.orelse)
+    return isinstance(node, (ast.List, ast.ListComp, ast.BinOp, ast.Call))
 
-_USE_SLICES = "subscript the array instead, as in x[i : i + 4]"
-_KERNELS_ONLY = {
-    **dict.fromkeys(["load", "store", "extract", "insert", "num_tiles", "at_tile"], _USE_SLICES),
-    **dict.fromkeys(["bid", "num_blocks"], "a tensor function has no grid; see tw.Mesh"),
-    **dict.fromkeys(
-        ["at_indices", "at_slices", "pack_to_bytes", "unpack_from_bytes", "mma_scaled"],
-        "write that step as a @tw.kernel",
-    ),
-    "print": "return the value and print it",
-}
 
-# NumPy would write through these to another array, or they may stand for one.
-_VIEWS = {"reshape", "expand_dims", "permute", "transpose", "broadcast_to", "reshard", "typed"}
+def _copy(array: Tile) -> Tile:
+    return array.astype(array.dtype)
 
 
 class TensorTranslator(Translator):
-    def __init__(self, name: str, variables: set[Site]) -> None:
-        super().__init__(name, has_dims=True)
-        self.emit_plainly = self.builder.emit
-        self.emit = self._emit_reading
-        self.emit_plainly("begin_tensor_function")
-        self._variables = variables
-        self._references: dict[int, Tile] = {}  # these go by `id`
-        self._mesh_axes: dict[int, tuple[Tile, MeshAxis]] = {}
-        self._origins: dict[int, tuple[Tile, Site]] = {}
+    has_weak_floats = True
 
-    # ---- References ----
-
-    def reference(self, operation: str, *arguments: object) -> Tile:
-        made: Tile = self.emit_plainly(operation, *arguments)
-        self._references[id(made)] = made
-        return made
-
-    def read(self, value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(self.read, value))
-        return self.emit_plainly("read", value) if self.is_reference(value) else value
-
-    def _emit_reading(self, operation: str, /, *arguments: Any) -> Any:
-        if operation in _KERNELS_ONLY:
-            raise TileUnsupportedFeatureError(
-                f"this works only in a kernel; {_KERNELS_ONLY[operation]}"
-            )
-        if operation == "assert_" and isinstance(arguments[0], Tile) and arguments[0].shape:
-            arguments = (sum_of((arguments[0] == 0).astype(int32)) == 0, *arguments[1:])
-        # An exit's block has ended, so the exit reads for itself.
-        given = arguments if operation == "carry" else self.read(arguments)
-        made = self.emit_plainly(operation, *given)
-        if type(made) is not Tile or not made.shape or operation in _VIEWS:
-            return made
-        site = self.frame.file, self.frame.node.lineno, self.frame.node.col_offset, operation
-        if site in self._variables:
-            return self.reference("variable", made)
-        self._origins[id(made)] = made, site
-        return made
+    def __init__(self, function: jit) -> None:
+        self.tensors = TensorBuilder(function.__name__, function, self.spans)
+        super().__init__(self.tensors.core, has_dims=True)
+        self.emit = self.tensors.emit
+        self._mesh_axes: dict[int, tuple[Tile, MeshAxis]] = {}  # by `id`
 
     # ---- Mesh axes, which are values too ----
 
     def _coordinate(self, axis: MeshAxis) -> Tile:
-        coordinate: Tile = self.emit_plainly("coordinate", (placing.split_fields(0, axis),))
+        coordinate: Tile = self.emit("coordinate", (placing.split_fields(0, axis),))
         self._mesh_axes[id(coordinate)] = coordinate, axis
         return coordinate
 
@@ -102,14 +56,18 @@ class TensorTranslator(Translator):
     # ---- The interpreter's hooks ----
 
     def is_reference(self, value: Any) -> bool:
-        return id(value) in self._references
+        return self.tensors.is_in_place(value)
 
-    def augment(self, operator: type[ast.AST], left: Any, right: Any) -> Any:
-        result = super().augment(operator, left, right)
-        if not self.is_reference(left):
-            return result
-        self.emit_plainly("write", left, left.shape, self.read(result))
-        return left
+    def update(self, left: Any, result: Any) -> Any:
+        return self.tensors.update(left, result)
+
+    def update_item(self, container: Any, index: Any, left: Any, result: Any) -> None:
+        if isinstance(container, Tile):
+            self.assign_item(container, index, cast_back(left, result))
+        elif isinstance(container, tuple) and self.is_reference(left):
+            self.update(left, result)
+        else:
+            super().update_item(container, index, left, result)
 
     def takes_result(self) -> bool:
         return True
@@ -122,28 +80,38 @@ class TensorTranslator(Translator):
             return owner.permute(tuple(reversed(range(owner.ndim))))
         if isinstance(owner, Tile) and name == "mT":
             return owner.transpose(-2, -1)
+        if isinstance(owner, Tile) and name == "copy":
+            return MethodType(_copy, owner)
         return super().attribute(owner, name)
 
     def subscript(self, container: Any, index: Any) -> Any:
         if isinstance(container, Mesh):
             return placing.on_constants(container.__getitem__, index)
         if isinstance(container, Tile):
-            return subscripts.select(self, self.read(container), index)
+            return self.tensors.index(container, self._as_index(index))
         return super().subscript(container, index)
 
     def assign_item(self, container: Any, index: Any, value: Any) -> None:
-        if self.is_reference(container):
-            subscripts.assign(self, container, index, value)
-        elif id(container) in self._origins:
-            self._variables.add(self._origins[id(container)][1])
-        elif isinstance(container, Tile):
-            raise TileTypeError(
-                "only a parameter or a newly computed array can be assigned to by subscript, and "
-                "this is a slice, a reshaping, or the outcome of a branch or a loop; assign to the "
-                "array itself with all the indices at once, as in x[i, j] = ..."
-            )
+        if isinstance(container, Tile):
+            self.tensors.assign(container, self._as_index(index), value)
         else:
             super().assign_item(container, index, value)
+
+    def _as_index(self, index: Any) -> Any:
+        """The interpreter holds lists as tuples, but as a whole index NumPy tells them apart."""
+        node = self.frame.node
+        if not self.host.is_list(index) or not isinstance(node, ast.Subscript):
+            return index
+        if _builds_list(node.slice):
+            return list(index)
+        array, held = ast.unparse(node.value), ast.unparse(node.slice)
+        self.tensors.warn(
+            f"the list {held} counts as a tuple here, with an index for each axis, where NumPy "
+            f"would select along the first axis. For that write {array}[{held}, ...]; for this, "
+            f"{array}[tuple({held})]",
+            self.spans(),
+        )
+        return index
 
     def open_scope(self, manager: Any) -> None:
         if isinstance(manager, Mesh):
@@ -155,8 +123,13 @@ class TensorTranslator(Translator):
         is_mesh_method = type(function) is MethodType and isinstance(function.__self__, Mesh)
         if function is Mesh or function is local_shape or is_mesh_method:
             return placing.on_constants(function, *self.with_mesh_axes(arguments), **keywords)
-        if own := _OWN_MEANINGS.get(id(function)):
-            return placing.on_constants(own, self, *arguments, **keywords)
+        if function is reshard:
+            function = functools.partial(placing.reshard, self)
+            return placing.on_constants(function, *arguments, **keywords)
+        if function is gather:
+            return placing.on_constants(subscripts.gather, *arguments, **keywords)
+        if type(function) is MethodType and function.__func__ is _copy:
+            return placing.on_constants(function, *arguments, **keywords)
         if function is len and len(arguments) == 1 and getattr(arguments[0], "_shape", ()):
             return arguments[0].shape[0]
         if isinstance(function, jit):
@@ -164,37 +137,11 @@ class TensorTranslator(Translator):
         return super().call(function, arguments, keywords)
 
 
-_OWN_MEANINGS: dict[int, Callable[..., Tile]] = {
-    id(reshard): placing.reshard,
-    id(gather): subscripts.gather,
-}
-
-
-def _translate_once(function: jit, parameters, variables: set[Site]) -> Translation:
-    arguments, slots = parameters[:2]
-    translator = TensorTranslator(function.__name__, variables)
-
-    def make_array(array: ArrayArgument, _: tuple[Slot, ...], read: Callable[[int], Tile]) -> Tile:
-        strides = [
-            size.substitute or size.known or read(size.slot)
-            for size in array.strides
-            if not array.is_row_major
-        ]
-        return translator.reference("argument", read(array.pointer), array.shape, tuple(strides))
-
+def translate(function: jit, parameters: Parameters) -> Translation:
+    translator = TensorTranslator(function)
     with translating(translator):
-        values = parameter_values(translator.host, arguments, slots, make_array)
+        values = translator.tensors.parameters(parameters, translator.host)
         returned = run_outermost(translator, function.__wrapped__, values)
         promised = read_result(function.__wrapped__, function._annotation_scope)
-        made = results.emit_results(translator, returned, promised)
-        translator.emit("yield", None)
-        return Translation(translator.builder.finish(), translator.host.guards(), made)
-
-
-def translate(function: jit, facts: Facts) -> Translation:
-    variables: set[Site] = set()
-    while True:
-        known = len(variables)
-        translation = _translate_once(function, facts, variables)
-        if len(variables) == known:
-            return translation
+        translation = translator.tensors.finish(returned, promised)
+        return translation._replace(guards=translator.host.guards())

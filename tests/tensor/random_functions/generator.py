@@ -13,6 +13,7 @@ EXTENTS = [1, 2, 3, 4, 4, 6, 8, 8, 12, 17, 32, 48, 64, 100, 130, 300]
 LONG_EXTENTS = [1100, 9001, 20_000, 70_001]
 MOST_ELEMENTS = 150_000
 LARGEST_EXACT = 1 << 23
+RATE = 0.1
 MESH_AXES = {"b.p": 2, "b.q": 3, "b.r": N, "t.s": 4}
 
 
@@ -46,15 +47,16 @@ class Function:
         results = [self.values[-1], *self.random.choices(self.values, k=self.random.randint(0, 3))]
         self.line(f"return ({''.join(self.unplaced(value).name + ', ' for value in results)})")
 
-    def source(self, is_model):
-        """In the model every new name gets a copy, as every value is one in a tensor function."""
-        annotate = self.is_symbolic and not is_model
+    def source(self, *, annotates, copies):
+        """With `copies`, NumPy gives each new name a copy, as a tensor function does."""
         parameters = [
-            f"{name}: tw.Tensor[{self.spell(shape)}, tw.{self.dtype}]" if annotate else name
+            f"{name}: tw.Tensor[{self.spell(shape)}, tw.{self.dtype}]"
+            if annotates and self.is_symbolic
+            else name
             for name, shape, *_ in self.parameters
         ]
-        text = "\n".join([f"def program(k, {', '.join(parameters)}):", *self.lines])
-        return text.replace("«", "np.array(" * is_model).replace("»", ")" * is_model) + "\n"
+        text = "\n".join([f"def program(k, rate, {', '.join(parameters)}):", *self.lines])
+        return text.replace("«", "np.array(" * copies).replace("»", ")" * copies) + "\n"
 
     # ---- Shapes ----
 
@@ -121,6 +123,7 @@ class Function:
         kinds = [self.elementwise, self.reduction, self.product] * 2 + [
             self.normalisation, self.scan, self.reshape, self.permute, self.slice, self.concat,
             self.take, self.count_along, self.broadcast, self.assignment, self.loop, self.branch,
+            self.update, self.update, self.inexact, self.inexact,
         ] + [self.reshard] * 8 * self.is_placed  # fmt: skip
         for _ in range(count):
             x = self.pick()
@@ -214,7 +217,7 @@ class Function:
         choices = {"::-1": [extent], "::2": [tw.cdiv(extent, 2)], "-1": [], "0": []}
         if size > 2:
             choices |= {"1:": [extent - 1], ":-1": [extent - 1], "k": [], "k : k + 2": [2]}
-            choices |= {"-2::-3": [tw.cdiv(extent - 1, 3)], "-k": []}
+            choices |= {"-2::-3": [tw.cdiv(extent - 1, 3)], "-k": [], "k - 3 : k - 2": [1]}
         index = self.random.choice(list(choices))
         return f"{':, ' * axis}{index}", (*x.shape[:axis], *choices[index], *x.shape[axis + 1 :])
 
@@ -260,6 +263,48 @@ class Function:
             source = self.random.choice([source, x.name])
         self.line(f"{x.name}[{index}] = «({source}) % 5»")
         self.values.insert(len(self.values) - self.random.randint(0, 1), x)
+
+    def update(self, x, axis):
+        """Of a parameter, or through a view, which only NumPy passes on to its array."""
+        x, sign = self.unplaced(x), self.random.choice("+-*")
+        if x in self.parameters and self.random.random() < 0.5:
+            index, shape = self.random.choice([("", x.shape), self.subscript(x, axis)])
+            target = f"{x.name}[{index}]" if index else x.name
+            self.line(f"{target} {sign}= {self.partner(shape).name} % 3")
+            self.line(f"{target} %= 5")
+            return
+        self.random.choice([self.slice, self.slice, self.reshape, self.permute])(x, axis)
+        view = self.values.pop()
+        change = f"{self.partner(view.shape).name} % 3"
+        forms = [f"{view.name} {sign}= {change}", f"{view.name} = add_to({view.name}, {change})"]
+        self.line(self.random.choice(forms))
+        self.define(f"{view.name} % 5", view.shape, 4)
+
+    def inexact(self, x, axis):
+        """A rounded value, and something exact that holds only if it is rounded alike at each use."""
+        if self.dtype == "int32":
+            return
+        x = self.unplaced(x)
+        y, self.count = self.partner(x.shape).name, self.count + 1
+        s, a = f"s{self.count}", x.name
+        forms = [f"{a} * 0.3", f"{a} * rate + {y}", f"{a} * 0.7 - {y} * rate", f"{a} / 7 + {y} / 3"]
+        forms += [f"{a} * 1.1e10", f"tw.exp({a} % 5 * rate)", f"({a} * rate + 0.2) * ({y} - 0.1)"]
+        self.line(f"{s} = {self.random.choice(forms)}")
+        top, low = (f"tw.max({sign}{s}, {axis}, keepdims=True)" for sign in ("", "-"))
+        before = ":, " * axis
+        reduced = (*x.shape[:axis], *x.shape[axis + 1 :])
+        form, shape = self.random.choice([
+            (f"tw.max({s} - {top}, {axis})", reduced),
+            (f"tw.max(-{low} - {s}, {axis})", reduced),
+            (f"tw.max(tw.exp({s} - {top}), {axis})", reduced),
+            (f"tw.max(tw.where({s} == {top}, {a} * 0 + 1, {a} * 0), {axis})", reduced),
+            (f"tw.where(tw.sqrt({top} - {s}) >= 0, {a}, 9)", x.shape),
+            (f"{s}[{before}::-1][{before}::-1] - {s}", x.shape),
+            (f"tw.concat(({s}, {s}), axis={axis})[{before}{a}.shape[{axis}]:] - {s}", x.shape),
+            (f"({s} if k else {s}[{before}::-1][{before}::-1]) - {s}", x.shape),
+            (f"({a} * 0 + 1) * rate - {RATE}", x.shape),
+        ])  # fmt: skip
+        self.define(form, shape, max(x.bound, 1))
 
     def nested(self, heading, carried):
         """A block of statements whose last value, summed, is added to `carried`."""

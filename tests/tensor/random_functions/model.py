@@ -4,7 +4,7 @@ import contextlib
 import types
 
 import numpy as np
-from numpy import broadcast_to, float32, float64, int32, maximum, reshape, where  # noqa: F401
+from numpy import broadcast_to, exp, float32, float64, int32, maximum, reshape, sqrt, where  # noqa: F401
 
 permute = np.transpose
 
@@ -54,7 +54,7 @@ def scan(x, axis, function, identity):
 
 
 def reshard(x, placement, storage):
-    return x
+    return np.array(x)
 
 
 def Mesh(level, **axes):

@@ -1,0 +1,26 @@
+/* mem2reg for whole arrays. The builder makes every new array a variable, since it cannot know
+ * which will be assigned to. Those that never are become plain values again:
+ *
+ *     %v = variable %a
+ *     %r = read %v            ->    %b = exp %a
+ *     %b = exp %r
+ */
+#include "passes/rewrite.h"
+#include "passes/tensor/schedule.h"
+
+static bool promote(Rewriter *rewriter, const Op *op) {
+    const bool *is_written = rewriter->data;
+    const Op *variable = op->code == OP_READ ? op_operand(op, 0)->op : op;
+    if (variable->code != OP_VARIABLE || is_written[variable->id])
+        return false;
+    rewrite_replace(rewriter, op_result(op), rewrite_value(rewriter, op_operand(op, 0)));
+    return true;
+}
+
+Function *promote_variables(const Function *function) {
+    bool *is_written = NEW_ARRAY(function->context, bool, function->op_count);
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (op->code == OP_WRITE)
+            is_written[written_reference(op)->op->id] = true;
+    return rewrite_run(rewrite_begin(function, promote, is_written));
+}

@@ -1,0 +1,364 @@
+"""Builds a tensor function from calls alone, with no source text.
+
+    builder = TensorBuilder("total")
+    with builder.building():
+        x, count = builder.parameters(parameters)
+        (total,) = builder.loop(0, count, 1, lambda i, total: [total + builder.index(x, i)], [x[0]])
+        translation = builder.finish(tw.exp(total))
+
+Values are `Tile`s, and the functions of the language work on them. A parameter is a reference to
+memory, which is read anew wherever it is used. So is every computed array, as any may be assigned
+to later; the core turns those that never are back into values.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from .._arguments import ArrayArgument, Parameters, Slot, Translation
+from .._core import Builder
+from .._errors import Span, TileTypeError, TileUnsupportedFeatureError, warn_once
+from .._frontend.host import Host
+from .._frontend.parameters import parameter_values
+from .._frontend.values import describe
+from .._host.signatures import Rule
+from .._language.compiler import CURRENT
+from .._language.dtypes import int32
+from .._language.reductions import sum as sum_of
+from .._language.tiles import Tile
+from . import results, subscripts
+from .aliases import Aliases, ArrayState, Interval, Update
+from .weak_floats import emit_with_weak_floats, weaken
+
+_USE_SLICES = "subscript the array instead, as in x[i : i + 4]"
+_KERNELS_ONLY = {
+    **dict.fromkeys(["load", "store", "extract", "insert", "num_tiles", "at_tile"], _USE_SLICES),
+    **dict.fromkeys(["bid", "num_blocks"], "a tensor function has no grid; see tw.Mesh"),
+    **dict.fromkeys(
+        ["at_indices", "at_slices", "pack_to_bytes", "unpack_from_bytes", "mma_scaled"],
+        "write that step as a @tw.kernel",
+    ),
+    "print": "return the value and print it",
+}
+
+# In NumPy these share memory with their operand.
+_VIEWS = {"reshape", "expand_dims", "permute", "transpose", "broadcast_to", "reshard", "typed"}
+
+_ANY_RESULT = Rule()
+
+
+def _state(value: Any) -> ArrayState | None:
+    return getattr(value, "_array", None) if type(value) is Tile else None
+
+
+def _axes_of_view(operation: str, rank: int, arguments: tuple[Any, ...]) -> list[int]:
+    """The operand's axis for each of the view's; empty if they do not correspond."""
+    if operation == "permute":
+        return [int(axis) % rank for axis in arguments[1]]
+    axes = list(range(rank)) if operation in ("transpose", "typed") else []
+    if operation == "transpose":
+        first, second = map(int, arguments[1] or (0, -1))
+        axes[first], axes[second] = axes[second], axes[first]
+    return axes
+
+
+def cast_back(target: Any, result: Any) -> Any:
+    """An augmented assignment narrows its result within a kind, by NumPy's `same_kind` rule."""
+    if not isinstance(target, Tile) or result.dtype is target.dtype:
+        return result
+    kinds = [dtype.name.rstrip("0123456789") for dtype in (result.dtype, target.dtype)]
+    is_same_kind = kinds[0] == kinds[1] or all("float" in kind for kind in kinds)
+    return result.astype(target.dtype) if is_same_kind else result
+
+
+class TensorBuilder:
+    def __init__(
+        self, name: str, owner: object = None, spans: Callable[[], Iterable[Span]] = tuple
+    ) -> None:
+        """Warnings are given once for `owner`. `spans` says where in the user's code we are."""
+        self.core = Builder(name.encode(errors="replace"), Tile, describe)
+        self.core.emit("begin_tensor_function")
+        self._owner, self._spans = owner or self, spans
+        self._aliases = Aliases()
+        self._has_weak_floats = False
+        self._loops: dict[int, tuple[Any, ...]] = {}  # the operands of each
+        self._exit_targets: dict[int, int] = {}
+        self._carried: dict[int, list[tuple[Any, ...]]] = {}  # by each exit to an op
+
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        """Sends the functions of the language here."""
+        token = CURRENT.set(self)
+        try:
+            yield
+        finally:
+            CURRENT.reset(token)
+
+    def require_kernel(self, name: str) -> Any:
+        raise TileUnsupportedFeatureError(f"{name}() works only in a function with source text")
+
+    # ---- Parameters and results ----
+
+    def parameters(self, parameters: Parameters, host: Host | None = None) -> list[Any]:
+        return parameter_values(host, parameters.arguments, parameters.slots, self._argument)
+
+    def _argument(
+        self, array: ArrayArgument, slots: tuple[Slot, ...], read: Callable[[int], Tile]
+    ) -> Tile:
+        sizes = () if array.is_row_major else array.strides
+        strides = tuple(size.substitute or size.known or read(size.slot) for size in sizes)
+        made: Tile = self.core.emit("argument", read(array.pointer), array.shape, strides)
+        made._array = self._aliases.new(array.shape, slots[array.pointer].name)
+        made._array.is_in_place = True
+        return made
+
+    def finish(self, returned: Any, promised: Rule = _ANY_RESULT) -> Translation:
+        made = results.emit_results(self.emit, returned, promised)
+        self.emit("yield", None)
+        for update in {update.spans: update for update in self._aliases.conflicts}.values():
+            self._report(update)
+        return Translation(self.core.finish(), (), made)
+
+    def warn(self, message: str, spans: Iterable[Span]) -> None:
+        warn_once(self._owner, message, next(iter(spans), None))
+
+    def _report(self, update: Update) -> None:
+        name = update.region.memory.parameter
+        if update.result is None:
+            self.warn(
+                "this assignment does not reach a slice, a reshaping or a transpose that was taken "
+                "before it and is used after it, though in NumPy it would. Take that afterwards, "
+                "or keep the old values with .copy()",
+                update.spans,
+            )
+            return
+        other = f"'{name}'" if name else "another array that shares its memory"
+        cause = f"this update makes a new array, and leaves {other} as it was, unlike in NumPy"
+        advice = (
+            f"assign to it by subscript, as in {name or 'x'}[i] += y or {name or 'x'}[...] += y"
+        )
+        if not update.result.is_read:
+            raise TileTypeError(f"{cause}. Nothing reads the new one; {advice}", update.spans)
+        self.warn(f"{cause}. To change that, {advice}; to keep it, write w = w + y", update.spans)
+
+    # ---- Operations ----
+
+    def value_of(self, argument: Any) -> Any:
+        """What a reference holds now. This alone does not count as using it."""
+        state = _state(argument)
+        return self.core.emit("read", argument) if state and state.is_reference else argument
+
+    def use(self, argument: Any) -> Any:
+        if type(argument) is tuple:
+            return tuple(map(self.use, argument))
+        if state := _state(argument):
+            self._aliases.read(state)
+        return self.value_of(argument)
+
+    def emit(self, operation: str, /, *arguments: Any) -> Any:
+        """One of the operations that csrc/binding/builder/operations.c lists."""
+        if control := _CONTROL.get(operation):
+            return control(self, operation, *arguments)
+        if operation in _KERNELS_ONLY:
+            raise TileUnsupportedFeatureError(
+                f"this works only in a kernel; {_KERNELS_ONLY[operation]}"
+            )
+        if operation == "assert_" and isinstance(arguments[0], Tile) and arguments[0].shape:
+            arguments = (sum_of((arguments[0] == 0).astype(int32)) == 0, *arguments[1:])
+        if operation in _VIEWS and (base := _state(arguments[0])) and arguments[0].shape:
+            view: Tile = self.core.emit(operation, self.value_of(arguments[0]), *arguments[1:])
+            return self.view(view, base, _axes_of_view(operation, arguments[0].ndim, arguments))
+        made = self._emit_on_values(operation, self.use(arguments))
+        if type(made) is not Tile or not made.shape or operation in _VIEWS:
+            return made
+        return self._variable(made)
+
+    def _emit_on_values(self, operation: str, arguments: tuple[Any, ...]) -> Any:
+        if self._has_weak_floats:
+            return emit_with_weak_floats(self.core.emit, operation, arguments)
+        return self.core.emit(operation, *arguments)
+
+    def _weaken(self, operation: str, wide: Tile) -> Tile:
+        self._has_weak_floats = True
+        return weaken(self.core.emit, wide)
+
+    def _variable(self, initial: Tile) -> Tile:
+        variable: Tile = self.core.emit("variable", initial)
+        variable._array = self._aliases.new(initial.shape)
+        return variable
+
+    def view(
+        self,
+        made: Tile,
+        base: ArrayState | None,
+        axes: Sequence[int | None],
+        cuts: Sequence[Interval | None] = (),
+    ) -> Tile:
+        """Record that NumPy's `made` would be a view. One element is a copy there too."""
+        if base is None:
+            return made
+        state = self._aliases.view(base, axes, cuts)
+        if made.shape:
+            made._array = state
+        else:
+            self._aliases.read(state)
+        return made
+
+    # ---- Indexing and mutation ----
+
+    def index(self, array: Tile, index: Any) -> Tile:
+        """NumPy's `array[index]`."""
+        selection = subscripts.slice_and_pick(self, self.value_of(array), index)
+        part = self.core.emit("reshape", selection.part, selection.shape)
+        part = self.view(part, _state(array), selection.axes, selection.cuts)
+        return subscripts.take_all(part, selection) if selection.arrays else part
+
+    def is_in_place(self, array: Any) -> bool:
+        """Whether an update changes its memory, so that a loop need not carry it."""
+        state = _state(array)
+        return bool(state and state.is_in_place)
+
+    def assign(self, array: Tile, index: Any, value: Any) -> None:
+        """NumPy's `array[index] = value`."""
+        state = _state(array)
+        if not (state and state.is_reference):
+            raise TileTypeError(
+                "only a parameter or a newly computed array can be assigned to by subscript, and "
+                "this is a slice, a reshaping, or the outcome of a branch or a loop; assign to the "
+                "array itself with all the indices at once, as in x[i, j] = ..."
+            )
+        selection = subscripts.slice_and_pick(self, array, index)
+        if selection.arrays:
+            raise TileUnsupportedFeatureError(
+                "an assignment takes slices and single positions, but no arrays of indices; "
+                "loop over them, or use tw.scatter in a kernel"
+            )
+        self._emit_on_values("write", (selection.part, selection.shape, self.use(value)))
+        state.is_in_place = True
+        was_read = state.is_read
+        place = self._aliases.view(state, selection.axes, selection.cuts)
+        state.is_read = was_read
+        self._aliases.write(place, tuple(self._spans()))
+
+    def update(self, array: Any, result: Any) -> Any:
+        """What the name of `array` holds after an augmented assignment that computed `result`."""
+        if self.is_in_place(array):
+            self.assign(array, ..., cast_back(array, result))
+            return array
+        if (target := _state(array)) and (made := _state(result)):
+            self._aliases.miss(target, made, tuple(self._spans()))
+        return result
+
+    # ---- Control flow ----
+
+    def branch(
+        self,
+        condition: Any,
+        if_true: Callable[[], Iterable[Any]],
+        if_false: Callable[[], Iterable[Any]],
+    ) -> tuple[Tile, ...]:
+        """The values that one of the two functions gives. They must agree in types."""
+        op = self.emit("open_if", self.emit("truth", condition))
+        for region, arm in enumerate((if_true, if_false)):
+            self.emit("enter", op, region)
+            self._end_region("yield", op, arm())
+        return tuple(self.emit("close", op))
+
+    def loop(
+        self,
+        start: Any,
+        stop: Any,
+        step: Any,
+        body: Callable[..., Iterable[Any]],
+        carried: Iterable[Any],
+    ) -> tuple[Tile, ...]:
+        """`for i in range(start, stop, step): carried = body(i, *carried)`."""
+        op = self.emit("open_for", self.emit("range", start, stop, step) + self._typed(carried))
+        self._end_region("next", op, body(*self.emit("enter", op, 0)))
+        return tuple(self.emit("close", op))
+
+    def while_loop(
+        self, test: Callable[..., Any], body: Callable[..., Iterable[Any]], carried: Iterable[Any]
+    ) -> tuple[Tile, ...]:
+        """`while test(*carried): carried = body(*carried)`."""
+        op = self.emit("open_loop", self._typed(carried))
+        current = self.emit("enter", op, 0)
+        check = self.emit("open_if", self.emit("truth", test(*current)))
+        for region, (target, values) in enumerate([(check, ()), (op, current)]):
+            self.emit("enter", check, region)
+            self._end_region("yield", target, values)
+        self.emit("close", check)
+        self._end_region("next", op, body(*current))
+        return tuple(self.emit("close", op))
+
+    def _typed(self, values: Iterable[Any]) -> tuple[Tile, ...]:
+        return tuple(self.emit("typed", value) for value in values)
+
+    def _end_region(self, exit: str, target: int, values: Iterable[Any]) -> None:
+        typed = self._typed(values)
+        self.emit("carry", self.emit(exit, target), typed)
+        self.emit("leave")
+
+    # ---- The core's own control operations, which the above and the interpreter are made of ----
+
+    def _open_loop(self, operation: str, operands: tuple[Any, ...]) -> int:
+        op: int = self.core.emit(operation, self.use(operands))
+        self._loops[op] = operands
+        return op
+
+    def _join(self, joins: Sequence[Tile], paths: Sequence[Sequence[Any]]) -> None:
+        for position, join in enumerate(joins, -len(joins)):
+            if join.shape:
+                sources = [_state(path[position]) for path in paths]
+                join._array = self._aliases.join(filter(None, sources))
+
+    def _enter(self, operation: str, op: int, region: int) -> tuple[Tile, ...]:
+        arguments: tuple[Tile, ...] = self.core.emit(operation, op, region)
+        self._aliases.enter(op if op in self._loops else None)
+        if op in self._loops:
+            self._join(arguments, [self._loops[op]])
+        return arguments
+
+    def _exit(self, operation: str, target: int) -> int:
+        exit: int = self.core.emit(operation, target)
+        self._exit_targets[exit] = target
+        self._aliases.exit(target)
+        return exit
+
+    def _carry(self, operation: str, exit: int, values: tuple[Any, ...]) -> None:
+        """Its block may have ended, so an exit reads references for itself."""
+        self.core.emit(operation, exit, values)
+        self._carried.setdefault(self._exit_targets[exit], []).append(values)
+        for state in filter(None, map(_state, values)):
+            state.is_read = True
+
+    def _leave(self, operation: str) -> None:
+        self.core.emit(operation)
+        self._aliases.leave()
+
+    def _close(self, operation: str, op: int) -> tuple[Tile, ...]:
+        joins: tuple[Tile, ...] = self.core.emit(operation, op)
+        self._aliases.close(op)
+        self._join(joins, [path for path in self._carried.pop(op, ()) if len(path) == len(joins)])
+        return joins
+
+    def _close_combine(self, operation: str, *arguments: Any) -> tuple[Tile, ...]:
+        made = self.core.emit(operation, *self.use(arguments))
+        self._aliases.leave()
+        return tuple(self._variable(each) if each.shape else each for each in made)
+
+
+_CONTROL: dict[str, Callable[..., Any]] = {
+    "open_for": TensorBuilder._open_loop,
+    "open_loop": TensorBuilder._open_loop,
+    "enter": TensorBuilder._enter,
+    "yield": TensorBuilder._exit,
+    "next": TensorBuilder._exit,
+    "carry": TensorBuilder._carry,
+    "leave": TensorBuilder._leave,
+    "close": TensorBuilder._close,
+    "close_combine": TensorBuilder._close_combine,
+    "weaken": TensorBuilder._weaken,
+}
