@@ -12,6 +12,7 @@ INCLUDES = $(shell $(BIN)/python -c 'import numpy, sysconfig; \
 	print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
 C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc $(INCLUDES)
 EACH_C_SOURCE = printf '%s\n' $(C_SOURCES) | xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)"
+BUILD_CORE = $(PYTHON) setup.py --quiet build_ext --inplace
 
 .PHONY: demo test test-all test-integration sanitize lint format gpu-check clean
 
@@ -44,25 +45,15 @@ format: $(VENV)/linters
 	@$(BIN)/clang-format -i $(C_FILES)
 
 # For a machine with a GPU and perhaps no network, so it installs nothing. $(PYTHON) needs
-# Tilewright's dependencies, the `test` extra's, setuptools, PyTorch and Triton.
+# Tilewright's dependencies, the `test` extra's, setuptools, PyTorch and Triton. PARTS="doctor ptx"
+# runs only those.
 gpu-check: export PYTHONPATH := $(CURDIR)/python:$(PYTHONPATH)
 gpu-check: export PYTHONUNBUFFERED := 1
 gpu-check: export TILEWRIGHT_CACHE_DIR := $(CURDIR)/build/cache
 gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 gpu-check:
-	$(PYTHON) setup.py --quiet build_ext --inplace
-	$(PYTHON) examples/demo.py --backend cuda --small
-	@status=0; \
-	$(PYTHON) -m pytest -q -n auto --maxprocesses 8 --backend cuda || status=1; \
-	$(PYTHON) -m pytest -q --backend cuda tests/integration/test_pytorch.py \
-		tests/integration/test_other_arrays.py || status=1; \
-	for tool in memcheck racecheck synccheck; do \
-		compute-sanitizer --tool $$tool --error-exitcode 1 \
-			$(PYTHON) examples/demo.py --backend cuda --small || status=1; \
-	done; \
-	$(PYTHON) benchmarks/gpu_speed.py || status=1; \
-	$(PYTHON) benchmarks/predictions.py || status=1; \
-	exit $$status
+	$(BUILD_CORE)
+	$(PYTHON) tests/gpu_check.py $(PARTS)
 
 clean:
 	rm -rf $(VENV) build python/*.egg-info python/tilewright/*.so

@@ -1,6 +1,6 @@
-"""Times Tilewright on a real GPU beside a plain copy, cuBLAS and Triton, and checks the answers.
+"""Times Tilewright on a real GPU beside a plain copy, cuBLAS, SDPA and Triton, and checks answers.
 
-    python benchmarks/gpu_speed.py
+    python benchmarks/gpu_speed.py [streaming] [matmul] [attention] [launch]
 
 It needs PyTorch and Triton, and 12 GiB of GPU memory. Every contender is timed in the same way,
 with events, at the best of a few tile sizes. The targets are for an H100. A wrong answer or a
@@ -172,11 +172,10 @@ def attention(is_causal):
     reference = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=is_causal)
     expected = reference(q[None].float(), k[None].float(), v[None].float())[0]
     best = partial(best_time, out=out, expected=expected)
-    report(
-        "attention, causal" if is_causal else "attention",
-        best(ours),
-        {"Triton": (best(theirs), 1.1)},
-    )
+    sdpa = partial(reference, q[None], k[None], v[None])
+    best([lambda: out.copy_(sdpa()[0])])  # which checks its answer; the copy is not timed
+    peers = {"PyTorch's SDPA": (milliseconds(sdpa), 1), "Triton": (best(theirs), 1.1)}
+    report("attention, causal" if is_causal else "attention", best(ours), peers)
 
 
 def launch():
@@ -203,10 +202,14 @@ def main():
     print("| Kernel | Ours, ms | Peer | Peer, ms | Our speed / peer's | Target | |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     halves = torch.float16, torch.bfloat16
-    matmuls = [partial(matmul, size, dtype) for size in (4096, 8192) for dtype in halves]
-    attentions = [partial(attention, is_causal) for is_causal in (False, True)]
+    groups = {
+        "streaming": [add, softmax, rms_norm],
+        "matmul": [partial(matmul, size, dtype) for size in (4096, 8192) for dtype in halves],
+        "attention": [partial(attention, is_causal) for is_causal in (False, True)],
+        "launch": [launch],
+    }
     status = 0
-    for comparison in (add, softmax, rms_norm, *matmuls, *attentions, launch):
+    for comparison in [each for name in sys.argv[1:] or groups for each in groups[name]]:
         try:
             comparison()
         except (AssertionError, tw.TileError):

@@ -99,13 +99,18 @@ def attention(
     query = tl.load(q + (first + rows) * D + features)
     top, total = tl.full((TM,), -float("inf"), tl.float32), tl.zeros((TM,), tl.float32)
     acc = tl.zeros((TM, D), tl.float32)
-    for start in range(0, (i + 1) * TM if CAUSAL else length, TN):
-        columns = start + tl.arange(0, TN)
-        at = (first + columns[:, None]) * D + features
-        visible = rows >= columns[None, :] if CAUSAL else None
+    diagonal = i * TM // TN * TN if CAUSAL else length  # the keys before it need no mask
+    for start in range(0, diagonal, TN):
+        at = (first + start + tl.arange(0, TN)[:, None]) * D + features
         top, total, acc = attend(
-            query, tl.load(k + at), tl.load(v + at), scale, top, total, acc, visible, FOLDED
+            query, tl.load(k + at), tl.load(v + at), scale, top, total, acc, None, FOLDED
         )
+    if CAUSAL:
+        for start in range(diagonal, (i + 1) * TM, TN):
+            columns = start + tl.arange(0, TN)
+            at = (first + columns[:, None]) * D + features
+            keys, values, visible = tl.load(k + at), tl.load(v + at), rows >= columns[None, :]
+            top, total, acc = attend(query, keys, values, scale, top, total, acc, visible, FOLDED)
     tl.store(out + (first + rows) * D + features, acc / total[:, None])
 
 
@@ -121,8 +126,13 @@ def attention_tma(
     query = q.load([first + i * TM, 0])
     top, total = tl.full((TM,), -float("inf"), tl.float32), tl.zeros((TM,), tl.float32)
     acc = tl.zeros((TM, D), tl.float32)
-    for start in range(0, (i + 1) * TM if CAUSAL else length, TN):
-        visible = rows >= start + tl.arange(0, TN)[None, :] if CAUSAL else None
+    diagonal = i * TM // TN * TN if CAUSAL else length
+    for start in range(0, diagonal, TN):
         keys, values = k.load([first + start, 0]), v.load([first + start, 0])
-        top, total, acc = attend(query, keys, values, scale, top, total, acc, visible, FOLDED)
+        top, total, acc = attend(query, keys, values, scale, top, total, acc, None, FOLDED)
+    if CAUSAL:
+        for start in range(diagonal, (i + 1) * TM, TN):
+            visible = rows >= start + tl.arange(0, TN)[None, :]
+            keys, values = k.load([first + start, 0]), v.load([first + start, 0])
+            top, total, acc = attend(query, keys, values, scale, top, total, acc, visible, FOLDED)
     out.store([first + i * TM, 0], (acc / total[:, None]).to(out.dtype))

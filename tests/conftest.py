@@ -10,6 +10,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--backend", action="append", help="run kernels on this back end only; may be repeated"
     )
+    parser.addoption("--one-in", type=int, default=1, help="run only one test in so many")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("one_in")]
 
 
 def pytest_configure(config):

@@ -138,7 +138,7 @@ def an_item_of_a_list(x, y, k):
 
 
 def lists_built_in_subscripts(x, y, k):
-    return x[[i * 2 for i in range(2)]], x[[0] + [3]], x[[1] * 2], x[ROWS[:1]], x[tuple(ROWS)]
+    return x[[i * 2 for i in range(2)]], x[ROWS[1:] + ROWS], x[[1] * 2], x[ROWS[:1]], x[tuple(ROWS)]
 
 
 def an_index_with_an_effect(x, y, k):

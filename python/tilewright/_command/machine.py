@@ -20,7 +20,12 @@ from .._analysis.tables import make_table
 from .._errors import TileError, TileRuntimeError
 from .._host import cache as disk_cache
 from .._host import cpu_compiler, devices
+from .gpu_paths import check_paths
 from .output import Output
+
+
+class _PathError(TileRuntimeError):
+    """The GPU runs kernels, but not those that take some path."""
 
 
 def _try_a_kernel(name: str, device: int | None = None) -> None:
@@ -50,17 +55,23 @@ def _cuda() -> str:
             "its driver, and then 'tilewright[cuda]'"
         )
     devices.cuda_device()
-    lines = []
+    lines, has_failed = [], False
     for ordinal in range(_core.query_gpus()[0]):
         _try_a_kernel("cuda", ordinal)
         facts = devices.facts_of(devices.cuda_device(ordinal))
-        lines.append(f"{facts.name}, sm_{facts.capability}")
+        working, failures = check_paths(ordinal)
+        lines += [f"{facts.name}, sm_{facts.capability}: {', '.join(working)}", *failures]
+        has_failed |= bool(failures)
+    if has_failed:
+        raise _PathError("\n".join(lines))
     return "\n".join(lines)
 
 
 def _diagnose(name: str, probe: Callable[[], str]) -> list[str]:
     try:
         return [name, "works", probe()]
+    except _PathError as error:
+        return [name, "faulty", error.message]
     except TileError as error:
         return [name, "unusable", error.message]
 
@@ -73,7 +84,7 @@ def doctor(options: argparse.Namespace) -> Output:
         *(_diagnose(name, probe) for name, probe in probes.items()),
         ["cache", "", _describe_cache(disk_cache.directory())],
     ]
-    return Output(Group(make_table([], rows)))
+    return Output(Group(make_table([], rows)), any(row[1] == "faulty" for row in rows))
 
 
 def _describe_cache(folder: Path) -> str:

@@ -147,7 +147,7 @@ class Watcher:
         namespace = getattr(value, "__dict__", {})
         if is_ours(namespace):
             return []
-        # A library's container, such as a UserDict, keeps its items under names that we cannot know.
+        # A library's container, such as a UserDict, keeps its items under names of its own.
         names = [
             *(
                 namespace

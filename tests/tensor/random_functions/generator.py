@@ -281,7 +281,7 @@ class Function:
         self.define(f"{view.name} % 5", view.shape, 4)
 
     def inexact(self, x, axis):
-        """A rounded value, and something exact that holds only if it is rounded alike at each use."""
+        """A rounded value, and a result that is exact only if each use rounds it alike."""
         if self.dtype == "int32":
             return
         x = self.unplaced(x)

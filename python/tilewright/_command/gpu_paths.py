@@ -1,0 +1,102 @@
+"""One small product for each of a GPU's paths, for `tilewright doctor`.
+
+Each runs in a process of its own, since a fault ends CUDA for the whole process, and may hang it.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tilewright as tw
+
+_TIMEOUT_SECONDS = 60
+_ABSENT = 3  # the exit status if the GPU has no such path
+_PATHS_TO_AVOID = ("tma", "wgmma", "cp.async")
+
+
+class GpuPath(NamedTuple):
+    name: str
+    instruction: str  # which shows that the code takes this path
+    disabled: str  # the paths that the compiler would prefer
+
+
+PATHS = (
+    GpuPath("mma.sync", "mma.sync", "tma,wgmma,cp.async"),
+    GpuPath("cp.async", "cp.async.cg", "tma,wgmma"),
+    GpuPath("wgmma", "wgmma.mma_async", "tma,cp.async"),
+    GpuPath("tma", "cp.async.bulk.tensor", ""),
+    GpuPath("tma of a slice", "cp.async.bulk.tensor.4d", ""),
+    GpuPath("tma of a list", "fence.proxy.tensormap", ""),
+)
+
+
+def _multiply(given: Any, right: Any, out: Any, form: tw.Constant[str]) -> None:
+    if form == "slice":
+        left = given.slice(0, tw.bid(0) + 3, 100)
+    else:
+        left = given[tw.bid(0) + 1] if form == "list" else given
+    total = tw.zeros((128, 128), tw.float32)
+    for k in range(tw.cdiv(left.shape[1], 64)):
+        total = tw.mma(tw.load(left, (0, k), (128, 64)), tw.load(right, (k, 0), (64, 128)), total)
+    tw.store(out, (0, 0), total)
+
+
+def _run(path: GpuPath, ordinal: int) -> int:
+    """Small whole numbers make the product exact, so the CPU's is the same to the bit."""
+    random = np.random.default_rng(0)
+    left, right = (random.integers(-3, 4, shape).astype("f2") for shape in [(120, 328), (328, 128)])
+    out, expected = np.full((2, 128, 128), np.nan, "f4")
+    form = path.name.split()[-1]
+    given = [right.T.copy(), left] if form == "list" else left
+    rows = left[3:100] if form == "slice" else left
+    expected[:] = np.pad(rows.astype("f4") @ right.astype("f4"), [(0, 128 - len(rows)), (0, 0)])
+    kernel = tw.kernel(_multiply)
+    with tw.backend("cuda", device=ordinal):
+        if path.instruction not in tw.compile(kernel, given, right, out, form).source:
+            return _ABSENT
+        kernel[1](given, right, out, form)
+    if not np.array_equal(out, expected):
+        print("its answer differs from the CPU's", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _failure(process: subprocess.Popen[str]) -> str | None:
+    try:
+        errors = process.communicate(timeout=_TIMEOUT_SECONDS)[1]
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return f"it did not end in {_TIMEOUT_SECONDS} s"
+    if process.returncode in (0, _ABSENT):
+        return None
+    return errors.strip().rpartition("\n")[2] or f"it ended with status {process.returncode}"
+
+
+def check_paths(ordinal: int) -> tuple[list[str], list[str]]:
+    """The paths that work, and a line for each that fails."""
+    working, failures, to_avoid = [], [], dict[str, None]()
+    for number, path in enumerate(PATHS):
+        process = subprocess.Popen(
+            [sys.executable, "-m", __name__, str(number), str(ordinal)],
+            env=os.environ | {"TILEWRIGHT_GPU_DISABLE": ",".join([path.disabled, *to_avoid])},
+            stderr=subprocess.PIPE,
+            errors="replace",
+            text=True,
+        )
+        if cause := _failure(process):
+            failures.append(f"{path.name} fails: {cause}")
+            to_avoid |= {name: None for name in _PATHS_TO_AVOID if name == path.name.split()[0]}
+        elif process.returncode != _ABSENT:
+            working.append(path.name)
+    if to_avoid:
+        failures.append(f"To avoid that, set TILEWRIGHT_GPU_DISABLE={','.join(to_avoid)}")
+    return working, failures
+
+
+if __name__ == "__main__":
+    sys.exit(_run(PATHS[int(sys.argv[1])], int(sys.argv[2])))
