@@ -40,7 +40,7 @@ Function *optimise(Function *function, const PassObserver *observer);
 Function *decide_rounding(Function *function, const PassObserver *observer);
 
 /* Leaves no `dim`, no `index` dtype, and only arithmetic that the target has. Back ends call this
- * first. `print` and `assert` are gone by then: the launch plan lowers them. */
+ * first. `print` and `assert` are gone by then: the driver lowers them. */
 Function *lower(const Function *function, Arithmetic arithmetic, const PassObserver *observer);
 
 /* ---- Single passes. Those that return nothing work in place ---- */

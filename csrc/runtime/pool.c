@@ -2,8 +2,8 @@
  *
  * Blocks are handed out in rising order from one counter, so a block that waits for an earlier one
  * waits for one that is running. Each thread doubles its batch of blocks while batches are quick,
- * which keeps the counter cold for cheap blocks and Ctrl-C prompt for dear ones. Helpers are called
- * only once a launch is expected, or seen, to outlast the cost of waking them. */
+ * which keeps the counter cold for cheap blocks and Ctrl-C prompt for expensive ones. Helpers are
+ * called only once a launch is expected, or seen, to outlast the cost of waking them. */
 #include "runtime/pool.h"
 
 #include <pthread.h>

@@ -204,8 +204,9 @@ def _with_fresh_stack_if_needed(work: Callable[[], None]) -> None:
     try:
         sys._getframe(sys.getrecursionlimit() // 2)
     except ValueError:
-        return work()
-    return start_thread(contextvars.copy_context().run, work).result()
+        work()
+        return
+    start_thread(contextvars.copy_context().run, work).result()
 
 
 def _inline(

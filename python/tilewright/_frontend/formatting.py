@@ -11,8 +11,8 @@ from .._core import Dim
 from .._errors import TileSyntaxError, TileTypeError
 from .._language.arrays import Composite
 from .._language.tiles import Tile
-from .host import class_attribute
 from .values import check_fits, check_length, describe, is_dataclass, is_immutable, is_named_tuple
+from .watching import class_attribute
 
 if TYPE_CHECKING:
     from .translator import Translator

@@ -41,7 +41,12 @@ if TYPE_CHECKING:
 PLAIN = {int, float, bool, str, type(None), Tile, DType, Dim, Closure, Keywords}
 
 _MUTABLE_COLLECTIONS = (list, set, deque, bytearray, array.array)
-_VIEWS_OF_DICTS = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS_OF_DICTS: tuple[type, ...] = (
+    MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 _MOST_WATCHED_BYTES = 1 << 16  # of a NumPy array; each launch compares them
 
 _IS_HEAP_TYPE = 1 << 9  # the flag of a class that can be changed
