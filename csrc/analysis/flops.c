@@ -30,9 +30,9 @@ double op_flops(const Profile *profile, const Op *op) {
     return flops_per_element(op) * profile_size(profile, op_operand(op, 0)->type);
 }
 
-void count_flops(Report *report, const Profile *profile) {
+void count_flops(Report *report, const Profile *profile, double repeats) {
     FOR_EACH_KERNEL_OP(op, profile->function) {
-        double flops = op_flops(profile, op) * profile_runs(profile, op);
+        double flops = op_flops(profile, op) * profile_runs(profile, op) * repeats;
         if (flops == 0)
             continue;
         report_line(report, op->location)->flops += flops;

@@ -63,7 +63,7 @@ Workload report_launch(Report *report, const AnalysedKernel *kernel, const Argum
 
 void report_kernel(Report *report, const AnalysedKernel *kernel, const Arguments *arguments) {
     Workload workload = report_launch(report, kernel, arguments, &report->timeline);
-    count_flops(report, &workload.profile);
+    count_flops(report, &workload.profile, 1);
     report_finish(report);
 }
 

@@ -43,7 +43,14 @@ typedef struct {
     int resident;  /* blocks on one multiprocessor */
     double waves, time_ns;
     double block_flops; /* of the mean block's tiles */
+    LocationList lines; /* of a tensor function, that were fused into it */
 } Occupancy;
+
+typedef struct {
+    const Location *location;
+    double bytes;
+    const char *reason; /* that it is stored */
+} Temporary;
 
 typedef struct {
     Context *context;
@@ -55,6 +62,7 @@ typedef struct {
     Table line_table;
     LIST_OF(Occupancy) kernels;
     LIST_OF(Note) notes;
+    LIST_OF(Temporary) temporaries;
     TimelineSpanList timeline;
     double distinct_bytes;
     double matmul_ns, vector_ns, memory_ns; /* the roofline's lower bounds on the time */
@@ -67,6 +75,7 @@ typedef struct {
     const double *array_bytes;
     double repeats;
     const Location *location; /* that the launch is charged to */
+    LocationList lines;
 } Arguments;
 
 /* The working state for one launch. Figures by op are totals over all blocks. */
@@ -98,7 +107,7 @@ void report_note(Report *report, const Location *location, const char *text);
 
 /* ---- Its parts, in the order that they run ---- */
 
-void count_flops(Report *report, const Profile *profile); /* flops.c */
+void count_flops(Report *report, const Profile *profile, double repeats); /* flops.c */
 double op_flops(const Profile *profile, const Op *op);
 void count_traffic(Workload *workload);                         /* traffic.c */
 void count_peaks(Workload *workload);                           /* peaks.c */

@@ -46,6 +46,15 @@ typedef struct {
     Profile host;
 } Analyser;
 
+static int64_t largest_grid(const Analyser *analyser, const Step *step, const Value *extent) {
+    Range span = analyser->host.spans[extent->id];
+    if (span.low != span.high)
+        report_note(analyser->report, step->op->location,
+                    span.high < INT32_MAX ? "this grid varies, and is counted at its largest"
+                                          : "this grid is not known, and is counted as one block");
+    return span.high < INT32_MAX ? MAXIMUM(span.high, 0) : 1;
+}
+
 /* A scalar that differs from launch to launch is known only by its range. */
 static Arguments arguments_of(const Analyser *analyser, const Step *step) {
     const Profile *host = &analyser->host;
@@ -60,11 +69,14 @@ static Arguments arguments_of(const Analyser *analyser, const Step *step) {
         array_bytes[position] =
             type ? profile_size(host, type) * dtype_bytes(type->dtype) : INFINITY;
     }
-    return (Arguments){{MAXIMUM(profile_dim(host, launch->blocks), 0), 1, 1},
-                       parameters,
-                       array_bytes,
-                       profile_runs(host, step->op),
-                       step->op->location};
+    Arguments arguments = {{1, 1, 1},          parameters,
+                           array_bytes,        profile_runs(host, step->op),
+                           step->op->location, launch->lines};
+    for (int axis = 0; !launch->blocks && axis < COUNT_OF(launch->grid); axis++)
+        arguments.grid[axis] = largest_grid(analyser, step, launch->grid[axis]);
+    if (launch->blocks)
+        arguments.grid[0] = MAXIMUM(profile_dim(host, launch->blocks), 0);
+    return arguments;
 }
 
 static void report_steps(const Analyser *analyser, const StepList *steps, TimelineSpanList *spans);
@@ -85,7 +97,9 @@ static void report_steps(const Analyser *analyser, const StepList *steps, Timeli
         if (step->kind == STEP_LAUNCH) {
             AnalysedKernel kernel = kernel_of(analyser->call, step->launch);
             Arguments arguments = arguments_of(analyser, step);
-            report_launch(analyser->report, &kernel, &arguments, spans);
+            Workload workload = report_launch(analyser->report, &kernel, &arguments, spans);
+            if (step->op->code == OP_LAUNCH) /* whose ops are not the tensor function's */
+                count_flops(analyser->report, &workload.profile, arguments.repeats);
         } else if (step->kind == STEP_FETCH && analyser->report->gpu) {
             report_note(analyser->report, step->op->location,
                         "the host waits here for a value from the GPU; that time is not counted");
@@ -129,21 +143,36 @@ static void note_placements(Report *report, const Profile *profile) {
     }
 }
 
+static void list_temporaries(Report *report, const Profile *host, const Schedule *schedule) {
+    for (int position = 0; position < schedule->buffers.count; position++) {
+        const TensorBuffer *buffer = schedule->buffers.items[position];
+        if (buffer->kind == TENSOR_TEMPORARY)
+            LIST_APPEND(report->context, &report->temporaries,
+                        (Temporary){buffer->location, (double)profile_dim(host, buffer->bytes),
+                                    buffer->reason});
+    }
+}
+
+static void list_host_scalars(Context *context, const TensorLaunch *launch, ValueList *scalars) {
+    for (int position = 0; position < launch->sources.count; position++)
+        if (!launch->sources.items[position].buffer)
+            LIST_APPEND(context, scalars, (Value *)launch->sources.items[position].scalar);
+    for (int axis = 0; !launch->blocks && axis < COUNT_OF(launch->grid); axis++)
+        LIST_APPEND(context, scalars, (Value *)launch->grid[axis]);
+}
+
 void report_tensor_call(Report *report, const TensorCall *call) {
     ProfileRequest request = {call->schedule->function, ONE_BLOCK, .parameters = call->parameters};
     LaunchList launches = {0};
     list_launches(report->context, &call->schedule->steps, &launches);
     for (int number = 0; number < launches.count; number++)
-        for (int position = 0; position < launches.items[number]->sources.count; position++) {
-            ParameterSource source = launches.items[number]->sources.items[position];
-            if (!source.buffer)
-                LIST_APPEND(report->context, &request.wanted, (Value *)source.scalar);
-        }
+        list_host_scalars(report->context, launches.items[number], &request.wanted);
     Analyser analyser = {report, call, profile_kernel(&request)};
     report_assumptions(report, &analyser.host);
     report_steps(&analyser, &call->schedule->steps, &report->timeline);
+    list_temporaries(report, &analyser.host, call->schedule);
     Profile written = profile_as_written(call);
-    count_flops(report, &written);
+    count_flops(report, &written, 1);
     report_finish(report);
     if (report->gpu)
         note_placements(report, &written);

@@ -151,9 +151,13 @@ void predict_time(Workload *workload, TimelineSpanList *spans) {
     Report *report = workload->report;
     const AnalysedKernel *kernel = workload->kernel;
     double blocks = workload->profile.blocks, repeats = workload->arguments->repeats;
-    Occupancy occupancy = {
-        workload->arguments->location, repeats,      blocks, MAXIMUM(kernel->record->threads, 1),
-        kernel->record->shared_bytes,  .resident = 1};
+    Occupancy occupancy = {workload->arguments->location,
+                           repeats,
+                           blocks,
+                           MAXIMUM(kernel->record->threads, 1),
+                           kernel->record->shared_bytes,
+                           .resident = 1,
+                           .lines = workload->arguments->lines};
     if (report->gpu)
         fit_on_gpu(workload, &occupancy);
     double room = (double)occupancy.resident * report->rates->units;

@@ -1,5 +1,7 @@
 #include "driver/driver.h"
 
+enum { MOST_RETREATS = 3 };
+
 static void check_pass(void *data, const char *pass, Function *function) {
     Artefact *artefact = data;
     function_verify(function);
@@ -58,18 +60,39 @@ static bool has_fetch(const StepList *steps) {
     return false;
 }
 
+typedef struct {
+    Artefact *artefact;
+    Function *function;
+    const PassObserver *observer;
+    TensorTarget target;
+} TensorCompile;
+
+static void plan_and_generate(void *data) {
+    const TensorCompile *compile = data;
+    Artefact *artefact = compile->artefact;
+    artefact->kernels.count = artefact->passes.count = 0;
+    artefact->schedule = NULL;
+    artefact->schedule =
+        schedule_tensor_function(compile->function, compile->target, compile->observer);
+    for (int number = 0; number < artefact->schedule->programs.count; number++)
+        add_kernel(artefact, artefact->schedule->programs.items[number], compile->observer);
+}
+
+/* The planner only estimates what a kernel needs. If a GPU cannot hold one, it plans smaller. */
 static void compile_tensor_function(Artefact *artefact, Function *function,
                                     const PassObserver *observer) {
-    TensorTarget target = {artefact->target.gpu};
-    const Schedule *schedule = schedule_tensor_function(function, target, observer);
+    Context *context = function->context;
+    TensorCompile compile = {artefact, function, observer, {.gpu = artefact->target.gpu}};
+    while (!context_try(context, plan_and_generate, &compile))
+        if (!compile.target.gpu || !artefact->schedule ||
+            context->error.kind != ERROR_UNSUPPORTED || ++compile.target.retreats > MOST_RETREATS)
+            context_fail_again(context);
+    const Schedule *schedule = artefact->schedule;
     Text sources = {.context = function->context};
-    for (int number = 0; number < schedule->programs.count; number++) {
-        add_kernel(artefact, schedule->programs.items[number], observer);
+    for (int number = 0; number < artefact->kernels.count; number++)
         text_format(&sources, "%s%s", number ? "\n// ---- The next kernel ----\n\n" : "",
                     artefact->kernels.items[number].source);
-    }
     find_dims(artefact, function);
-    artefact->schedule = schedule;
     artefact->depends_on_data = has_fetch(&schedule->steps);
     artefact->optimised = schedule->function;
     artefact->effects = schedule->effects;

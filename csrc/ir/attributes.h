@@ -56,7 +56,7 @@ const Dim *splits_count_units(Context *context, const SplitList *splits, int axi
     X(BELOW_MAXIMUM, below_maximum, bool,                                                          \
       FORM_FLAG)                             /* an exponent is x - max(x), as in a softmax */      \
     X(READ_ONLY, read_only, bool, FORM_FLAG) /* the kernel changes nothing that this can see */    \
-    X(STREAMED, streamed, bool, FORM_FLAG)   /* a piece of an operand, which shares a ring */      \
+    X(STREAMED, streamed, bool, FORM_FLAG)   /* in pieces: through a ring, or online */            \
     X(TRIMMED, trimmed, bool, FORM_FLAG)     /* shared memory holds no padding for it */           \
     X(IN_PLACE, in_place, bool, FORM_FLAG)                                                         \
     X(STAGES, stages, int, FORM_INTEGER)                                                           \

@@ -178,3 +178,13 @@ bool evaluate_on(const Op *op, const uint64_t bits[3], uint64_t *result) {
                                                          bits_to_integer(from, bits[1])));
     return true;
 }
+
+bool can_always_evaluate(const Op *op) {
+    if (op->code == OP_CAST || op->code == OP_BITCAST || op->code == OP_SELECT ||
+        !dtype_is(op_operand(op, 0)->type->dtype, KIND_ANY_FLOAT))
+        return true;
+    uint64_t one = cast_real(1, op_operand(op, 0)->type->dtype, ROUND_NEAREST_EVEN), result;
+    return op->code != OP_MIN && op->code != OP_MAX &&
+           dtype_is(op_operand(op, 0)->type->dtype, KIND_FLOAT) &&
+           evaluate_on(op, (const uint64_t[]){one, one, one}, &result);
+}

@@ -13,4 +13,7 @@ bool evaluate_op(const Op *op, uint64_t *result);
 /* The same with `bits` as the operands. It always succeeds on bools and integers. */
 bool evaluate_on(const Op *op, const uint64_t bits[3], uint64_t *result);
 
+/* Whether `evaluate_on` gives the op's value for any operands, but for the payload of a NaN. */
+bool can_always_evaluate(const Op *op);
+
 #endif

@@ -55,6 +55,7 @@ typedef struct {
 
 typedef LIST_OF(Value *) ValueList;
 typedef LIST_OF(Op *) OpList;
+typedef LIST_OF(const Location *) LocationList;
 
 struct Op {
     Opcode code;
@@ -85,6 +86,7 @@ struct Block {
 /* Overrides of the compiler's choices; zero leaves the choice to it. */
 typedef struct {
     int num_warps, num_stages, occupancy;
+    int alternative; /* of a tensor function's tiles, counting from the best that is predicted */
     bool fast_math;
     bool small_extents;  /* any extent that TMA could take fits 32 bits; the launch checks that */
     bool fixed_rounding; /* `decide_rounding` ran on the tensor function that this came from */
@@ -97,7 +99,7 @@ typedef struct {
 
 /* The arguments of `body` are the parameters: one for each 64-bit slot that a launch fills, in
  * order, used or not. Passes never remove or reorder them, but may append more. */
-typedef struct {
+typedef struct Function {
     Context *context;
     const char *name; /* the user's text */
     const Location *location;
@@ -105,6 +107,7 @@ typedef struct {
     Hints hints;
     Block *body;
     LIST_OF(Parameter) parameters;
+    LIST_OF(struct Function *) callees; /* the kernels that a tensor function launches */
     int value_count, op_count;
     Table *types;
 } Function;
@@ -180,7 +183,8 @@ static inline Op *value_from(const Value *value, Opcode code) {
 }
 
 static inline bool value_is_reference(const Value *value) {
-    return value_from(value, OP_ARGUMENT) || value_from(value, OP_VARIABLE);
+    return value_from(value, OP_ARGUMENT) || value_from(value, OP_VARIABLE) ||
+           value_from(value, OP_EMPTY);
 }
 
 /* The reference that a `write` changes, all of it or a part. */

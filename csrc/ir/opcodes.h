@@ -31,6 +31,7 @@ typedef enum {
 #define LOADED                                                                                     \
     (ORDERED | ATTRIBUTE_USING | ATTRIBUTE_STORAGE | ATTRIBUTE_READ_ONLY | ATTRIBUTE_STREAMED |    \
      ATTRIBUTE_TRIMMED)
+#define EXPONENTIAL (ROUNDED | ATTRIBUTE_BELOW_MAXIMUM | ATTRIBUTE_STREAMED)
 #define EXTREME (ATTRIBUTE_PROPAGATE_NAN | ATTRIBUTE_FLUSH)
 
 /* clang-format off */
@@ -78,8 +79,8 @@ typedef enum {
     X(POW, "pow", binary, KIND_NUMBER, COMPOUND, 0) \
     X(ATAN2, "atan2", binary, KIND_FLOAT, COMPOUND, 0) \
     X(RSQRT, "rsqrt", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
-    X(EXP, "exp", unary, KIND_FLOAT, COMPOUND, ROUNDED | ATTRIBUTE_BELOW_MAXIMUM) \
-    X(EXP2, "exp2", unary, KIND_FLOAT, COMPOUND, ROUNDED | ATTRIBUTE_BELOW_MAXIMUM) \
+    X(EXP, "exp", unary, KIND_FLOAT, COMPOUND, EXPONENTIAL) \
+    X(EXP2, "exp2", unary, KIND_FLOAT, COMPOUND, EXPONENTIAL) \
     X(EXPM1, "expm1", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
     X(LOG, "log", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
     X(LOG2, "log2", unary, KIND_FLOAT, COMPOUND, ROUNDED) \
@@ -188,12 +189,19 @@ typedef enum {
     X(ARGUMENT, "argument", argument, KIND_ANY, TRAIT_WHOLE | TRAIT_READS, 0) \
     /* (initial value): a reference to new memory. */ \
     X(VARIABLE, "variable", unary, KIND_ANY, TRAIT_WHOLE | TRAIT_READS, 0) \
+    /* A reference to new memory that holds anything. */ \
+    X(EMPTY, "empty", empty, KIND_ANY, TRAIT_WHOLE | TRAIT_READS, 0) \
+    /* (three int32 extents of a grid, then a reference or a scalar for each of the parameters */ \
+    /* of the function's callee number `offset`) */ \
+    X(LAUNCH, "launch", launch, KIND_ANY, TRAIT_WHOLE | TRAIT_READS | TRAIT_WRITES, \
+      ATTRIBUTE_OFFSET) \
     X(READ, "read", unary, KIND_ANY, TRAIT_WHOLE | TRAIT_READS | TRAIT_VIEW, 0) \
     /* (a reference or a part of one, a value of that type) */ \
     X(WRITE, "write", write, KIND_ANY, TRAIT_WHOLE | TRAIT_WRITES, 0) \
     /* The function's next result. Only in its body, outside all control flow. */ \
     X(OUTPUT, "output", output, KIND_ANY, TRAIT_WHOLE | TRAIT_WRITES, 0) \
-    /* (array, int64 positions), whose axes replace `axis`. A position outside it gives zero. */ \
+    /* (array, int64 positions for each of some axes from `axis` on). The positions have one */ \
+    /* shape, which replaces those axes. A position outside its axis gives zero. */ \
     X(TAKE, "take", take, KIND_ANY, TRAIT_WHOLE, ATTRIBUTE_AXIS) \
     /* Each unit's place along the one mesh axis in `splits`, as an index. */ \
     X(COORDINATE, "coordinate", coordinate, KIND_SIGNED, TRAIT_WHOLE, ATTRIBUTE_SPLITS) \

@@ -382,19 +382,37 @@ static void check_output(Check check) {
     require_data(check, operand(check, 0));
 }
 
-static void check_take(Check check) {
-    check_rearrangement(check, 2);
-    const Type *from = operand(check, 0), *positions = operand(check, 1), *to = result(check);
-    require_axis(check, from->rank);
-    int taken = check.op->attributes.axis, added = positions->rank - 1;
-    require(check, positions->dtype == DTYPE_INT64 && to->rank == from->rank + added,
-            "int64 positions, whose axes replace one");
-    for (int axis = 0; axis < to->rank; axis++)
+static void check_empty(Check check) {
+    require_counts(check, 0, 1);
+}
+
+static void check_launch(Check check) {
+    require(check, check.op->operands.count >= 3 && check.op->results.count == 0, "a grid");
+    for (int position = 0; position < check.op->operands.count; position++)
         require(check,
-                axis < taken            ? type_same_extent(from, axis, to, axis)
-                : axis <= taken + added ? type_same_extent(positions, axis - taken, to, axis)
-                                        : type_same_extent(from, axis - added, to, axis),
-                "the extents of its operands");
+                position < 3 ? is_scalar(operand(check, position), DTYPE_INT32)
+                             : operand(check, position)->rank == 0 ||
+                                   value_is_reference(op_operand(check.op, position)),
+                "an int32 grid, and then references and scalars");
+}
+
+static void check_take(Check check) {
+    require(check, check.op->operands.count >= 2, "an array and positions");
+    check_rearrangement(check, check.op->operands.count);
+    const Type *from = operand(check, 0), *positions = operand(check, 1), *to = result(check);
+    int count = check.op->operands.count - 1, taken = check.op->attributes.axis;
+    require_axis(check, from->rank - count + 1);
+    require(check,
+            positions->dtype == DTYPE_INT64 && to->rank == from->rank + positions->rank - count,
+            "int64 positions, whose axes replace those that they index");
+    for (int position = 2; position <= count; position++)
+        require(check, operand(check, position) == positions, "positions of one type");
+    for (int axis = 0; axis < to->rank; axis++) {
+        bool is_added = axis >= taken && axis < taken + positions->rank;
+        int source = axis < taken ? axis : is_added ? axis - taken : axis - positions->rank + count;
+        require(check, type_same_extent(is_added ? positions : from, source, to, axis),
+                "the extents of the array and the positions");
+    }
 }
 
 static void check_coordinate(Check check) {

@@ -14,6 +14,7 @@ Rewriter *rewrite_begin(const Function *old, RewriteRule rule, void *data) {
     Function *function = function_new(context, old->name, old->location);
     function->is_tensor = old->is_tensor;
     function->hints = old->hints;
+    function->callees = old->callees;
     function->types = old->types;
     Rewriter *rewriter = NEW(context, Rewriter);
     *rewriter = (Rewriter){.builder = builder_new(function),

@@ -56,8 +56,8 @@ bool sequence_is_brief(const Executable *executable, Call *call) {
     const StepList *steps = &executable->artefact->schedule->steps;
     bool is_brief = steps->count <= MOST_BRIEF_STEPS;
     for (const Step *step = steps->items; is_brief && step < steps->items + steps->count; step++) {
-        is_brief = step->kind != STEP_CONTROL;
-        if (step->kind != STEP_LAUNCH)
+        is_brief = step->kind != STEP_CONTROL && (!step->launch || step->launch->blocks);
+        if (!is_brief || step->kind != STEP_LAUNCH)
             continue;
         int64_t blocks = sequence_size(executable->artefact, call, step->launch->blocks);
         is_brief =
@@ -75,8 +75,8 @@ typedef struct {
     Call *call;
     const uint64_t *slots; /* of the call; its own list is used for each kernel in turn */
     uint64_t *scalars;     /* by value id */
-    uint64_t *allocations;
-    uint64_t *in_transit; /* what an exit carries; made at the first one that carries any */
+    uint64_t *addresses;   /* where each of the schedule's buffers is now */
+    uint64_t *in_transit;  /* what an exit carries; made at the first one that carries any */
     unsigned trips;
 } Host;
 
@@ -85,23 +85,38 @@ static int64_t size_of(const Host *host, const Dim *size) {
 }
 
 static void *address_of(const Host *host, const TensorBuffer *buffer) {
-    if (buffer->kind == TENSOR_TEMPORARY)
-        return (void *)host->allocations[buffer->number];
+    return (void *)host->addresses[buffer->position];
+}
+
+static uint64_t given_address(const Host *host, const TensorBuffer *buffer) {
     int first =
         buffer->kind == TENSOR_RESULT ? host->executable->artefact->optimised->parameters.count : 0;
-    return (void *)host->slots[first + buffer->number];
+    return host->slots[first + buffer->number];
+}
+
+/* Returns whether the grid has any blocks. */
+static bool set_grid(const Host *host, const Step *step) {
+    bool has_blocks = true;
+    for (int axis = 0; axis < COUNT_OF(step->launch->grid); axis++) {
+        const Value *given = step->launch->grid[axis];
+        int64_t blocks = given  ? bits_to_integer(given->type->dtype, host->scalars[given->id])
+                         : axis ? 1
+                                : MAXIMUM(size_of(host, step->launch->blocks), 0);
+        if (blocks > INT32_MAX || blocks < 0)
+            context_fail(&host->call->context, ERROR_VALUE, step->op->location,
+                         "this needs %" PRId64 " blocks, but a launch may have from 0 to %d",
+                         blocks, INT32_MAX);
+        host->call->grid[axis] = (int32_t)blocks;
+        has_blocks &= blocks > 0;
+    }
+    return has_blocks;
 }
 
 static void launch(const Host *host, const Step *step) {
     const TensorLaunch *launch = step->launch;
     Call *call = host->call;
-    int64_t blocks = size_of(host, launch->blocks);
-    if (blocks > INT32_MAX)
-        context_fail(&call->context, ERROR_VALUE, step->op->location,
-                     "this needs %" PRId64 " blocks, but a launch may have %d", blocks, INT32_MAX);
-    if (blocks <= 0)
+    if (!set_grid(host, step))
         return;
-    call->grid[0] = (int32_t)blocks;
     call->slots.count = 0;
     for (int position = 0; position < launch->sources.count; position++) {
         ParameterSource source = launch->sources.items[position];
@@ -142,9 +157,9 @@ static void fetch(const Host *host, const Step *step) {
 }
 
 static void swap(const Host *host, const Step *step) {
-    uint64_t *first = &host->allocations[step->buffers[0]->number], address = *first;
-    *first = host->allocations[step->buffers[1]->number];
-    host->allocations[step->buffers[1]->number] = address;
+    uint64_t *first = &host->addresses[step->buffers[0]->position], address = *first;
+    *first = host->addresses[step->buffers[1]->position];
+    host->addresses[step->buffers[1]->position] = address;
 }
 
 /* All are read before any is written. Those that are no scalars of the host carry nothing. */
@@ -234,28 +249,48 @@ static const Op *run_steps(Host *host, const StepList *steps) {
     }
 }
 
-static void allocate_temporaries(const Host *host) {
+static void place_buffers(const Host *host, uint64_t *allocations) {
     const Artefact *artefact = host->executable->artefact;
+    const Schedule *schedule = artefact->schedule;
     char *free_start = host->call->workspace;
-    for (int number = 0; number < artefact->schedule->allocations.count; number++) {
+    for (int number = 0; number < schedule->allocations.count; number++) {
         size_t bytes = temporary_bytes(artefact, host->call, number);
-        host->allocations[number] =
+        allocations[number] =
             (uintptr_t)(free_start ? free_start : session_allocate(host->session, bytes));
         free_start = free_start ? free_start + aligned(bytes) : NULL;
+    }
+    for (int position = 0; position < schedule->buffers.count; position++) {
+        const TensorBuffer *buffer = schedule->buffers.items[position];
+        host->addresses[position] = buffer->kind == TENSOR_TEMPORARY ? allocations[buffer->number]
+                                                                     : given_address(host, buffer);
+    }
+}
+
+/* An argument or a result that has swapped an odd number of times is still in its spare. */
+static void restore_buffers(const Host *host) {
+    const Schedule *schedule = host->executable->artefact->schedule;
+    for (int position = 0; position < schedule->buffers.count; position++) {
+        const TensorBuffer *buffer = schedule->buffers.items[position];
+        if (buffer->kind != TENSOR_TEMPORARY &&
+            host->addresses[position] != given_address(host, buffer))
+            session_copy(host->session, (void *)given_address(host, buffer),
+                         address_of(host, buffer),
+                         (size_t)MAXIMUM(size_of(host, buffer->bytes), 0));
     }
 }
 
 void sequence_run(Session *session, const Executable *executable, Call *call) {
     const Schedule *schedule = executable->artefact->schedule;
     const Function *function = schedule->function;
-    int count = call->slots.count + function->value_count + schedule->allocations.count;
+    int count = call->slots.count + function->value_count + schedule->buffers.count +
+                schedule->allocations.count;
     uint64_t usual[USUAL_WORDS];
     uint64_t *slots = count <= USUAL_WORDS ? memset(usual, 0, (size_t)count * sizeof *usual)
                                            : NEW_ARRAY(session->context, uint64_t, count);
     memcpy(slots, call->slots.items, (size_t)call->slots.count * sizeof *slots);
     uint64_t *scalars = slots + call->slots.count;
     Host host = {session, executable, call,
-                 slots,   scalars,    .allocations = scalars + function->value_count};
+                 slots,   scalars,    .addresses = scalars + function->value_count};
     for (int position = 0; position < function->parameters.count; position++) {
         const Value *parameter = function->body->arguments.items[position];
         DType dtype = parameter->type->dtype;
@@ -263,6 +298,7 @@ void sequence_run(Session *session, const Executable *executable, Call *call) {
                                      ? bits_from_integer(dtype, (int64_t)slots[position])
                                      : slots[position];
     }
-    allocate_temporaries(&host);
+    place_buffers(&host, host.addresses + schedule->buffers.count);
     run_steps(&host, &schedule->steps);
+    restore_buffers(&host);
 }

@@ -50,7 +50,8 @@ def test_a_stage_is_spared_for_a_product_that_is_left_running():
 
 def test_the_producer_keeps_only_the_loop_and_the_loads():
     assert outline(MATMUL.format(stages=2, using="tma"), "specialize_warps") == (
-        "ring2 specialize for producer_acquire tma_load for consumer_wait mma consumer_release store"
+        "ring2 specialize for producer_acquire tma_load "
+        "for consumer_wait mma consumer_release store"
     )
 
 

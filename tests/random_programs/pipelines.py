@@ -42,7 +42,7 @@ def read(array, row, column, shape, how):
     if how == "slice":
         array, row = array.slice(0, row * shape[0], array.shape[0]), 0
     tile = tw.load(array, (row, column), shape, padding_mode=tw.PaddingMode.ZERO)
-    return (-(-tile.astype(tw.float32))).astype(array.dtype) if how == "cast" else tile
+    return tw.negative(-tile.astype(tw.float32)).astype(array.dtype) if how == "cast" else tile
 
 
 def add_trip(total, a, b, v, i, j, k, S):

@@ -43,7 +43,7 @@ static Arguments read_call(const Call *call, const Function *function) {
                        parameters,
                        array_bytes,
                        1,
-                       function->location};
+                       .location = function->location};
 }
 
 static TensorCall describe_tensor_call(const AnalysisJob *job, const Arguments *arguments) {

@@ -31,19 +31,29 @@ static PyObject *convert_note(const void *item) {
     return Py_BuildValue("Ns", place_of(note->location), note->text);
 }
 
+static PyObject *convert_place(const void *item) {
+    return place_of(*(const Location *const *)item);
+}
+
 static PyObject *convert_occupancy(const void *item) {
     const Occupancy *kernel = item;
-    return Py_BuildValue("Ndddiiiidd", place_of(kernel->location), kernel->launches, kernel->blocks,
-                         kernel->block_flops, kernel->threads, kernel->shared_bytes,
-                         kernel->registers, kernel->resident, kernel->waves, kernel->time_ns);
+    return Py_BuildValue("NdddiiiiddN", place_of(kernel->location), kernel->launches,
+                         kernel->blocks, kernel->block_flops, kernel->threads, kernel->shared_bytes,
+                         kernel->registers, kernel->resident, kernel->waves, kernel->time_ns,
+                         TUPLE_OF(kernel->lines, convert_place));
+}
+
+static PyObject *convert_temporary(const void *item) {
+    const Temporary *temporary = item;
+    return Py_BuildValue("Nds", place_of(temporary->location), temporary->bytes, temporary->reason);
 }
 
 PyObject *report_to_object(const Report *report) {
     return Py_BuildValue(
-        "N(ddd)NNNN", convert_cost(&report->total), report->distinct_bytes,
+        "N(ddd)NNNNN", convert_cost(&report->total), report->distinct_bytes,
         report_compute_ns(report), report->memory_ns, TUPLE_OF(report->timeline, convert_span),
         TUPLE_OF(report->lines, convert_line), TUPLE_OF(report->kernels, convert_occupancy),
-        TUPLE_OF(report->notes, convert_note));
+        TUPLE_OF(report->notes, convert_note), TUPLE_OF(report->temporaries, convert_temporary));
 }
 
 static PyObject *convert_option(const void *item) {

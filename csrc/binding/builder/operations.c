@@ -194,8 +194,8 @@ static Result open_combine(BuilderCall *call, const char *name, Op *op) {
       one(language_slice_axis(B, VALUE(0), (int)INTEGER(1), OPERAND(2), OPERAND(3), INTEGER(4)))) \
     X(pick, false, "x:o axis:i an index:o", \
       one(language_pick(B, VALUE(0), (int)INTEGER(1), OPERAND(2)))) \
-    X(take, false, "x:o axis:i an index:o", \
-      one(language_take(B, VALUE(0), (int)INTEGER(1), OPERAND(2)))) \
+    X(take, false, "x:o axis:i an index:O wraps:b", \
+      one(language_take(B, VALUE(0), (int)INTEGER(1), OPERANDS(2), FLAG(3)))) \
     X(write, false, "place:o shape:E the assigned value:o", \
       NOTHING(language_write(B, VALUE(0), EXTENTS(1), OPERAND(2)))) \
     X(coordinate, false, "axis:L", one(language_coordinate(B, call->arguments[0].splits))) \

@@ -227,7 +227,9 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
 const Dim *language_polynomial(Context *context, const Value *integer);
 
 Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position);
-Value *language_take(Builder *builder, Value *array, int axis, SourceOperand positions);
+/* With `wraps`, negative positions count from the end. */
+Value *language_take(Builder *builder, Value *array, int axis, SourceOperands positions,
+                     bool wraps);
 
 /* `shape` is that of `place` as the user sees it, without the axes that positions picked. */
 void language_write(Builder *builder, Value *place, Extents shape, SourceOperand value);

@@ -293,25 +293,42 @@ Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand pos
     return extract_along(builder, array, axis, start, dim_constant(context, 1), 1);
 }
 
-Value *language_take(Builder *builder, Value *array, int axis, SourceOperand positions) {
+static Value *wanted_positions(Builder *builder, SourceOperand positions, const Dim *extent) {
     Value *wanted = operand_as_data(builder, positions);
     if (!dtype_is(wanted->type->dtype, KIND_INTEGER))
         TYPE_ERROR(builder, "an array of indices must hold integers, not %s%s",
                    dtype_name(wanted->type->dtype),
                    wanted->type->dtype == DTYPE_BOOL ? "; select by a mask with tw.where" : "");
-    Extents from = extents_of(builder, array->type), added = extents_of(builder, wanted->type);
     bool is_signed = dtype_is(wanted->type->dtype, KIND_SIGNED);
     wanted = build_cast(builder, wanted, DTYPE_INT64);
-    if (is_signed)
-        wanted = count_from_start(builder, wanted,
-                                  language_extent(builder, from.items[axis], DTYPE_INT64));
+    if (!is_signed || !extent)
+        return wanted;
+    return count_from_start(builder, wanted, language_extent(builder, extent, DTYPE_INT64));
+}
+
+Value *language_take(Builder *builder, Value *array, int axis, SourceOperands positions,
+                     bool wraps) {
+    Extents from = extents_of(builder, array->type);
+    int count = positions.count;
+    Value *operands[MAX_RANK + 1] = {array},
+                               *together = build_integer(
+                                   builder, type_scalar(builder->function, DTYPE_INT64), 0);
+    for (int position = 0; position < count; position++) {
+        Value *wanted = operands[1 + position] = wanted_positions(
+            builder, positions.items[position], wraps ? from.items[axis + position] : NULL);
+        together = language_binary(builder, "add", operand_of(together), operand_of(wanted),
+                                   (FloatOptions){.rounding = MODE_DEFAULT});
+    }
+    for (int position = 1; position <= count; position++)
+        operands[position] = build_broadcast(builder, operands[position], together->type);
+    Extents added = extents_of(builder, operands[1]->type);
     const Dim *extents[2 * MAX_RANK];
-    int rank = from.count - 1 + added.count;
+    int rank = from.count - count + added.count;
     for (int other = 0; other < rank; other++)
         extents[other] = other < axis                 ? from.items[other]
                          : other < axis + added.count ? added.items[other - axis]
-                                                      : from.items[other - added.count + 1];
+                                                      : from.items[other - added.count + count];
     return build_op(builder, OP_TAKE,
                     checked_type(builder, array->type->dtype, (Extents){rank, extents}),
-                    (Attributes){.axis = axis}, VALUES(array, wanted));
+                    (Attributes){.axis = axis}, count + 1, operands);
 }

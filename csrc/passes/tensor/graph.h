@@ -1,30 +1,58 @@
-/* What the stages of scheduling share.
+/* What grouping, tiling and emission share.
  *
- * A kernel stores one array. Its variables count along that array's axes and along those that it
+ * A kernel stores some arrays. Its variables count along their axes and along those that it
  * reduces. A node is a value at a point, which gives each axis a coordinate: a dim that is affine
  * in the variables. Views only change the point, so they compose and cost nothing. Once each
- * variable has a size, a node is a tile with an axis for each variable that it depends on. */
+ * variable has a size, a node is a tile with an axis for each variable that it depends on.
+ *
+ *     y = x.T / sum(x.T, 1)     variables i, j; and k, which the sum consumes
+ *
+ *     div at (i, j)  ->  load x at (j, i)
+ *                    ->  sum at (i, 0), along k  ->  load x at (k, i)
+ */
 #ifndef TILEWRIGHT_PASSES_TENSOR_GRAPH_H
 #define TILEWRIGHT_PASSES_TENSOR_GRAPH_H
 
-#include "ir/builder.h"
-#include "passes/tensor/schedule.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
-enum { MOST_VARIABLES = 64 };
+enum { MOST_VARIABLES = 64, MOST_SOURCES = 6, MOST_WORK = 1 << 20 };
 
 typedef uint64_t VariableSet;
 typedef struct FusionNode FusionNode;
+typedef LIST_OF(FusionNode *) NodeList;
 
-typedef struct {
+#define ALL_VARIABLES (~(VariableSet)0)
+
+/* All but counters are derived, and have no loop or blocks of their own. */
+typedef enum {
+    VARIABLE_COUNTER,
+    VARIABLE_GATHERED,  /* the values of the node `positions` */
+    VARIABLE_SHIFTED,   /* `definition`, which may leave its extent, as in a part of a `concat` */
+    VARIABLE_QUOTIENT,  /* of `parent` by `divisor`, as under a reshape that merged two axes */
+    VARIABLE_REMAINDER, /* likewise */
+} VariableKind;
+
+typedef struct Variable {
+    VariableKind kind;
     VariableSet bit;
     const Dim *symbol, *extent;
-    const Dim *units;      /* the blocks that the author split it among, or NULL */
-    FusionNode *positions; /* it is no counter, but stands for this node's values */
-    bool is_inner;         /* a reduction or a product consumes it */
-    bool is_local;         /* each block runs over all of it */
-    bool is_whole;         /* in one tile, so that several consumers can share it */
-    int64_t widest;        /* the most that it may measure and still become whole */
-    int64_t size;          /* of a tile along it */
+    VariableSet bases; /* that it is derived from, directly or not */
+    FusionNode *positions;
+    const Dim *definition;
+    struct Variable *parent;
+    int64_t divisor;
+
+    const Dim *units; /* the blocks that the author split it among, or NULL */
+    bool is_inner;    /* a reduction or a product consumes it */
+    bool is_local;    /* each block runs over all of it */
+    bool is_whole;    /* in one tile, so that several consumers can share it */
+    NodeList sweep;   /* the reductions and products that one loop along it computes */
+    int64_t granule;  /* its size is a multiple of this, so that tiles divide as it does */
+    int64_t size;     /* of a tile along it */
+
+    /* The variable whose tile axis it runs along: itself, or what a shifted one follows step for
+     * step. NULL if there is none, so that an address which holds it needs a gather. */
+    const struct Variable *follows;
 } Variable;
 
 typedef struct {
@@ -45,28 +73,40 @@ struct FusionNode {
     IndexMap point;
     VariableSet uses;    /* in its point */
     VariableSet context; /* in the points of all that it is computed for */
+    bool is_factor;      /* of a product */
+    int depth, visit;
+
+    /* It is loaded, or is a host scalar, or is computed from its operands. */
+    BufferAddress address;
+    NodeList operands;
+    Variable *along;  /* that it reduces, scans or contracts along */
+    VariableSet made; /* that it derives for its operands */
+
     VariableSet reaches; /* that its tile depends on; set by tiling */
     bool is_measured;
-    bool is_factor; /* of a product */
-    int depth;
-
-    BufferAddress
-        address; /* if it is loaded; otherwise it is a host scalar, or computed from these: */
-    LIST_OF(FusionNode *) operands;
-    Variable *along; /* that it reduces, scans, contracts or takes along */
     struct EmittedTile *tile;
+    Value **swept; /* what the loop of its sweep gave */
 };
 
-typedef LIST_OF(FusionNode *) NodeList;
+typedef struct {
+    FusionNode *node;
+    BufferAddress address;
+} KernelStore;
+
+/* The loaded arrays and the reductions that a value is most directly computed from. */
+typedef struct {
+    int count;
+    const Value *items[MOST_SOURCES];
+} Sources;
 
 struct FusedKernel {
     const Op *op; /* where it runs */
     LIST_OF(Variable *) variables;
     VariableSet domain;
     NodeList nodes;
-    FusionNode *root;
-    BufferAddress destination;
-    Variable *scanned; /* the root is a scan that loops along it */
+    LIST_OF(KernelStore) stores;
+    bool is_flat, takes_more_stores;
+    Variable *scanned; /* its one store is of a scan that loops along this */
     bool has_product;
     int64_t whole_elements; /* the product of the whole variables' bounds */
     TensorLaunch launch;
@@ -77,41 +117,42 @@ typedef struct {
     const Value *value;
     TensorBuffer *home;
     bool is_on_host;
-    bool is_given;    /* a reference, or a value that control flow leaves in its home */
-    bool is_required; /* it must be stored */
-    bool is_fetched;  /* and then read by the host */
-    bool is_dense;    /* it can be computed at a flat point */
-    int work;         /* per element, if nothing before it were stored */
-    int expiry;       /* the time of the first write to memory that it depends on */
+    bool is_given;          /* a reference, or a value that control flow leaves in its home */
+    bool inherits_home;     /* a join, from an operand that is not needed again */
+    bool is_written;        /* a reference, after it is made */
+    const char *must_store; /* why, or NULL */
+    bool is_fetched;        /* and then read by the host */
+    bool is_dense;          /* it can be computed at a flat point */
+    bool has_product;       /* among what it is computed from, if nothing is stored */
+    const Op
+        *double_buffered_by; /* a write that puts it in the spare of a reference that it reads */
+    int work;                /* per element, if nothing before it were stored */
+    int expiry;              /* the time of the first write to memory that it depends on */
+    int last_use;            /* of it, or of anything that may be computed from it lazily */
+    Sources sources;
     NodeList demands;
 } ValuePlan;
-
-/* A target's tastes. Sizes count elements. */
-typedef struct {
-    int64_t tile;           /* for elementwise work */
-    int64_t tile_of_rows;   /* for whole rows, which are gone over several times */
-    int64_t looped_tile;    /* for what a block reduces as it streams by */
-    int64_t run;            /* along a contiguous axis, at least */
-    int64_t whole;          /* of all whole variables together */
-    int64_t widest_product; /* of a row of a product that stays in its kernel */
-    int64_t product_tile, rows, columns, depth_bytes;
-    int64_t blocks; /* that keep the machine busy */
-} TileHeuristics;
 
 typedef struct {
     Context *context;
     Function *function;
     TensorTarget target;
-    TileHeuristics heuristics;
+    CostModel model;
     const Distribution *distributions;
-    ValuePlan *values; /* by id */
-    StepList *steps;   /* that each op gives rise to, by id */
+    int *starts, *ends; /* the time of each op, and of the last op inside it, by id */
+    ValuePlan *values;  /* by id */
+    StepList *steps;    /* that each op gives rise to, by id */
     LIST_OF(FusedKernel *) kernels;
+    int visits;
     Schedule *schedule;
 } FusionPlanner;
 
 static inline ValuePlan *plan_of(const FusionPlanner *planner, const Value *value) {
     return &planner->values[value->id];
+}
+
+static inline int64_t bound_of(const Dim *extent) {
+    return dim_range(extent).high;
 }
 
 /* Runs over the variables of `kernel` that are in `set`, in the order that they were made. */
@@ -121,61 +162,37 @@ static inline ValuePlan *plan_of(const FusionPlanner *planner, const Value *valu
 
 static inline Variable *next_variable(const FusedKernel *kernel, VariableSet set,
                                       VariableSet after) {
-    set &= after ? ~(after | (after - 1)) : ~(VariableSet)0;
+    set &= after ? ~(after | (after - 1)) : ALL_VARIABLES;
     int number = set ? __builtin_ctzll(set) : MOST_VARIABLES;
     return number < kernel->variables.count ? kernel->variables.items[number] : NULL;
 }
 
-static inline int64_t saturating_product(int64_t left, int64_t right) {
-    return range_multiply((Range){left, left}, (Range){right, right}).high;
-}
+#define FOR_EACH_NODE(node, list)                                                                  \
+    for (FusionNode **node##_at = (list)->items, *node;                                            \
+         (list)->count && node##_at < (list)->items + (list)->count && (node = *node##_at);        \
+         node##_at++)
 
-/* ---- placement.c ---- */
+/* ---- The stages ---- */
 
-/* By value id. Refuses what cannot be placed. */
-Distribution *infer_distributions(Function *function);
+void analyse_values(FusionPlanner *planner); /* group/values.c */
+void group_kernels(FusionPlanner *planner);  /* group/grouping.c */
 
-/* ---- shared_memory.c ---- */
+void choose_tiles(FusionPlanner *planner, FusedKernel *kernel);       /* tile/tiling.c */
+void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel); /* emit/emit.c */
+void plan_memory(FusionPlanner *planner);                             /* memory.c */
 
-void check_shared_memory(Function *function, const Distribution *distributions,
-                         const GpuTarget *gpu);
-
-/* ---- coordinates.c ---- */
-
-/* Replaces each use of a mesh coordinate with an array of the coordinates of its elements' owners.
- */
-Function *spread_coordinates(Function *function);
-
-/* ---- splitting.c ---- */
-
-/* Spells out the sums that blocks share, as a part for each block and then a sum of the parts. */
-Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target);
-
-/* ---- combine_copies.c ---- */
-
-/* What the combine function of `model` gives for these arguments, which have one shape. */
-Value **build_combine_body(Builder *builder, const Op *model, Value *const *arguments);
-Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
-                       Value *const *operands);
-
-/* ---- survey.c ---- */
-
-void survey_values(FusionPlanner *planner);
-TensorBuffer *new_temporary(FusionPlanner *planner, const Type *type);
-
-/* What an exit's operand becomes. */
-const Value *exit_destination(const Op *exit, int position);
-
-/* ---- points.c ---- */
+/* ---- group/index_maps.c ---- */
 
 Variable *add_variable(FusionPlanner *planner, FusedKernel *kernel, const Dim *extent);
 VariableSet variables_in(const FusedKernel *kernel, const Dim *dim);
+Variable *variable_in_term(const FusedKernel *kernel, const Term *term);
 
 /* The variable that `dim` is, or NULL. */
 Variable *variable_named_by(const FusedKernel *kernel, const Dim *dim);
 
 /* The host scalar that a name in a dim stands for. */
 const Value *scalar_named(const FusionPlanner *planner, const char *name);
+const Dim *dim_of_scalar(FusionPlanner *planner, const Value *scalar);
 
 /* With no variable, the part of `dim` that has none. */
 const Dim *coefficient_of(FusionPlanner *planner, const FusedKernel *kernel, const Dim *dim,
@@ -183,6 +200,7 @@ const Dim *coefficient_of(FusionPlanner *planner, const FusedKernel *kernel, con
 
 bool is_row_major(FusionPlanner *planner, const Op *argument);
 int count_coordinates(const IndexMap *point, const Type *type);
+bool points_equal(const IndexMap *left, const IndexMap *right, const Type *type);
 
 /* The point of a view's operand, given that of its result. */
 IndexMap point_through_view(FusionPlanner *planner, const Op *view, const IndexMap *point);
@@ -191,21 +209,13 @@ IndexMap point_through_view(FusionPlanner *planner, const Op *view, const IndexM
 BufferAddress address_in(FusionPlanner *planner, TensorBuffer *buffer, const Type *type,
                          const IndexMap *point);
 
-/* ---- admission.c ---- */
+/* ---- group/sweeps.c ---- */
 
-/* Whether a value is best computed within all the kernels that demand it. If so, their variables
- * are made to suit it. */
-bool admit_value(FusionPlanner *planner, const Value *value);
+/* The node under a member of a sweep that is computed from the sweep's running maximum, and the
+ * node of that maximum; or NULL. */
+FusionNode *running_exponential_of(FusionNode *member, FusionNode **maximum);
 
-/* Gives a reduction, scan or product its variable. */
-void choose_along(FusionPlanner *planner, FusionNode *node);
-
-/* ---- fusion.c, tiling.c, emit.c ---- */
-
-void fuse_kernels(FusionPlanner *planner);
-TileHeuristics tile_heuristics(TensorTarget target);
-void choose_tiles(FusionPlanner *planner, FusedKernel *kernel);
-void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel);
+/* ---- tile/ ---- */
 
 /* The extent that one block covers of a variable that is not simply cut into tiles; else NULL. */
 const Dim *share_of(FusionPlanner *planner, const Variable *variable);

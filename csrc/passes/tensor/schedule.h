@@ -1,17 +1,22 @@
 /* From a tensor function to a schedule: kernels in tile IR, the memory between them, and the
  * host's part, which is the function's own control flow and integer arithmetic.
  *
- * The stages, in order: placement.c, coordinates.c, splitting.c, survey.c, fusion.c (which asks
- * admission.c), tiling.c, emit.c and schedule.c. */
+ *     rewrite/   tensor IR to tensor IR: placement, merged writes, online reductions, split-K
+ *     group/     which values each kernel computes, and which are stored
+ *     tile/      the sizes of each kernel's tiles
+ *     emit/      each kernel's tile IR
+ *     memory.c   the list of steps, and the temporaries' allocations
+ *
+ * Grouping and tiling compare their alternatives with cost.h. */
 #ifndef TILEWRIGHT_PASSES_TENSOR_SCHEDULE_H
 #define TILEWRIGHT_PASSES_TENSOR_SCHEDULE_H
 
 #include "passes/passes.h"
 #include "target/target.h"
 
-/* It has no thread count: plans decide the order of sums, which must not vary with the threads. */
 typedef struct {
     const GpuTarget *gpu; /* NULL for the CPU */
+    int retreats;         /* how many plans so far have had a kernel that did not fit */
 } TensorTarget;
 
 /* Where a value lives. An unplaced value adapts to whatever it meets. */
@@ -25,12 +30,17 @@ typedef struct {
 enum { TENSOR_ALIGNMENT = 16 }; /* of results and temporaries, in bytes */
 
 /* An array in global memory. All but arguments are row-major. */
-typedef struct {
+typedef struct TensorBuffer {
     enum { TENSOR_ARGUMENT, TENSOR_RESULT, TENSOR_TEMPORARY } kind;
     int number; /* the slot of its pointer, its place among the results, or its allocation */
     const Type *type;
     const Op *argument;
-    bool is_swapped; /* it trades allocations with another of its type, so it shares none */
+    const Location *location; /* of a temporary, */
+    const char *reason;       /* and why it is not fused away */
+    /* Takes its next contents while the present ones are read. The two then swap addresses. */
+    struct TensorBuffer *spare;
+    int position; /* among the schedule's buffers */
+    const Dim *bytes;
     int first_use, last_use;
 } TensorBuffer;
 
@@ -41,11 +51,13 @@ typedef struct {
     int64_t offset; /* in bytes, added to the buffer's address */
 } ParameterSource;
 
-typedef struct {
+typedef struct TensorLaunch {
     Function *kernel;
-    int program;       /* launches whose kernels differ only in locations share one */
-    const Dim *blocks; /* along the grid's one axis */
+    int program;          /* launches whose kernels differ only in locations share one */
+    const Dim *blocks;    /* along the grid's one axis; NULL for a kernel of the author's own */
+    const Value *grid[3]; /* of such a kernel */
     LIST_OF(ParameterSource) sources;
+    LocationList lines; /* of the ops that it computes */
 } TensorLaunch;
 
 typedef enum {
@@ -53,7 +65,7 @@ typedef enum {
     STEP_COMPUTE, /* the scalar result of `op` */
     STEP_FETCH,   /* `value`, from the first buffer */
     STEP_CHECK,   /* `op` is an `assert` */
-    STEP_SWAP,    /* the allocations of the two buffers */
+    STEP_SWAP,    /* the addresses of the two buffers */
     STEP_CONTROL, /* `op`, whose regions have their own steps */
     STEP_EXIT,
 } StepKind;
@@ -76,6 +88,7 @@ typedef struct {
     StepList steps;
     LIST_OF(Function *) programs;
     LIST_OF(const Type *) results;
+    LIST_OF(TensorBuffer *) buffers;  /* in the order of their first use */
     LIST_OF(const Dim *) allocations; /* the bytes of each */
     ParameterEffects *effects;        /* for each parameter, and then for each result */
 } Schedule;

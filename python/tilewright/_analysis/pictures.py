@@ -76,12 +76,16 @@ def _report_body(report: Report) -> str:
         for note in report.notes
     )
     kernels = ["kernel", *wording.KERNEL_HEADINGS]
+    rows = wording.fusion_rows(report)
+    fusion = (
+        f"<h3>Fusion</h3>{_plain_table('ruled', wording.FUSION_HEADINGS, rows)}" if rows else ""
+    )
     return (
         f"<h2>{escape(report.function)} on {escape(report.target)}</h2>{notes}"
         f'<div class="row"><div><h3>Cost</h3>{_plain_table("", [], wording.summary(report))}'
         f"<h3>Occupancy</h3>{_plain_table('figures', kernels, wording.kernel_rows(report))}</div>"
         f"<div><h3>Roofline</h3>{charts.roofline(report)}</div></div>"
-        f"<h3>Source</h3>{_source_html(report)}"
+        f"{fusion}<h3>Source</h3>{_source_html(report)}"
         f"<h3>Timeline</h3>{charts.timeline(report)}"
     )
 

@@ -56,6 +56,17 @@ class Occupancy:
     resident_blocks: int  # on one multiprocessor
     waves: float
     time_ns: float
+    lines: tuple[tuple[str, int], ...] = ()  # of a tensor function, that were fused into it
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """An array that a tensor function stores between kernels, and why it was not fused away."""
+
+    file: str
+    line: int
+    bytes: int
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,7 @@ class Report:
     lines: tuple[Line, ...]
     kernels: tuple[Occupancy, ...]
     notes: tuple[Note, ...]
+    temporaries: tuple[Temporary, ...] = ()
 
     def __repr__(self) -> str:
         from .tables import plain_text, report_tables
@@ -160,6 +172,12 @@ def _span(
     return Span(op, *place, start, end, count, tuple(_span(*child) for child in children))
 
 
+def _occupancy(place: tuple[str, int], *figures: Any) -> Occupancy:
+    launches, blocks, flops, *rest, lines = figures
+    fields = (*place, round(launches), round(blocks), round(flops), *rest, tuple(sorted({*lines})))
+    return Occupancy(*fields)
+
+
 def _flops_per_block(flops: int, kernels: tuple[Occupancy, ...]) -> int:
     if len(kernels) == 1:
         return flops // max(kernels[0].launches * kernels[0].blocks, 1)
@@ -167,11 +185,8 @@ def _flops_per_block(flops: int, kernels: tuple[Occupancy, ...]) -> int:
 
 
 def make_report(function: str, target: str, found: tuple[Any, ...]) -> Report:
-    total, (distinct_bytes, compute_ns, memory_ns), spans, lines, launched, notes = found
-    kernels = tuple(
-        Occupancy(place[0], place[1], round(launches), round(blocks), round(flops), *rest)
-        for place, launches, blocks, flops, *rest in launched
-    )
+    total, (distinct_bytes, compute_ns, memory_ns), spans, lines, launched, notes, stored = found
+    kernels = tuple(_occupancy(*kernel) for kernel in launched)
     cost = _cost(*total)
     return Report(
         function,
@@ -187,6 +202,7 @@ def make_report(function: str, target: str, found: tuple[Any, ...]) -> Report:
         lines=tuple(Line(*place, **_cost(*figures)) for place, figures in sorted(lines)),
         kernels=kernels,
         notes=tuple(Note(place[0], place[1], text) for place, text in notes),
+        temporaries=tuple(Temporary(*place, round(size), why) for place, size, why in stored),
         **cost,
     )
 

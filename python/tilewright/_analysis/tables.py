@@ -45,7 +45,7 @@ def _line_rows(report: Report) -> Iterator[list[str]]:
 
 
 def report_tables(report: Report) -> Group:
-    kernels = wording.kernel_rows(report)
+    kernels, fusion = wording.kernel_rows(report), wording.fusion_rows(report)
     by_line = [Column("line", no_wrap=True), *_figures(wording.LINE_HEADINGS), Column("source")]
     return Group(
         Text(f"{report.function} on {report.target}", "bold"),
@@ -53,6 +53,7 @@ def report_tables(report: Report) -> Group:
         "",
         make_table(["kernel", *_figures(wording.KERNEL_HEADINGS)], kernels),
         "",
+        *([make_table(wording.FUSION_HEADINGS, fusion), ""] if fusion else []),
         make_table(by_line, _line_rows(report)),
         "",
         make_table(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
+from collections.abc import Iterable
 
 from .results import Line, Report, Site, Traffic
 
+FUSION_HEADINGS = ("fusion", "lines", "why")
 LINE_HEADINGS = ("time", "flops", "gmem read", "gmem written", "smem r+w", "rmem r+w", "rmem live")
 KERNEL_HEADINGS = ("launches", "blocks", "threads", "shared", "registers", "resident", "waves")
 SITE_HEADINGS = ("line", "op", "chosen", "also works", "refused")
@@ -82,6 +85,32 @@ def kernel_rows(report: Report) -> list[list[str]]:
             f"{kernel.waves:.2f}",
         ]
         for kernel in report.kernels
+    ]
+
+
+def _line_runs(lines: Iterable[tuple[str, int]]) -> str:
+    """Such as "model.py:3-5, 9; layers.py:20"."""
+    files = []
+    for file, places in itertools.groupby(lines, lambda place: place[0]):
+        numbers = [line for _, line in places]
+        starts = [line for line in numbers if line - 1 not in numbers]
+        ends = [line for line in numbers if line + 1 not in numbers]
+        runs = [
+            f"{start}" + f"-{end}" * (end > start) for start, end in zip(starts, ends, strict=True)
+        ]
+        files.append(f"{file_name(file)}:{', '.join(runs)}")
+    return "; ".join(files)
+
+
+def fusion_rows(report: Report) -> list[list[str]]:
+    held = [
+        [f"kernel {number}", _line_runs(kernel.lines), ""]
+        for number, kernel in enumerate(report.kernels, 1)
+        if kernel.lines
+    ]
+    return held + [
+        [f"stored, {size(stored.bytes)}", place(stored.file, stored.line), stored.reason]
+        for stored in report.temporaries
     ]
 
 

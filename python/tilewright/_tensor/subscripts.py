@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -91,46 +90,13 @@ def slice_and_pick(builder: TensorBuilder, array: Tile, index: Any) -> Selection
     return Selection(array, tuple(shape), arrays, is_scattered, cuts, axes)
 
 
-def _take(array: Tile, axis: int, positions: Any) -> Tile:
-    return emit_tile("take", array, axis, positions)
-
-
-def _as_position(index: Any) -> Tile:
-    if not emit("typed", index).dtype.name.startswith(("int", "uint", "index")):
-        raise TileTypeError(
-            "an array of indices must hold integers; select by a mask with tw.where"
-        )
-    return astype(index, int64)
-
-
-def _merge_axes(array: Tile, first: int, indices: Sequence[Tile]) -> tuple[Tile, Tile, Tile]:
-    """The array with the indexed axes made one, positions along that, and which are inside."""
-    extents = array.shape[first : first + len(indices)]
-    position: Any = 0
-    is_inside: Any = True
-    for index, extent in zip(indices, extents, strict=True):
-        position = position * astype(extent, int64) + index
-        is_inside = is_inside & (index >= 0) & (index < extent)
-    shape = (*array.shape[:first], math.prod(extents), *array.shape[first + len(indices) :])
-    return array.reshape(shape), position, is_inside
-
-
 def take_all(part: Tile, selection: Selection) -> Tile:
     """Apply the arrays of indices to `part`, which has the shape of the selection."""
     _, shape, arrays, is_scattered, *_ = selection
     first = 0 if is_scattered else min(arrays)
     if is_scattered:
         part = part.permute((*arrays, *(axis for axis in range(len(shape)) if axis not in arrays)))
-    if len(arrays) == 1:
-        return _take(part, first, *arrays.values())
-    indices = [_as_position(index) for index in arrays.values()]
-    indices = [
-        where(index < 0, index + astype(shape[axis], int64), index)
-        for axis, index in zip(arrays, indices, strict=True)
-    ]
-    merged, position, is_inside = _merge_axes(part, first, indices)
-    outside = astype(merged.shape[first], int64)
-    return _take(merged, first, where(is_inside, position, outside))
+    return emit_tile("take", part, first, tuple(arrays.values()), True)
 
 
 def gather(
@@ -148,9 +114,11 @@ def gather(
     given = indices if isinstance(indices, tuple) else (indices,)
     if not 1 <= len(given) <= whole.ndim:
         raise TileTypeError(f"an array of rank {whole.ndim} cannot take {len(given)} indices")
-    positions = [_as_position(index) for index in given]
-    merged, position, is_inside = _merge_axes(whole, 0, positions)
-    is_wanted = is_inside & (True if mask is None else mask)
-    is_wanted = is_wanted.reshape(is_wanted.shape + (1,) * (merged.ndim - 1))
+    taken = emit_tile("take", whole, 0, given, False)
+    is_wanted = True if mask is None else mask
+    for position, extent in zip(given, whole.shape, strict=False):
+        position = astype(position, int64)
+        is_wanted = is_wanted & (position >= 0) & (position < extent)
+    is_wanted = is_wanted.reshape(is_wanted.shape + (1,) * (whole.ndim - len(given)))
     padding = astype(padding_value, whole.dtype)
-    return where(is_wanted, _take(merged, 0, position), padding)
+    return where(is_wanted, taken, padding)

@@ -1,5 +1,5 @@
 /* Uses a `reduce`'s or a `scan`'s combine function again: in a new op, or directly on tiles. */
-#include "passes/tensor/graph.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
 static Value *counterpart(const Value *value, Value *const *arguments, const ValueList *results) {
     if (!value->op)
@@ -35,4 +35,14 @@ Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
     builder_leave(builder);
     build_close(builder, op);
     return op;
+}
+
+Opcode simple_combine_of(const Op *op) {
+    const Op *first =
+        op->code == OP_REDUCE && op->results.count == 1 ? op->regions[0]->first : NULL;
+    bool is_simple = first && first->operands.count == 2 && first->next && !first->next->next &&
+                     !op_operand(first, 0)->op && !op_operand(first, 1)->op &&
+                     op_operand(first, 0) != op_operand(first, 1) &&
+                     op_operand(first->next, 0) == op_result(first);
+    return is_simple ? first->code : OP_YIELD;
 }

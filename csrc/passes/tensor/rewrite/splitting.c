@@ -1,8 +1,7 @@
 /* Sums that several blocks share: a contraction that the author split, and a long reduction with
  * too few results to keep a machine busy. Each gets a new axis with one position for each part,
  * and then a second reduction along that axis. */
-#include "passes/rewrite.h"
-#include "passes/tensor/graph.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
 enum {
     LEAST_PARTS = 16,
@@ -11,33 +10,9 @@ enum {
 
 typedef struct {
     const Distribution *distributions;
-    TileHeuristics heuristics;
+    CostModel model;
     bool *is_spread; /* by value id: it is broadcast later, as a row's total is over the row */
 } Splitting;
-
-/* Gives `count` axes from `axis` on the extents `added` instead. */
-static const Type *replace_axes(Builder *builder, const Type *type, int axis, int count,
-                                int added_count, const Dim *const *added) {
-    const Dim *extents[MAX_RANK + 2];
-    int rank = type->rank - count + added_count;
-    for (int other = 0; other < rank; other++)
-        extents[other] = other < axis ? type_dim(builder->function, type, other)
-                         : other < axis + added_count
-                             ? added[other - axis]
-                             : type_dim(builder->function, type, other + count - added_count);
-    return type_symbolic(builder->function, type->dtype, rank, extents);
-}
-
-static Value *reshaped(Builder *builder, Value *value, const Type *type) {
-    return build_op(builder, OP_RESHAPE, type, NO_ATTRIBUTES, VALUES(value));
-}
-
-static Value *cut_axis(Builder *builder, Value *value, int axis, const Dim *parts) {
-    const Dim *length =
-        dim_exact_quotient(builder->context, type_dim(builder->function, value->type, axis), parts);
-    return reshaped(builder, value,
-                    replace_axes(builder, value->type, axis, 1, 2, (const Dim *[]){parts, length}));
-}
 
 /* ---- Contractions ---- */
 
@@ -51,17 +26,6 @@ static const Dim *count_contracting_blocks(Context *context, const Splitting *sp
     return dim_exact_quotient(context, first, second) ? first : second;
 }
 
-static Value *swap_with_previous(Builder *builder, Value *value, int axis) {
-    const Type *type = value->type;
-    int64_t *order = NEW_ARRAY(builder->context, int64_t, type->rank);
-    for (int other = 0; other < type->rank; other++)
-        order[other] = other + (other == axis - 1) - (other == axis);
-    const Dim *swapped[] = {type_dim(builder->function, type, axis),
-                            type_dim(builder->function, type, axis - 1)};
-    return build_op(builder, OP_PERMUTE, replace_axes(builder, type, axis - 1, 2, 2, swapped),
-                    (Attributes){.axes = order}, VALUES(value));
-}
-
 static bool split_contraction(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
     const Dim *parts = count_contracting_blocks(builder->context, rewriter->data, op);
@@ -70,17 +34,12 @@ static bool split_contraction(Rewriter *rewriter, const Op *op) {
     Value **operands = rewrite_operands(rewriter, op);
     const Type *type = op_result(op)->type;
     int row = type->rank - 2;
-    Value *left =
-        swap_with_previous(builder, cut_axis(builder, operands[0], row + 1, parts), row + 1);
+    Value *left = move_axis(builder, cut_axis(builder, operands[0], row + 1, parts), row + 1, row);
     Value *right = cut_axis(builder, operands[1], row, parts);
     const Type *stacked = replace_axes(builder, type, row, 0, 1, &parts);
     Value *products = build_op(builder, OP_MMA, stacked, op->attributes,
                                VALUES(left, right, build_integer(builder, stacked, 0)));
-    Value *sum = build_simple_combine(
-        builder, OP_REDUCE, (Attributes){.axis = row, .commutative = true}, products,
-        build_integer(builder, type_scalar(builder->function, type->dtype), 0), OP_ADD,
-        NO_ATTRIBUTES);
-    sum = reshaped(builder, sum, type);
+    Value *sum = reshape_array(builder, sum_along(builder, products, row), type);
     uint64_t bits;
     if (!value_is_constant(operands[2], &bits) || bits != 0)
         sum = build_binary(builder, OP_ADD, sum, operands[2]);
@@ -89,19 +48,6 @@ static bool split_contraction(Rewriter *rewriter, const Op *op) {
 }
 
 /* ---- Long reductions ---- */
-
-static Value *slice_axis(Builder *builder, Value *value, int axis, int64_t start, int64_t length) {
-    Value *operands[MAX_RANK + 1] = {value};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, value->type->rank);
-    for (int other = 0; other < value->type->rank; other++) {
-        steps[other] = 1;
-        operands[1 + other] = build_integer(builder, type_scalar(builder->function, DTYPE_INT64),
-                                            other == axis ? start : 0);
-    }
-    return build_op(builder, OP_EXTRACT,
-                    type_with_extent(builder->function, value->type, axis, length),
-                    (Attributes){.steps = steps}, value->type->rank + 1, operands);
-}
 
 /* Reduces `parts` runs of `length` elements each, from `start` on, to one element each. */
 static Value **reduce_runs(Rewriter *rewriter, const Op *op, int64_t start, int64_t parts,
@@ -112,11 +58,11 @@ static Value **reduce_runs(Rewriter *rewriter, const Op *op, int64_t start, int6
     Value **values = rewrite_operands(rewriter, op);
     for (int position = 0; position < op->results.count; position++)
         values[position] =
-            cut_axis(builder, slice_axis(builder, values[position], axis, start, parts * length),
+            cut_axis(builder, slice_array(builder, values[position], axis, start, parts * length),
                      axis, dim_constant(builder->context, parts));
     const Op *reduce = build_combine_like(builder, op, attributes, values);
     for (int position = 0; position < op->results.count; position++)
-        values[position] = reshaped(
+        values[position] = reshape_array(
             builder, reduce->results.items[position],
             type_with_extent(builder->function, op_operand(op, position)->type, axis, parts));
     return values;
@@ -127,11 +73,11 @@ static bool split_reduction(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
     const Type *type = op_operand(op, 0)->type;
     int axis = op->attributes.axis;
-    int64_t length = splitting->heuristics.whole, extent = type->extents[axis];
+    int64_t length = splitting->model.whole, extent = type->extents[axis];
     int64_t results = op_result(op)->type->size, parts = extent / length;
     if (splitting->is_spread[op_result(op)->id] && extent <= LONGEST_FUSED_ROW)
         return false;
-    if (parts < LEAST_PARTS || results == SYMBOLIC || results >= splitting->heuristics.blocks / 4 ||
+    if (parts < LEAST_PARTS || results == SYMBOLIC || results >= splitting->model.blocks / 4 ||
         type->rank == MAX_RANK || splitting->distributions[op_result(op)->id].is_placed)
         return false;
     Value **values = reduce_runs(rewriter, op, 0, parts, length);
@@ -169,6 +115,6 @@ static bool *find_spread_values(const Function *function) {
 }
 
 Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target) {
-    Splitting splitting = {distributions, tile_heuristics(target), find_spread_values(function)};
+    Splitting splitting = {distributions, cost_model(target), find_spread_values(function)};
     return rewrite_run(rewrite_begin(function, split_sum, &splitting));
 }

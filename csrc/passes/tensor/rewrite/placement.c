@@ -2,7 +2,7 @@
  *
  * A unit that holds all of an axis also holds any part of it, so the splits of two operands agree
  * if, on each axis, one list begins the other. Facts only grow, so loops need just a few sweeps. */
-#include "passes/tensor/graph.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
 typedef struct {
     Context *context;
@@ -251,9 +251,14 @@ static Distribution through_extract(const Inference *inference) {
 static Distribution through_take(const Inference *inference) {
     Context *context = inference->context;
     int axis = inference->op->attributes.axis, added = op_operand(inference->op, 1)->type->rank;
-    require_unsplit(inference, operand(inference, 0), axis, "gather");
-    return merge(inference, shifted(context, *operand(inference, 0), axis, MAX_RANK, added - 1),
-                 shifted(context, *operand(inference, 1), 0, MAX_RANK, axis));
+    int count = inference->op->operands.count - 1;
+    Distribution placed = shifted(context, *operand(inference, 0), axis, MAX_RANK, added - count);
+    for (int position = 0; position < count; position++) {
+        require_unsplit(inference, operand(inference, 0), axis + position, "gather");
+        placed = merge(inference, placed,
+                       shifted(context, *operand(inference, 1 + position), 0, MAX_RANK, axis));
+    }
+    return placed;
 }
 
 /* The contraction counts as the axis after the last there could be. */
@@ -281,6 +286,7 @@ static Distribution through_op(const Inference *inference) {
     case OP_EXTRACT: return through_extract(inference);
     case OP_TAKE: return through_take(inference);
     case OP_MMA: return through_product(inference);
+    case OP_EMPTY:
     case OP_VARIABLE: return (Distribution){0};
     default: break;
     }

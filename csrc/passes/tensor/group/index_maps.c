@@ -16,13 +16,13 @@ Variable *add_variable(FusionPlanner *planner, FusedKernel *kernel, const Dim *e
         .symbol = dim_variable(context, context_format(context, "%c%d", MARK_OF_COUNTER, number),
                                RANGE_ANY),
         .extent = extent,
-        .widest = planner->heuristics.whole,
+        .granule = 1,
         .size = 1};
     LIST_APPEND(context, &kernel->variables, variable);
     return variable;
 }
 
-static Variable *variable_in_term(const FusedKernel *kernel, const Term *term) {
+Variable *variable_in_term(const FusedKernel *kernel, const Term *term) {
     for (int factor = 0; factor < term->degree; factor++) {
         const char *name = term->factors[factor]->name;
         if (name && name[0] == MARK_OF_COUNTER)
@@ -56,7 +56,7 @@ const Dim *coefficient_of(FusionPlanner *planner, const FusedKernel *kernel, con
     return variable ? dim_exact_quotient(planner->context, part, variable->symbol) : part;
 }
 
-static const Dim *dim_of_scalar(FusionPlanner *planner, const Value *scalar) {
+const Dim *dim_of_scalar(FusionPlanner *planner, const Value *scalar) {
     int64_t integer;
     if (value_is_integer(scalar, &integer))
         return dim_constant(planner->context, integer);
@@ -87,6 +87,13 @@ const Value *scalar_named(const FusionPlanner *planner, const char *name) {
 
 int count_coordinates(const IndexMap *point, const Type *type) {
     return point->is_flat ? 1 : type->rank;
+}
+
+bool points_equal(const IndexMap *left, const IndexMap *right, const Type *type) {
+    bool is_same = left->is_flat == right->is_flat;
+    for (int axis = 0; is_same && axis < count_coordinates(left, type); axis++)
+        is_same = dim_compare(left->coordinates[axis], right->coordinates[axis]) == 0;
+    return is_same;
 }
 
 /* The row-major position among the axes from `first` to before `end`. */

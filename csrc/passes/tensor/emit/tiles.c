@@ -1,5 +1,5 @@
 /* Tiles whose axes are named by variables, so that operands line up by name. */
-#include "passes/tensor/emitter.h"
+#include "passes/tensor/emit/emitter.h"
 
 void append_axis(Emitter *emitter, Axes *axes, const Variable *variable) {
     if (axes->rank == MAX_RANK)
@@ -18,6 +18,14 @@ Axes extend_axes(Emitter *emitter, Axes axes, VariableSet set) {
     return axes;
 }
 
+Axes without_axis(Emitter *emitter, const Axes *axes, const Variable *variable) {
+    Axes kept = {0};
+    for (int axis = 0; axis < axes->rank; axis++)
+        if (axes->variables[axis] != variable)
+            append_axis(emitter, &kept, axes->variables[axis]);
+    return kept;
+}
+
 int find_axis(const Axes *axes, const Variable *variable) {
     int axis = axes->rank - 1;
     while (axis >= 0 && axes->variables[axis] != variable)
@@ -31,6 +39,12 @@ const Type *type_of_axes(Emitter *emitter, DType dtype, const Axes *axes) {
         extents[axis] = axes->variables[axis]->size;
     return type_tile(emitter->builder->function, dtype == DTYPE_INDEX ? DTYPE_INT64 : dtype,
                      axes->rank, extents);
+}
+
+EmittedTile shape_as(Emitter *emitter, Value *value, Axes axes) {
+    const Type *type = type_of_axes(emitter, value->type->dtype, &axes);
+    return (EmittedTile){build_reshape(emitter->builder, value, type->rank, type->extents),
+                         .axes = axes};
 }
 
 Value *arrange(Emitter *emitter, EmittedTile tile, const Axes *axes) {
@@ -82,23 +96,27 @@ EmittedTile combine_tiles(Emitter *emitter, Opcode code, EmittedTile left, Emitt
                           NO_ATTRIBUTES, 2, (EmittedTile[]){left, right});
 }
 
-/* Loads pad with zero, and so do their views and casts. */
-static bool is_padded_with_zero(const FusionNode *node, const Variable *variable) {
-    while (!node->address.buffer && node->operands.count == 1 &&
-           (op_has(node->value->op, TRAIT_VIEW) || node->value->op->code == OP_CAST) &&
-           node->operands.items[0]->value->type->dtype != DTYPE_FLOAT8_E8M0FNU)
-        node = node->operands.items[0];
-    return node->address.buffer &&
-           (variables_in(node->kernel, node->address.offset) & variable->bit);
+EmittedTile select_tiles(Emitter *emitter, EmittedTile condition, EmittedTile if_true,
+                         EmittedTile if_false) {
+    return apply_to_tiles(emitter, OP_SELECT, if_true.value->type->dtype, NO_ATTRIBUTES, 3,
+                          (EmittedTile[]){condition, if_true, if_false});
 }
 
-EmittedTile fill_padding(Emitter *emitter, FusionNode *node, const Variable *variable,
+EmittedTile cast_tile(Emitter *emitter, EmittedTile tile, DType dtype) {
+    return (EmittedTile){build_cast(emitter->builder, tile.value, dtype), .axes = tile.axes};
+}
+
+EmittedTile zero_tile(Emitter *emitter, DType dtype) {
+    return (EmittedTile){
+        .value = build_constant(emitter->builder, type_of_axes(emitter, dtype, &(Axes){0}), 0)};
+}
+
+EmittedTile fill_padding(Emitter *emitter, FusionNode *node, const Variable *counter,
                          Value *filler) {
     EmittedTile tile = emit_node(emitter, node);
-    bool fills_with_zero = filler->op->attributes.bits == 0;
-    if (!window_of(emitter, variable)->is_ragged ||
-        (fills_with_zero && is_padded_with_zero(node, variable)))
+    bool is_filled = filler->op->attributes.bits == 0 && (tile.zeros & counter->bit);
+    if (is_filled || !window_of(emitter, counter)->is_ragged)
         return tile;
-    EmittedTile operands[] = {tile_is_inside(emitter, variable), tile, {.value = filler}};
-    return apply_to_tiles(emitter, OP_SELECT, filler->type->dtype, NO_ATTRIBUTES, 3, operands);
+    return select_tiles(emitter, tile_is_inside(emitter, counter->bit), tile,
+                        (EmittedTile){.value = filler});
 }

@@ -2,7 +2,7 @@
  * but every value has one whole shape. The two meet in an elementwise op on a value that the mesh
  * axis splits: there each element sees the coordinate of the unit that owns it. */
 #include "passes/rewrite.h"
-#include "passes/tensor/graph.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
 enum { LONGEST_EXPRESSION = 500 };
 

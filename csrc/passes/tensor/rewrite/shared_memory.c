@@ -1,5 +1,5 @@
 /* Holds the values that an author places in shared memory to what a block of the GPU has. */
-#include "passes/tensor/graph.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
 static const Dim *shared_bytes(Function *function, const Distribution *distributions,
                                const Value *value) {

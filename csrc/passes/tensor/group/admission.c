@@ -1,0 +1,388 @@
+/* Whether a value is computed inside the kernels that use it, or stored for them.
+ *
+ * Any value could be fused; the question is whether work would be repeated. A node is computed
+ * again for each tile along the variables that are in its context but not in its point. So an
+ * expensive value is fused only if one tile can cover those variables, or if each block can loop
+ * over them with the value computed before the loop. Either leaves fewer blocks, and the cost model
+ * weighs that against a store and a load. */
+#include "passes/tensor/group/grouper.h"
+
+#include <math.h>
+
+enum {
+    MOST_CHEAP_WORK = 3,
+    MOST_REPEATS = 4, /* of an elementwise value */
+    DEEPEST_NODE = 36,
+    WIDEST_FUSED_FACTOR = 128,
+    FEWEST_PRODUCT_ROWS = 32,
+    MOST_REPEATED_WORK = 20, /* which keeps the code small */
+    MOST_CONCATENATED_WORK = 6,
+    MOST_FUSED_PARTS = 8, /* of a `concat` */
+};
+
+static const char TOO_WIDE[] =
+    "its users would each compute it again, as their rows are too long for one tile";
+static const char TOO_FEW_BLOCKS[] = "fusing it would leave too few blocks";
+
+typedef struct {
+    VariableSet whole, local, inner, scattered, split;
+} VariableKinds;
+
+static bool is_split(const Variable *variable) {
+    return variable->units && !dim_equals_integer(variable->units, 1);
+}
+
+static VariableKinds sort_variables(const FusedKernel *kernel) {
+    VariableKinds kinds = {0};
+    FOR_EACH_VARIABLE (variable, kernel, ALL_VARIABLES) {
+        kinds.whole |= variable->is_whole ? variable->bit : 0;
+        kinds.local |= variable->is_local ? variable->bit : 0;
+        kinds.inner |= variable->is_inner ? variable->bit : 0;
+        kinds.scattered |= variable->positions || variable->parent ? variable->bit : 0;
+        kinds.split |= is_split(variable) ? variable->bit : 0;
+    }
+    return kinds;
+}
+
+static int64_t most_positions(const FusedKernel *kernel, VariableSet set) {
+    int64_t count = 1;
+    FOR_EACH_VARIABLE (variable, kernel, set)
+        count = saturating_product(count, bound_of(variable->extent));
+    return count;
+}
+
+static double typical_positions(const FusedKernel *kernel, VariableSet set) {
+    double count = 1;
+    FOR_EACH_VARIABLE (variable, kernel, set)
+        count *= typical_extent(variable->extent);
+    return count;
+}
+
+/* The counters along which it would be computed again and again. */
+static VariableSet repeats_of(const FusionNode *node) {
+    VariableSet repeats = node->context & ~node->uses;
+    FOR_EACH_VARIABLE (variable, node->kernel, repeats)
+        repeats &= variable->kind == VARIABLE_COUNTER ? ALL_VARIABLES : ~variable->bit;
+    return repeats;
+}
+
+/* What runs along no inner variable is computed before all of their loops. */
+static VariableSet hoisted_from(const FusionNode *node) {
+    VariableSet inner = sort_variables(node->kernel).inner;
+    return node->uses & inner ? 0 : inner;
+}
+
+/* ---- Whole variables ---- */
+
+bool can_be_whole(const FusionPlanner *planner, const FusedKernel *kernel, VariableSet set) {
+    int64_t elements = kernel->whole_elements;
+    FOR_EACH_VARIABLE (variable, kernel, set) {
+        int64_t bound = bound_of(variable->extent);
+        if (variable->is_whole)
+            continue;
+        if (bound < 1 || variable->kind != VARIABLE_COUNTER || is_split(variable) ||
+            variable == kernel->scanned)
+            return false;
+        elements = saturating_product(elements, bound);
+    }
+    return elements <= planner->model.whole;
+}
+
+void accept_proposal(Proposal proposal) {
+    FOR_EACH_VARIABLE (variable, proposal.kernel, proposal.whole) {
+        proposal.kernel->whole_elements *= variable->is_whole ? 1 : bound_of(variable->extent);
+        variable->is_whole = true;
+    }
+    FOR_EACH_VARIABLE (variable, proposal.kernel, proposal.local)
+        variable->is_local = true;
+}
+
+static bool make_whole(const FusionPlanner *planner, FusedKernel *kernel, VariableSet set) {
+    bool is_possible = can_be_whole(planner, kernel, set);
+    accept_proposal((Proposal){.kernel = kernel, .whole = is_possible ? set : 0});
+    return is_possible;
+}
+
+/* A variable that is a side of a product's tile can be whole only up to `widest`. */
+static bool suits_products(const FusedKernel *kernel, VariableSet set, int64_t widest) {
+    VariableSet sides = 0;
+    FOR_EACH_NODE(node, &kernel->nodes)
+    if (node->along && node->value->op->code == OP_MMA)
+        sides |= node->uses | node->along->bit;
+    FOR_EACH_VARIABLE (variable, kernel, set & sides)
+        if (!variable->is_whole && bound_of(variable->extent) > widest)
+            return false;
+    return true;
+}
+
+static Proposal propose_whole(const FusionPlanner *planner, FusedKernel *kernel, VariableSet set,
+                              int64_t widest) {
+    bool is_possible = can_be_whole(planner, kernel, set) && suits_products(kernel, set, widest);
+    return (Proposal){is_possible ? NULL : TOO_WIDE, kernel, .whole = set};
+}
+
+/* ---- The variables that reductions and products consume ---- */
+
+/* A tile that spans any other axis than the last must leave room for a run along that one. */
+static bool suits_one_tile(const FusionPlanner *planner, const Op *combine) {
+    const Type *type = op_operand(combine, 0)->type;
+    int64_t elements = 1;
+    for (int axis = combine->attributes.axis + 1; axis < type->rank; axis++)
+        elements = saturating_product(elements, bound_of(type_dim(planner->function, type, axis)));
+    int64_t length = bound_of(type_dim(planner->function, type, combine->attributes.axis));
+    return saturating_product(MINIMUM(elements, planner->model.run), length) <=
+           planner->model.whole;
+}
+
+static Variable *add_inner(FusionPlanner *planner, FusedKernel *kernel, const Dim *extent) {
+    Variable *variable = add_variable(planner, kernel, extent);
+    variable->is_inner = true;
+    return variable;
+}
+
+/* Sharing a variable with the reduction's consumers lets them share its operand's tile too. */
+static Variable *variable_to_reduce(FusionPlanner *planner, const FusionNode *node) {
+    FusedKernel *kernel = node->kernel;
+    const Op *op = node->value->op;
+    const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
+    int64_t widest = planner->model.widest_product;
+    bool suits = suits_one_tile(planner, op);
+    FOR_EACH_VARIABLE (variable, kernel, ~node->uses) {
+        bool is_wanted = variable->is_whole || (suits && (node->context & variable->bit));
+        if (is_wanted && dim_compare(variable->extent, extent) == 0 &&
+            suits_products(kernel, variable->bit, widest) &&
+            make_whole(planner, kernel, variable->bit))
+            return variable;
+    }
+    Variable *variable = add_inner(planner, kernel, extent);
+    /* A row of a product that is too wide to be one tile is better looped over than stored. */
+    if (suits && !(plan_of(planner, op_operand(op, 0))->has_product && bound_of(extent) > widest))
+        make_whole(planner, kernel, variable->bit);
+    return variable;
+}
+
+static Variable *variable_to_scan(const FusionNode *node) {
+    Variable *variable =
+        variable_named_by(node->kernel, node->point.coordinates[node->value->op->attributes.axis]);
+    return variable && variable->kind == VARIABLE_COUNTER ? variable : NULL;
+}
+
+static void choose_scanned(FusionPlanner *planner, FusionNode *node) {
+    Variable *along = node->along = variable_to_scan(node);
+    if (!along || along->is_whole ||
+        (suits_one_tile(planner, node->value->op) && make_whole(planner, node->kernel, along->bit)))
+        return;
+    node->kernel->scanned = along;
+    node->kernel->takes_more_stores = false;
+    along->is_local = true;
+}
+
+void choose_along(FusionPlanner *planner, FusionNode *node) {
+    const Op *op = node->value->op;
+    if (op->code == OP_SCAN) {
+        choose_scanned(planner, node);
+        return;
+    }
+    const Type *type = op_operand(op, 0)->type;
+    node->kernel->has_product |= op->code == OP_MMA;
+    Variable *along = find_sweep(planner, node);
+    if (!along && op->code == OP_MMA)
+        along = add_inner(planner, node->kernel, type_dim(planner->function, type, type->rank - 1));
+    node->along = along ? along : variable_to_reduce(planner, node);
+    if (!node->along->is_whole)
+        LIST_APPEND(planner->context, &node->along->sweep, node);
+}
+
+/* ---- Reductions, scans and products ---- */
+
+static double bytes_of(const FusionPlanner *planner, const Value *value) {
+    return typical_size(planner->function, value->type) * dtype_bytes(value->type->dtype);
+}
+
+/* On one unit. */
+static double serial_ns(const FusionPlanner *planner, const Op *op) {
+    double inputs = typical_size(planner->function, op_operand(op, 0)->type);
+    if (op->code != OP_MMA)
+        return bytes_of(planner, op_operand(op, 0)) / planner->model.bytes;
+    const Type *type = op_result(op)->type;
+    double columns = typical_extent(type_dim(planner->function, type, type->rank - 1));
+    return 2 * inputs * columns / product_flops(&planner->model, op_operand(op, 0)->type->dtype) +
+           bytes_of(planner, op_operand(op, 1)) / planner->model.bytes / 8;
+}
+
+/* Compares fusing, when blocks can no longer share the variables in `lost`, with storing. */
+static bool is_cheaper_fused(const FusionPlanner *planner, const FusionNode *node,
+                             VariableSet lost) {
+    const CostModel *model = &planner->model;
+    const FusedKernel *kernel = node->kernel;
+    const Op *op = node->value->op;
+    VariableKinds kinds = sort_variables(kernel);
+    VariableSet shared = kernel->domain & ~(kinds.whole | kinds.local);
+    double rows = op->code == OP_MMA || kernel->has_product ? FEWEST_PRODUCT_ROWS : 1;
+    double blocks = typical_positions(kernel, shared & ~lost) / rows;
+    double own_ns = serial_ns(planner, op), elements = typical_positions(kernel, kernel->domain);
+    double users_ns = elements * sizeof(float) / model->bytes;
+    double own_blocks = typical_size(planner->function, node->value->type) / (rows * rows);
+    double stored_ns = round_trip_ns(model, bytes_of(planner, node->value)) +
+                       parallel_ns(model, own_ns, own_blocks) +
+                       parallel_ns(model, users_ns, elements / (double)model->tile);
+    return parallel_ns(model, own_ns + users_ns, blocks) <= stored_ns;
+}
+
+static Proposal propose_reduction(FusionPlanner *planner, const FusionNode *node) {
+    FusedKernel *kernel = node->kernel;
+    const Op *op = node->value->op;
+    const Variable *sweep = find_sweep(planner, node);
+    VariableKinds kinds = sort_variables(kernel);
+    VariableSet repeats = repeats_of(node) & ~kinds.whole & ~(sweep ? sweep->bit : 0);
+    VariableSet looped = node->uses & (kinds.inner | kinds.local) & ~kinds.whole;
+    const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
+    /* Its users go over the row that it reduces, so the blocks that remain are those it would have.
+     */
+    bool is_one_axis = !(node->uses & kinds.inner) &&
+                       most_positions(kernel, repeats & kernel->domain) <= bound_of(extent);
+    if (repeats & kinds.split)
+        return (Proposal){.refusal =
+                              "its users are split among blocks along the axis that it reduces"};
+    if (!(sweep || is_one_axis || is_cheaper_fused(planner, node, repeats)))
+        return (Proposal){.refusal = TOO_FEW_BLOCKS};
+    if (node->is_factor || kernel->has_product || looped || op->code == OP_SCAN)
+        return propose_whole(planner, kernel, repeats, planner->model.widest_product);
+    return (Proposal){.kernel = kernel, .local = repeats & kernel->domain};
+}
+
+static Proposal propose_scan(FusionPlanner *planner, const FusionNode *node) {
+    const Op *op = node->value->op;
+    const Variable *variable = variable_to_scan(node);
+    const Dim *extent = type_dim(planner->function, node->value->type, op->attributes.axis);
+    if (!variable || dim_compare(variable->extent, extent) != 0 || !suits_one_tile(planner, op) ||
+        propose_whole(planner, node->kernel, variable->bit | repeats_of(node),
+                      planner->model.widest_product)
+            .refusal)
+        return (Proposal){.refusal = "its users do not go over its whole axis in one tile"};
+    return propose_reduction(planner, node);
+}
+
+static Proposal propose_product(FusionPlanner *planner, const FusionNode *node) {
+    FusedKernel *kernel = node->kernel;
+    VariableKinds kinds = sort_variables(kernel);
+    VariableSet wanted = repeats_of(node) | (node->uses & (kinds.local | kinds.whole));
+    FOR_EACH_VARIABLE (variable, kernel, wanted)
+        if (bound_of(variable->extent) > planner->model.widest_product)
+            return (Proposal){.refusal = TOO_WIDE};
+    bool costs_blocks = wanted || (node->uses & kinds.inner);
+    bool is_online = false;
+    FOR_EACH_VARIABLE (variable, kernel, node->uses & kinds.inner)
+        is_online |= variable->sweep.count > 1;
+    if (costs_blocks && !is_online && !planner->distributions[node->value->id].is_placed &&
+        !is_cheaper_fused(planner, node, wanted))
+        return (Proposal){.refusal = TOO_FEW_BLOCKS};
+    return propose_whole(planner, kernel, wanted, planner->model.widest_product);
+}
+
+static Proposal propose_expensive(FusionPlanner *planner, const FusionNode *node) {
+    if (node->uses & sort_variables(node->kernel).scattered)
+        return (Proposal){.refusal = "its users gather from it, or merge its axes"};
+    switch (node->value->op->code) {
+    case OP_MMA: return propose_product(planner, node);
+    case OP_SCAN: return propose_scan(planner, node);
+    default: return propose_reduction(planner, node);
+    }
+}
+
+/* ---- Elementwise values ---- */
+
+/* Compares computing a value `times` in all with computing it once and storing it. */
+static bool is_cheaper_repeated(const FusionPlanner *planner, const Value *value, double times) {
+    const CostModel *model = &planner->model;
+    int work = plan_of(planner, value)->work;
+    double operations = typical_size(planner->function, value->type) * work * (times - 1);
+    return work < MOST_WORK && parallel_ns(model, operations / model->operations, INFINITY) <=
+                                   round_trip_ns(model, bytes_of(planner, value));
+}
+
+/* A product's prologue runs again for each tile of the other factor. */
+static Proposal propose_prologue(const FusionPlanner *planner, const Value *value,
+                                 FusedKernel *kernel, VariableSet repeats) {
+    int64_t widest =
+        plan_of(planner, value)->has_product ? planner->model.widest_product : WIDEST_FUSED_FACTOR;
+    Proposal once =
+        propose_whole(planner, kernel, repeats, MINIMUM(widest, planner->model.widest_product));
+    double times = ceil(typical_positions(kernel, repeats) / (double)planner->model.product_side);
+    return once.refusal && is_cheaper_repeated(planner, value, times) ? (Proposal){.kernel = kernel}
+                                                                      : once;
+}
+
+/* Padding costs a select. Any other `concat` computes every part everywhere. */
+const char *refuse_concat(const FusionPlanner *planner, const Op *op) {
+    int computed = 0;
+    for (int position = 0; position < op->operands.count; position++)
+        computed += !value_is_constant(op_operand(op, position), NULL);
+    if (computed > 1 && plan_of(planner, op_result(op))->work > MOST_CONCATENATED_WORK)
+        return "its parts are computed, and a user would compute each of them everywhere";
+    return op->operands.count > MOST_FUSED_PARTS ? "it has many parts" : NULL;
+}
+
+/* ---- Any value ---- */
+
+/* Whether the kernel's blocks would each compute just the part that the author gave them. */
+static bool keeps_placement(const FusionPlanner *planner, const FusionNode *node) {
+    const SplitList *splits = &planner->distributions[node->value->id].splits;
+    for (int axis = 0; splits->count && axis < node->value->type->rank; axis++) {
+        const Dim *units = splits_count_units(planner->context, splits, axis, false);
+        if (dim_equals_integer(units, 1))
+            continue;
+        const Variable *variable =
+            node->point.is_flat ? NULL
+                                : variable_named_by(node->kernel, node->point.coordinates[axis]);
+        if (!variable || !variable->units || dim_compare(variable->units, units) != 0)
+            return false;
+    }
+    return true;
+}
+
+static const char *find_obstacle(const FusionPlanner *planner, const FusionNode *node,
+                                 int demands) {
+    const Op *op = node->value->op;
+    bool makes_variables =
+        op->code == OP_TAKE || op->code == OP_CONCAT || op->code == OP_MMA || op->region_count;
+    if (node->depth >= DEEPEST_NODE ||
+        (makes_variables &&
+         node->kernel->variables.count + demands * op->operands.count > MOST_VARIABLES))
+        return "the kernel that uses it is long enough";
+    if (node->point.is_flat && !plan_of(planner, node->value)->is_dense && op->code != OP_RESHAPE)
+        return "a reshape merges its axes";
+    if (!op_has(op, TRAIT_VIEW) && !keeps_placement(planner, node))
+        return "its users are split among blocks in another way";
+    return op->code == OP_CONCAT ? refuse_concat(planner, op) : NULL;
+}
+
+Proposal propose_fusing(FusionPlanner *planner, const Value *value, const NodeList *demands) {
+    const Op *op = value->op;
+    FusedKernel *kernel = demands->items[0]->kernel;
+    VariableSet factor_repeats = 0;
+    bool has_one_kernel = true, stays_in_block = true;
+    FOR_EACH_NODE(node, demands) {
+        const char *obstacle = find_obstacle(planner, node, demands->count);
+        if (obstacle)
+            return (Proposal){.refusal = obstacle};
+        has_one_kernel &= node->kernel == kernel;
+        stays_in_block &= node->kernel->op->block == op->block;
+        factor_repeats |= node->is_factor ? repeats_of(node) & ~hoisted_from(node) : 0;
+    }
+    if (op_has(op, TRAIT_VIEW) || plan_of(planner, value)->work <= MOST_CHEAP_WORK)
+        return (Proposal){.kernel = kernel};
+    if (!stays_in_block)
+        return (Proposal){.refusal = "it is used inside a loop or a branch that it comes before"};
+    bool is_expensive = op_has(op, TRAIT_COMBINES) || op->code == OP_MMA;
+    if (has_one_kernel && demands->count <= (is_expensive ? 1 : MOST_REPEATS))
+        return is_expensive ? propose_expensive(planner, demands->items[0])
+                            : propose_prologue(planner, value, kernel, factor_repeats);
+    if (demands->count <= MOST_REPEATS && !factor_repeats &&
+        is_cheaper_repeated(planner, value, demands->count) &&
+        plan_of(planner, value)->work <= MOST_REPEATED_WORK)
+        return (Proposal){.kernel = kernel};
+    return (Proposal){.refusal = has_one_kernel
+                                     ? "it is needed at several places of one kernel"
+                                     : "several kernels need it, and it is costly to compute"};
+}

@@ -1,0 +1,129 @@
+/* Makes nodes, and works out at which points a node needs its operands. */
+#include "passes/tensor/group/grouper.h"
+
+FusionNode *new_node(FusionPlanner *planner, FusedKernel *kernel, const Value *value,
+                     const IndexMap *point) {
+    FusionNode *node = NEW(planner->context, FusionNode);
+    *node = (FusionNode){.kernel = kernel, .value = value, .point = *point};
+    for (int axis = 0; axis < count_coordinates(point, value->type); axis++)
+        node->uses |= variables_in(kernel, point->coordinates[axis]);
+    FOR_EACH_VARIABLE (variable, kernel, node->uses)
+        node->uses |= variable->bases;
+    node->context = node->uses;
+    LIST_APPEND(planner->context, &kernel->nodes, node);
+    return node;
+}
+
+void load_from_home(FusionPlanner *planner, FusionNode *node) {
+    node->address =
+        address_in(planner, plan_of(planner, node->value)->home, node->value->type, &node->point);
+}
+
+FusionNode *demand(FusionPlanner *planner, FusedKernel *kernel, const Value *value,
+                   const IndexMap *point) {
+    ValuePlan *plan = plan_of(planner, value);
+    for (int position = plan->demands.count - 1; position >= 0; position--)
+        if (plan->demands.items[position]->kernel == kernel &&
+            points_equal(&plan->demands.items[position]->point, point, value->type))
+            return plan->demands.items[position];
+    FusionNode *node = new_node(planner, kernel, value, point);
+    LIST_APPEND(planner->context, &plan->demands, node);
+    if (plan->is_given)
+        load_from_home(planner, node);
+    return node;
+}
+
+static FusionNode *demand_operand(FusionPlanner *planner, FusionNode *user, int position,
+                                  IndexMap point) {
+    const Op *op = user->value->op;
+    FusionNode *node = demand(planner, user->kernel, op_operand(op, position), &point);
+    node->context |= user->context |
+                     (user->along && !(op->code == OP_MMA && position == 2) ? user->along->bit : 0);
+    node->depth = MAXIMUM(node->depth, user->depth + 1);
+    node->is_factor |= op->code == OP_MMA ? position < 2 : user->is_factor;
+    LIST_APPEND(planner->context, &user->operands, node);
+    return node;
+}
+
+static Variable *derive(FusionPlanner *planner, FusionNode *node, VariableKind kind,
+                        const Dim *extent, VariableSet from) {
+    Variable *derived = add_variable(planner, node->kernel, extent);
+    derived->kind = kind;
+    FOR_EACH_VARIABLE (variable, node->kernel, from)
+        derived->bases |= variable->bit | variable->bases;
+    node->made |= derived->bit;
+    return derived;
+}
+
+/* The source is the last of its operands. */
+static void expand_take(FusionPlanner *planner, FusionNode *node) {
+    const Op *op = node->value->op;
+    const Type *from = op_operand(op, 0)->type;
+    int first = op->attributes.axis, count = op->operands.count - 1;
+    int added = op_operand(op, 1)->type->rank;
+    IndexMap positions = {0}, source = {0};
+    for (int axis = 0; axis < added; axis++)
+        positions.coordinates[axis] = node->point.coordinates[first + axis];
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (axis < first || axis >= first + count) {
+            source.coordinates[axis] =
+                node->point.coordinates[axis < first ? axis : axis + added - count];
+            continue;
+        }
+        FusionNode *wanted = demand_operand(planner, node, 1 + axis - first, positions);
+        Variable *variable = derive(planner, node, VARIABLE_GATHERED,
+                                    type_dim(planner->function, from, axis), wanted->uses);
+        variable->positions = wanted;
+        source.coordinates[axis] = variable->symbol;
+    }
+    demand_operand(planner, node, 0, source);
+}
+
+/* Each part is computed at every point, and is padding where the point is another part's. */
+static void expand_concat(FusionPlanner *planner, FusionNode *node) {
+    const Op *op = node->value->op;
+    int axis = op->attributes.axis;
+    const Dim *coordinate = node->point.coordinates[axis];
+    for (int position = 0; position < op->operands.count; position++) {
+        const Value *part = op_operand(op, position);
+        const Dim *extent = type_dim(planner->function, part->type, axis);
+        IndexMap point = node->point;
+        point.coordinates[axis] = dim_constant(planner->context, 0);
+        if (!dim_equals_integer(extent, 1) && !value_is_constant(part, NULL)) {
+            Variable *shifted = derive(planner, node, VARIABLE_SHIFTED, extent,
+                                       variables_in(node->kernel, coordinate));
+            shifted->definition = coordinate;
+            point.coordinates[axis] = shifted->symbol;
+        }
+        demand_operand(planner, node, position, point);
+        coordinate = dim_subtract(planner->context, coordinate, extent);
+    }
+}
+
+static void expand_view(FusionPlanner *planner, FusionNode *node) {
+    const Op *op = node->value->op;
+    IndexMap point = point_through_view(planner, op, &node->point);
+    const ValuePlan *operand = plan_of(planner, op_operand(op, 0));
+    if (point.is_flat && !node->point.is_flat && !operand->is_dense && !operand->must_store &&
+        operand->work < MOST_WORK)
+        separate_axes(planner, node, &point);
+    demand_operand(planner, node, 0, point);
+}
+
+void expand(FusionPlanner *planner, FusionNode *node) {
+    const Op *op = node->value->op;
+    if (op_has(op, TRAIT_VIEW)) {
+        expand_view(planner, node);
+    } else if (op->code == OP_TAKE) {
+        expand_take(planner, node);
+    } else if (op->code == OP_CONCAT) {
+        expand_concat(planner, node);
+    } else if (op->code == OP_MMA || op_has(op, TRAIT_COMBINES)) {
+        choose_along(planner, node);
+        for (int position = 0; position < (op->code == OP_MMA ? 3 : op->results.count); position++)
+            demand_operand(planner, node, position, point_along(node, position, node->along));
+    } else {
+        for (int position = 0; position < op->operands.count; position++)
+            demand_operand(planner, node, position, node->point);
+    }
+}

@@ -1,0 +1,101 @@
+/* Builds and inspects the ops on whole arrays that several rewrites need. */
+#include "passes/tensor/rewrite/rewrites.h"
+
+enum { LONGEST_EPILOGUE = 64 };
+
+const Type *replace_axes(Builder *builder, const Type *type, int axis, int count, int added_count,
+                         const Dim *const *added) {
+    const Dim *extents[MAX_RANK + 2];
+    int rank = type->rank - count + added_count;
+    for (int other = 0; other < rank; other++)
+        extents[other] = other < axis ? type_dim(builder->function, type, other)
+                         : other < axis + added_count
+                             ? added[other - axis]
+                             : type_dim(builder->function, type, other + count - added_count);
+    return type_symbolic(builder->function, type->dtype, rank, extents);
+}
+
+Value *reshape_array(Builder *builder, Value *value, const Type *type) {
+    return build_op(builder, OP_RESHAPE, type, NO_ATTRIBUTES, VALUES(value));
+}
+
+Value *cut_axis(Builder *builder, Value *value, int axis, const Dim *parts) {
+    const Dim *length =
+        dim_exact_quotient(builder->context, type_dim(builder->function, value->type, axis), parts);
+    return reshape_array(
+        builder, value,
+        replace_axes(builder, value->type, axis, 1, 2, (const Dim *[]){parts, length}));
+}
+
+Value *slice_array(Builder *builder, Value *value, int axis, int64_t start, int64_t length) {
+    Value *operands[MAX_RANK + 1] = {value};
+    int64_t *steps = NEW_ARRAY(builder->context, int64_t, value->type->rank);
+    for (int other = 0; other < value->type->rank; other++) {
+        steps[other] = 1;
+        operands[1 + other] = build_integer(builder, type_scalar(builder->function, DTYPE_INT64),
+                                            other == axis ? start : 0);
+    }
+    return build_op(builder, OP_EXTRACT,
+                    type_with_extent(builder->function, value->type, axis, length),
+                    (Attributes){.steps = steps}, value->type->rank + 1, operands);
+}
+
+Value *move_axis(Builder *builder, Value *value, int from, int to) {
+    const Type *type = value->type;
+    int64_t *order = NEW_ARRAY(builder->context, int64_t, type->rank);
+    const Dim *extents[MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++) {
+        int without = axis - (axis > to);
+        order[axis] = axis == to ? from : without + (without >= from);
+        extents[axis] = type_dim(builder->function, type, (int)order[axis]);
+    }
+    return build_op(builder, OP_PERMUTE,
+                    type_symbolic(builder->function, type->dtype, type->rank, extents),
+                    (Attributes){.axes = order}, VALUES(value));
+}
+
+Value *pad_axis(Builder *builder, Value *value, int axis, const Dim *extent, double filler) {
+    const Dim *added =
+        dim_subtract(builder->context, extent, type_dim(builder->function, value->type, axis));
+    if (dim_equals_integer(added, 0))
+        return value;
+    Value *padding =
+        build_real(builder, replace_axes(builder, value->type, axis, 1, 1, &added), filler);
+    return build_op(builder, OP_CONCAT, replace_axes(builder, value->type, axis, 1, 1, &extent),
+                    (Attributes){.axis = axis}, VALUES(value, padding));
+}
+
+Value *sum_along(Builder *builder, Value *value, int axis) {
+    Value *zero = build_integer(builder, type_scalar(builder->function, value->type->dtype), 0);
+    return build_simple_combine(builder, OP_REDUCE, (Attributes){.axis = axis, .commutative = true},
+                                value, zero, OP_ADD, NO_ATTRIBUTES);
+}
+
+bool is_uniform_along(const Value *value, int axis) {
+    const Op *broadcast = value_from(value, OP_BROADCAST);
+    const Type *from = broadcast ? op_operand(broadcast, 0)->type : NULL;
+    return value_is_constant(value, NULL) ||
+           (from && (from->rank == 0 || from->extents[axis] == 1));
+}
+
+static bool search_for_product(const Value *value, int *budget) {
+    const Op *op = value->op;
+    if (!op || !op_has(op, TRAIT_ELEMENTWISE) || --*budget < 0)
+        return op && op->code == OP_MMA;
+    for (int position = 0; position < op->operands.count; position++)
+        if (search_for_product(op_operand(op, position), budget))
+            return true;
+    return false;
+}
+
+bool follows_product(const Value *value) {
+    return search_for_product(value, &(int){LONGEST_EPILOGUE});
+}
+
+OpList *find_users(const Function *function) {
+    OpList *users = NEW_ARRAY(function->context, OpList, function->value_count);
+    FOR_EACH_NESTED_OP (op, function->body)
+        for (int position = 0; position < op->operands.count; position++)
+            LIST_APPEND(function->context, &users[op_operand(op, position)->id], op);
+    return users;
+}

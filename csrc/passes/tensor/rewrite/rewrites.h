@@ -1,0 +1,86 @@
+/* The passes from tensor IR to tensor IR, which come before grouping, and what they share. */
+#ifndef TILEWRIGHT_PASSES_TENSOR_REWRITE_REWRITES_H
+#define TILEWRIGHT_PASSES_TENSOR_REWRITE_REWRITES_H
+
+#include "passes/rewrite.h"
+#include "passes/tensor/cost.h"
+
+/* By value id. Refuses what cannot be placed (placement.c). */
+Distribution *infer_distributions(Function *function);
+
+void check_shared_memory(Function *function, const Distribution *distributions,
+                         const GpuTarget *gpu);
+
+/* Replaces each use of a mesh coordinate with an array of the coordinates of its elements' owners
+ * (coordinates.c). */
+Function *spread_coordinates(Function *function);
+
+/* Spells out the sums that blocks share, as a part for each block and then a sum of the parts. */
+Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target);
+
+Function *merge_writes(Function *function);
+Function *sum_picked_products(Function *function);
+Function *make_reductions_online(Function *function, TensorTarget target);
+
+/* `exp(scale * (x - max(maximum, lowest)))`, as `make_reductions_online` leaves it. Every use is
+ * linear in it, and ends in a sum along the maximum's axis. */
+typedef struct {
+    const Value *x, *maximum;
+    double scale;
+} RunningExponential;
+
+enum { LONGEST_LINEAR_CHAIN = 8 };
+
+bool match_running_exponential(const Op *op, RunningExponential *found);
+double lowest_finite(DType dtype);
+
+/* ---- combine_copies.c ---- */
+
+/* What the combine function of `model` gives for these arguments, which have one shape. */
+Value **build_combine_body(Builder *builder, const Op *model, Value *const *arguments);
+Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
+                       Value *const *operands);
+
+/* The one op of a reduction's combine function, such as OP_ADD; or else OP_YIELD. */
+Opcode simple_combine_of(const Op *op);
+
+/* ---- array_ops.c ---- */
+
+/* Gives `count` axes from `axis` on the extents `added` instead. */
+const Type *replace_axes(Builder *builder, const Type *type, int axis, int count, int added_count,
+                         const Dim *const *added);
+Value *reshape_array(Builder *builder, Value *value, const Type *type);
+Value *move_axis(Builder *builder, Value *value, int from, int to);
+
+/* Makes one axis two, of which the first has `parts` positions. */
+Value *cut_axis(Builder *builder, Value *value, int axis, const Dim *parts);
+Value *slice_array(Builder *builder, Value *value, int axis, int64_t start, int64_t length);
+
+/* Adds elements that equal `filler` at the end of an axis, up to `extent`. */
+Value *pad_axis(Builder *builder, Value *value, int axis, const Dim *extent, double filler);
+Value *sum_along(Builder *builder, Value *value, int axis);
+
+/* Whether it is a broadcast along `axis`, or is the same everywhere. */
+bool is_uniform_along(const Value *value, int axis);
+
+/* Whether a matrix product is among what it is computed from, element by element. */
+bool follows_product(const Value *value);
+
+/* By value id, the ops that use it. */
+OpList *find_users(const Function *function);
+
+/* ---- memory_hazards.c ---- */
+
+/* Whether two references may stand for the same memory. */
+bool references_may_alias(const Value *left, const Value *right);
+
+/* Whether `part` is what a `read` gave of just the elements that `place` stands for. */
+bool is_read_of(const Value *part, const Value *place);
+
+/* Whether `write` can happen at the same time as each of `others`, in one kernel. */
+bool can_write_together(const OpList *others, const Op *write);
+
+/* What an exit's operand becomes. */
+const Value *exit_destination(const Op *exit, int position);
+
+#endif

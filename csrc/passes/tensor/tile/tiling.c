@@ -1,0 +1,179 @@
+/* The size of a tile along each variable. Sizes start at 1 and grow in order of importance, for as
+ * long as every tile of the kernel stays within a budget: first the sides of products, then runs
+ * along contiguous memory, then what is reduced, then the rest from the last axis outwards. */
+#include "passes/tensor/tile/tiler.h"
+
+enum {
+    REDUCED_RUN = 64, /* also keeps the chain of roundings in a long sum short */
+    VECTOR_ELEMENTS = 16,
+    LONGEST_UNKNOWN_RUN = 256, /* rows that turn out short would be mostly padding */
+};
+
+const Dim *share_of(FusionPlanner *planner, const Variable *variable) {
+    if (variable->units)
+        return dim_exact_quotient(planner->context, variable->extent, variable->units);
+    bool is_in_one_block = variable->is_inner || variable->is_local || variable->is_whole;
+    return is_in_one_block ? variable->extent : NULL;
+}
+
+const Dim *span_of(const Tiler *tiler, const Variable *counter) {
+    return counter->units ? share_of(tiler->planner, counter) : counter->extent;
+}
+
+/* ---- Growing ---- */
+
+static int64_t divide_up(int64_t numerator, int64_t denominator) {
+    return numerator / denominator + (numerator % denominator != 0);
+}
+
+static int64_t power_of_two_above(int64_t least) {
+    return least <= 1 ? 1 : (int64_t)1 << (64 - __builtin_clzll((uint64_t)least - 1));
+}
+
+/* A size up to about `most` that wastes little of the last tile. */
+static int64_t fitting_size(const Tiler *tiler, const Variable *variable, int64_t most) {
+    int64_t granule = variable->granule;
+    int64_t bound = divide_up(MAXIMUM(bound_of(span_of(tiler, variable)), 1), granule);
+    most = MAXIMUM(most / granule, 1);
+    bool is_static = dim_is_constant(span_of(tiler, variable), NULL);
+    if (tiler->model->gpu || (!is_static && most < bound))
+        return granule *
+               MINIMUM(power_of_two_above(most / 2 + 1), power_of_two_above(MINIMUM(bound, most)));
+    int64_t size = divide_up(bound, divide_up(bound, most));
+    if (size < bound && size > VECTOR_ELEMENTS)
+        size = divide_up(size, VECTOR_ELEMENTS) * VECTOR_ELEMENTS;
+    return granule * MINIMUM(size, bound);
+}
+
+void resize(Tiler *tiler, Variable *counter, int64_t size) {
+    counter->size = size;
+    FOR_EACH_VARIABLE (part, tiler->kernel, ALL_VARIABLES)
+        if (part->parent && (part->bases & counter->bit))
+            part->size = part->kind == VARIABLE_REMAINDER ? part->divisor
+                                                          : part->parent->size / part->divisor;
+}
+
+int64_t count_elements(const Tiler *tiler, VariableSet set) {
+    int64_t elements = 1;
+    FOR_EACH_VARIABLE (variable, tiler->kernel, set)
+        elements = saturating_product(elements, variable->size);
+    return elements;
+}
+
+static void grow(Tiler *tiler, Variable *variable, int64_t most, int64_t budget) {
+    if ((tiler->settled & variable->bit) || variable->kind != VARIABLE_COUNTER)
+        return;
+    for (int position = 0; position < tiler->tiles.count; position++) {
+        VariableSet tile = tiler->tiles.items[position];
+        if (tile & variable->bit)
+            most = MINIMUM(most, budget / count_elements(tiler, tile & ~variable->bit));
+    }
+    if (bound_of(variable->extent) > TYPICAL_EXTENT && !dim_is_constant(variable->extent, NULL) &&
+        tiler->kernel->variables.count > 1)
+        most = MINIMUM(most, LONGEST_UNKNOWN_RUN);
+    if (most > variable->size)
+        resize(tiler, variable, MAXIMUM(variable->size, fitting_size(tiler, variable, most)));
+}
+
+static Variable *last_variable(const FusedKernel *kernel, VariableSet set) {
+    return kernel->variables.items[63 - __builtin_clzll(set)];
+}
+
+void grow_together(Tiler *tiler, VariableSet set, int64_t most, int64_t budget) {
+    for (VariableSet rest = set; rest;) {
+        Variable *variable = last_variable(tiler->kernel, rest);
+        rest &= ~variable->bit;
+        grow(tiler, variable, most / count_elements(tiler, set & ~variable->bit), budget);
+    }
+}
+
+/* A block that loops is long, so blocks must stay many. */
+static int64_t most_for_sharing(const Tiler *tiler, const Variable *variable) {
+    bool has_loops = (tiler->inner & ~tiler->settled) != 0 || tiler->products.count > 0;
+    if (!has_loops || share_of(tiler->planner, variable))
+        return INT64_MAX;
+    double blocks = 1;
+    FOR_EACH_VARIABLE (other, tiler->kernel, tiler->kernel->domain)
+        if (!share_of(tiler->planner, other))
+            blocks *= typical_extent(other->extent) / (other == variable ? 1 : (double)other->size);
+    return (int64_t)MINIMUM(blocks / (double)tiler->model->blocks, INT32_MAX);
+}
+
+/* A block's share is one tile, as its author pictures it, unless it is far too large. */
+static int64_t choose_budget(const Tiler *tiler) {
+    const FusedKernel *kernel = tiler->kernel;
+    if (kernel->domain && last_variable(kernel, kernel->domain)->units)
+        return tiler->model->whole / 2;
+    if ((tiler->inner & ~tiler->settled) && !(tiler->inner & kernel->domain))
+        return tiler->model->looped_tile;
+    return kernel->whole_elements > 1 ? tiler->model->tile_of_rows : tiler->model->tile;
+}
+
+/* ---- Shifted variables ---- */
+
+/* In `part * 4096 + k`, a tile of one part is a plain run along k; one of several is a gather. */
+static void pin_outer_variables(Tiler *tiler, const Variable *shifted) {
+    VariableSet outer = 0;
+    bool has_long_run = false;
+    FOR_EACH_VARIABLE (variable, tiler->kernel, variables_in(tiler->kernel, shifted->definition)) {
+        const Dim *step =
+            coefficient_of(tiler->planner, tiler->kernel, shifted->definition, variable);
+        if (dim_equals_integer(step, 1))
+            has_long_run |= typical_extent(variable->extent) >= (double)tiler->model->run;
+        else
+            outer |= variable->bit;
+    }
+    tiler->settled |= has_long_run ? outer : 0;
+}
+
+static void follow_definition(const Tiler *tiler, Variable *shifted) {
+    int moving = 0;
+    shifted->follows = shifted;
+    FOR_EACH_VARIABLE (variable, tiler->kernel, variables_in(tiler->kernel, shifted->definition)) {
+        if (variable->follows && variable->size == 1)
+            continue;
+        const Dim *step =
+            coefficient_of(tiler->planner, tiler->kernel, shifted->definition, variable);
+        shifted->follows = ++moving == 1 && dim_equals_integer(step, 1) ? variable->follows : NULL;
+    }
+    shifted->size = moving && shifted->follows ? shifted->follows->size : 1;
+}
+
+/* ---- The kernel ---- */
+
+static void start_sizes(Tiler *tiler) {
+    FOR_EACH_VARIABLE (variable, tiler->kernel, ALL_VARIABLES) {
+        tiler->inner |= variable->is_inner || variable->is_local ? variable->bit : 0;
+        tiler->settled |= variable->is_whole ? variable->bit : 0;
+        if (variable->kind == VARIABLE_COUNTER)
+            resize(tiler, variable,
+                   variable->is_whole ? fitting_size(tiler, variable, 4 * tiler->model->whole)
+                                      : variable->granule);
+        else if (variable->definition)
+            pin_outer_variables(tiler, variable);
+    }
+}
+
+void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
+    const CostModel *model = &planner->model;
+    Tiler tiler = {planner, kernel, .model = model};
+    measure_kernel(&tiler);
+    start_sizes(&tiler);
+    if (tiler.products.count > 0)
+        size_products(&tiler);
+    int64_t budget = choose_budget(&tiler);
+    FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
+        grow(&tiler, variable, model->run, MAXIMUM(model->tile, model->whole / 4));
+    grow_together(&tiler, tiler.inner & ~tiler.contiguous, REDUCED_RUN, budget);
+    FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
+        grow(&tiler, variable, most_for_sharing(&tiler, variable), budget);
+    for (int number = kernel->variables.count - 1; number >= 0; number--) {
+        Variable *variable = kernel->variables.items[number];
+        grow(&tiler, variable, most_for_sharing(&tiler, variable), budget);
+    }
+    FOR_EACH_VARIABLE (variable, kernel, ALL_VARIABLES) {
+        variable->follows = variable->positions ? NULL : variable;
+        if (variable->definition)
+            follow_definition(&tiler, variable);
+    }
+}
