@@ -13,12 +13,18 @@ static const int64_t ONE_BLOCK[] = {1, 1, 1};
 
 typedef LIST_OF(const TensorLaunch *) LaunchList;
 
-static void list_launches(Context *context, const StepList *steps, LaunchList *launches) {
+static int64_t value_in_profile(const void *profile, const Dim *dim) {
+    return profile_dim(profile, dim);
+}
+
+/* Those that run for the sizes in a profile. */
+static void list_launches(Context *context, const StepList *steps, const Profile *sizes,
+                          LaunchList *launches) {
     FOR_EACH_STEP(step, steps) {
         if (step->kind == STEP_LAUNCH)
-            LIST_APPEND(context, launches, step->launch);
+            LIST_APPEND(context, launches, launch_for_sizes(step->launch, value_in_profile, sizes));
         for (int region = 0; region < COUNT_OF(step->regions); region++)
-            list_launches(context, &step->regions[region], launches);
+            list_launches(context, &step->regions[region], sizes, launches);
     }
 }
 
@@ -56,9 +62,9 @@ static int64_t largest_grid(const Analyser *analyser, const Step *step, const Va
 }
 
 /* A scalar that differs from launch to launch is known only by its range. */
-static Arguments arguments_of(const Analyser *analyser, const Step *step) {
+static Arguments arguments_of(const Analyser *analyser, const Step *step,
+                              const TensorLaunch *launch) {
     const Profile *host = &analyser->host;
-    const TensorLaunch *launch = step->launch;
     Scalar *parameters = NEW_ARRAY(analyser->report->context, Scalar, launch->sources.count);
     double *array_bytes = NEW_ARRAY(analyser->report->context, double, launch->sources.count);
     for (int position = 0; position < launch->sources.count; position++) {
@@ -95,8 +101,10 @@ static void report_steps(const Analyser *analyser, const StepList *steps, Timeli
         if (profile_runs(&analyser->host, step->op) == 0)
             continue;
         if (step->kind == STEP_LAUNCH) {
-            AnalysedKernel kernel = kernel_of(analyser->call, step->launch);
-            Arguments arguments = arguments_of(analyser, step);
+            const TensorLaunch *launch =
+                launch_for_sizes(step->launch, value_in_profile, &analyser->host);
+            AnalysedKernel kernel = kernel_of(analyser->call, launch);
+            Arguments arguments = arguments_of(analyser, step, launch);
             Workload workload = report_launch(analyser->report, &kernel, &arguments, spans);
             if (step->op->code == OP_LAUNCH) /* whose ops are not the tensor function's */
                 count_flops(analyser->report, &workload.profile, arguments.repeats);
@@ -164,14 +172,14 @@ static void list_host_scalars(Context *context, const TensorLaunch *launch, Valu
 void report_tensor_call(Report *report, const TensorCall *call) {
     ProfileRequest request = {call->schedule->function, ONE_BLOCK, .parameters = call->parameters};
     LaunchList launches = {0};
-    list_launches(report->context, &call->schedule->steps, &launches);
+    Profile written = profile_as_written(call);
+    list_launches(report->context, &call->schedule->steps, &written, &launches);
     for (int number = 0; number < launches.count; number++)
         list_host_scalars(report->context, launches.items[number], &request.wanted);
     Analyser analyser = {report, call, profile_kernel(&request)};
     report_assumptions(report, &analyser.host);
     report_steps(&analyser, &call->schedule->steps, &report->timeline);
     list_temporaries(report, &analyser.host, call->schedule);
-    Profile written = profile_as_written(call);
     count_flops(report, &written, 1);
     report_finish(report);
     if (report->gpu)
@@ -247,12 +255,12 @@ static void list_reshard(const Profile *profile, const Op *reshard, ChoiceList *
 
 void list_tensor_choices(const TensorCall *call, ChoiceList *choices) {
     LaunchList launches = {0};
-    list_launches(call->written->context, &call->schedule->steps, &launches);
+    Profile profile = profile_as_written(call);
+    list_launches(call->written->context, &call->schedule->steps, &profile, &launches);
     for (int number = 0; number < launches.count; number++) {
         AnalysedKernel kernel = kernel_of(call, launches.items[number]);
         list_choices(&kernel, choices);
     }
-    Profile profile = profile_as_written(call);
     FOR_EACH_NESTED_OP (op, call->written->body)
         if (op->code == OP_RESHARD)
             list_reshard(&profile, op, choices);

@@ -24,7 +24,7 @@ static void add_kernel(Artefact *artefact, Function *function, const PassObserve
     const Function *lowered = lower_messages(kernel.optimised, &kernel.log);
     if (kernel.log.is_used)
         observed(observer, "lower_messages", lowered);
-    if (artefact->options.has_flat_grid)
+    if (function->hints.flat_grid)
         lowered = observed(observer, "flatten_grid", flatten_grid(lowered));
     if (artefact->target.gpu) {
         kernel.ptx = ptx_generate(lowered, artefact->target.gpu, observer);
@@ -94,6 +94,8 @@ static void compile_tensor_function(Artefact *artefact, Function *function,
                     artefact->kernels.items[number].source);
     find_dims(artefact, function);
     artefact->depends_on_data = has_fetch(&schedule->steps);
+    for (int number = 0; number < artefact->kernels.count; number++)
+        artefact->depends_on_data |= artefact->kernels.items[number].log.is_used;
     artefact->optimised = schedule->function;
     artefact->effects = schedule->effects;
     artefact->source = text_string(&sources);

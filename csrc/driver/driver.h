@@ -21,7 +21,6 @@ typedef struct {
 } Target;
 
 typedef struct {
-    bool has_flat_grid; /* see `flatten_grid` */
     bool checks_passes; /* verify and round-trip the IR after each pass, and keep its text */
 } CompileOptions;
 
@@ -52,7 +51,8 @@ typedef struct {
     const Schedule *schedule;
     AtomList dims;
     int first_dim_slot;
-    bool depends_on_data; /* the host reads a value back, for a branch, a bound or an index */
+    bool
+        depends_on_data; /* the host reads a value back, for a branch, a bound, an index or a log */
 } Artefact;
 
 /* The artefact, its target included, lives in the function's context. */

@@ -15,6 +15,7 @@ enum {
     MAX_NESTING = 256, /* of regions; bounds every recursive walk */
     MAX_TILE_ELEMENTS = 1 << 24,
     MAX_VALUES = 1 << 19,
+    MAX_GRID_EXTENT = (1 << 24) - 1,
     SYMBOLIC = -1,
 };
 
@@ -89,6 +90,7 @@ typedef struct {
     int alternative; /* of a tensor function's tiles, counting from the best that is predicted */
     bool fast_math;
     bool small_extents;  /* any extent that TMA could take fits 32 bits; the launch checks that */
+    bool flat_grid;      /* its grid may be too tall for a GPU; see `flatten_grid` */
     bool fixed_rounding; /* `decide_rounding` ran on the tensor function that this came from */
 } Hints;
 
@@ -240,6 +242,12 @@ AccessAxis access_axis(const Op *access, int axis);
 
 static inline bool pointers_may_alias(const Value *left, const Value *right) {
     return (left->facts.alias_groups & right->facts.alias_groups) != 0;
+}
+
+/* Whether two references may stand for the same memory. */
+static inline bool references_may_alias(const Value *left, const Value *right) {
+    return left == right || (value_from(left, OP_ARGUMENT) && value_from(right, OP_ARGUMENT) &&
+                             pointers_may_alias(op_operand(left->op, 0), op_operand(right->op, 0)));
 }
 
 /* ---- Facts (facts.c) ---- */

@@ -34,6 +34,6 @@ const Function *lower_messages(const Function *function, MessageLog *log);
  * grid become three last int32 parameters. */
 Function *flatten_grid(const Function *function);
 
-enum { MAX_GRID_EXTENT = (1 << 24) - 1 };
+enum { MAX_CUDA_GRID_HEIGHT = 65535 }; /* along y and z */
 
 #endif

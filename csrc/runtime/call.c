@@ -122,13 +122,13 @@ static void find_overlaps(Call *call) {
 
 static bool needs_flat_grid(Call *call) {
     const int32_t *grid = call->grid;
-    if (grid[1] <= CUDA_MAX_GRID_YZ && grid[2] <= CUDA_MAX_GRID_YZ)
+    if (grid[1] <= MAX_CUDA_GRID_HEIGHT && grid[2] <= MAX_CUDA_GRID_HEIGHT)
         return false;
     if ((int64_t)grid[0] * grid[1] * grid[2] > INT32_MAX)
         CALL_FAIL(call, ERROR_VALUE,
                   "on a GPU, a grid with more than %d blocks along axis 1 or 2 may have at most %d "
                   "in all, but this is (%d, %d, %d); put its longest axis first",
-                  CUDA_MAX_GRID_YZ, INT32_MAX, grid[0], grid[1], grid[2]);
+                  MAX_CUDA_GRID_HEIGHT, INT32_MAX, grid[0], grid[1], grid[2]);
     return true;
 }
 

@@ -59,7 +59,7 @@
 enum { CUDA_CONSTANTS(X) };
 #undef X
 
-enum { CUDA_MAX_GRID_YZ = 65535, CUDA_ALLOCATION_ALIGNMENT = 256 };
+enum { CUDA_ALLOCATION_ALIGNMENT = 256 };
 
 typedef struct {
     unsigned x, y, z;

@@ -62,10 +62,11 @@ void executable_unload(Session *session, void *executable) {
 
 /* ---- Launching ---- */
 
-static CudaExtents physical_grid(const PtxProgram *ptx, Call *call) {
+static CudaExtents physical_grid(const CompiledKernel *kernel, Call *call) {
+    const PtxProgram *ptx = &kernel->ptx;
     const int32_t *grid = call->grid;
     int64_t blocks = (int64_t)grid[0] * ptx->parts;
-    bool is_flat = call_has(call, CALL_FLAT_GRID);
+    bool is_flat = kernel->optimised->hints.flat_grid;
     for (int axis = 0; is_flat && axis < 3; axis++)
         call_add_slot(call, (uint64_t)grid[axis]);
     blocks *= is_flat ? (int64_t)grid[1] * grid[2] : 1;
@@ -82,8 +83,10 @@ static CudaTensorMap *allocate_tensor_map(Context *context) {
     return (CudaTensorMap *)(room + -room % alignof(CudaTensorMap));
 }
 
-static void launch_on_gpu(Session *session, const PtxProgram *ptx, void *function, Call *call) {
-    CudaExtents grid = physical_grid(ptx, call);
+static void launch_on_gpu(Session *session, const CompiledKernel *kernel, void *function,
+                          Call *call) {
+    const PtxProgram *ptx = &kernel->ptx;
+    CudaExtents grid = physical_grid(kernel, call);
     int count = ptx->parameters.count, map_count = 0;
     void *usual[USUAL_PARAMETERS];
     CudaTensorMap maps[USUAL_TENSOR_MAPS];
@@ -130,6 +133,6 @@ void executable_launch(Session *session, const Executable *executable, int numbe
     if (device->kind == DEVICE_CPU)
         launch_on_cpu(executable_cpu_launch(executable, number, call), call);
     else
-        launch_on_gpu(session, &executable->artefact->kernels.items[number].ptx,
+        launch_on_gpu(session, &executable->artefact->kernels.items[number],
                       executable->kernels[number].function, call);
 }

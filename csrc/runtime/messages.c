@@ -127,23 +127,37 @@ static void append_failure(Messages *messages, Text *text, const int32_t *grid, 
     text_format(text, "%s\n", messages->failure);
 }
 
-Messages messages_read(Call *call, const MessageLog *log, const int64_t *header,
-                       const int64_t *records, int64_t word_count) {
-    Messages messages = {0};
-    Text text = {.context = &call->context};
-    append_records(&text, log, records, word_count);
+int64_t *messages_open(Session *session, Call *call, const MessageLog *log, int64_t *words) {
+    words = words ? words
+                  : session_allocate(session,
+                                     (size_t)(LOG_HEADER_WORDS + log->capacity) * sizeof *words);
+    CUDA_CALL(session, cudaMemsetAsync, words, 0, LOG_HEADER_WORDS * sizeof *words,
+              session->stream);
+    call_add_slot(call, (uintptr_t)words);
+    return words;
+}
+
+void messages_collect(Session *session, Call *call, const MessageLog *log, const int64_t *words,
+                      Messages *messages) {
+    int64_t *header = NEW_ARRAY(session->context, int64_t, LOG_HEADER_WORDS);
+    session_copy(session, header, words, LOG_HEADER_WORDS * sizeof *words);
+    session_wait(session);
+    int64_t count = messages->is_quiet ? 0 : header[LOG_CLAIMED_WORDS] - header[LOG_DROPPED_WORDS];
+    int64_t *records = NEW_ARRAY(session->context, int64_t, count);
+    session_copy(session, records, words + LOG_HEADER_WORDS, (size_t)count * sizeof *words);
+    session_wait(session);
+    Text *text = &messages->output;
+    text->context = &call->context;
+    append_records(text, log, records, count);
     if (header[LOG_DROPPED_RECORDS] > 0) {
-        start_line(&text);
-        text_format(&text,
+        start_line(text);
+        text_format(text,
                     "tilewright: %" PRId64 " more prints were dropped, as one launch can print "
                     "about %" PRId64 " numbers\n",
                     header[LOG_DROPPED_RECORDS], log->capacity);
     }
     if (header[LOG_FAILED_SITE] > 0) {
-        messages.failed_assertion = log->sites.items[header[LOG_FAILED_SITE] - 1];
-        append_failure(&messages, &text, call->grid, header[LOG_FAILED_BLOCK]);
+        messages->failed_assertion = log->sites.items[header[LOG_FAILED_SITE] - 1];
+        append_failure(messages, text, call->grid, header[LOG_FAILED_BLOCK]);
     }
-    messages.output = text.bytes;
-    messages.output_length = text.length;
-    return messages;
 }

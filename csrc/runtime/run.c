@@ -106,31 +106,12 @@ static void place_tables(Session *session, Call *call) {
     }
 }
 
-/* NULL if it neither prints nor asserts. A tensor function's checks are the host's. */
+/* NULL if it neither prints nor asserts. A tensor function reads its kernels' logs itself. */
 static const MessageLog *log_of(const Run *run) {
     const Artefact *artefact = run->executable->artefact;
     return !artefact->schedule && artefact->kernels.items[0].log.is_used
                ? &artefact->kernels.items[0].log
                : NULL;
-}
-
-static int64_t *open_log(Session *session, const Run *run) {
-    size_t words = (size_t)(LOG_HEADER_WORDS + log_of(run)->capacity);
-    int64_t *log = session_allocate(session, words * sizeof *log);
-    CUDA_CALL(session, cudaMemsetAsync, log, 0, LOG_HEADER_WORDS * sizeof *log, session->stream);
-    call_add_slot(run->call, (uintptr_t)log);
-    return log;
-}
-
-static void collect_log(Session *session, Run *run, const int64_t *log) {
-    int64_t *header = NEW_ARRAY(session->context, int64_t, LOG_HEADER_WORDS);
-    session_copy(session, header, log, LOG_HEADER_WORDS * sizeof *log);
-    session_wait(session);
-    int64_t words = run->is_timing_run ? 0 : header[LOG_CLAIMED_WORDS] - header[LOG_DROPPED_WORDS];
-    int64_t *records = NEW_ARRAY(session->context, int64_t, words);
-    session_copy(session, records, log + LOG_HEADER_WORDS, (size_t)words * sizeof *log);
-    session_wait(session);
-    run->messages = messages_read(run->call, log_of(run), header, records, words);
 }
 
 /* ---- The launch ---- */
@@ -167,12 +148,13 @@ static void run_in_session(Session *session, void *data) {
     }
     if (call->rows.count > 0)
         place_tables(session, call);
-    int64_t *log = log_of(run) ? open_log(session, run) : NULL;
+    int64_t *log = log_of(run) ? messages_open(session, call, log_of(run), NULL) : NULL;
+    run->messages.is_quiet = run->is_timing_run;
 
     void *clock = run->is_timing_run ? session_start_clock(session) : NULL;
     run->may_be_queued = call->device->kind == DEVICE_CUDA && !clusters && !log && !clock;
     if (run->executable->artefact->schedule)
-        sequence_run(session, run->executable, call);
+        sequence_run(session, run->executable, call, &run->messages);
     else
         executable_launch(session, run->executable, 0, call);
     if (run->is_timing_run)
@@ -184,7 +166,7 @@ static void run_in_session(Session *session, void *data) {
     if (call->has_hidden_stream)
         session_wait(session);
     if (log)
-        collect_log(session, run, log);
+        messages_collect(session, call, log_of(run), log, &run->messages);
     if (clusters && !run->is_timing_run) {
         session_wait(session); /* so that a kernel's fault is known before any array changes */
         copy_back(session, run, clusters);

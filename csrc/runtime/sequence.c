@@ -52,21 +52,6 @@ size_t sequence_workspace_bytes(const Artefact *artefact, Call *call) {
     return total;
 }
 
-bool sequence_is_brief(const Executable *executable, Call *call) {
-    const StepList *steps = &executable->artefact->schedule->steps;
-    bool is_brief = steps->count <= MOST_BRIEF_STEPS;
-    for (const Step *step = steps->items; is_brief && step < steps->items + steps->count; step++) {
-        is_brief = step->kind != STEP_CONTROL && (!step->launch || step->launch->blocks);
-        if (!is_brief || step->kind != STEP_LAUNCH)
-            continue;
-        int64_t blocks = sequence_size(executable->artefact, call, step->launch->blocks);
-        is_brief =
-            pool_launch_is_brief(&(CpuLaunch){&executable->kernels[step->launch->program].cpu,
-                                              .grid = {MINIMUM(blocks, INT32_MAX), 1, 1}});
-    }
-    return is_brief;
-}
-
 /* ---- Running ---- */
 
 typedef struct {
@@ -77,11 +62,30 @@ typedef struct {
     uint64_t *scalars;     /* by value id */
     uint64_t *addresses;   /* where each of the schedule's buffers is now */
     uint64_t *in_transit;  /* what an exit carries; made at the first one that carries any */
+    Messages *messages;
+    int64_t **logs; /* by program; made at the first launch that has one */
     unsigned trips;
 } Host;
 
-static int64_t size_of(const Host *host, const Dim *size) {
-    return evaluate_size(host->session->context, host->executable->artefact, host->slots, size);
+static int64_t size_of(const void *data, const Dim *size) {
+    const Host *host = data;
+    return evaluate_size(&host->call->context, host->executable->artefact, host->slots, size);
+}
+
+bool sequence_is_brief(const Executable *executable, Call *call) {
+    const Host host = {.executable = executable, .call = call, .slots = call->slots.items};
+    const StepList *steps = &executable->artefact->schedule->steps;
+    bool is_brief = steps->count <= MOST_BRIEF_STEPS;
+    for (const Step *step = steps->items; is_brief && step < steps->items + steps->count; step++) {
+        is_brief = step->kind != STEP_CONTROL && step->op->code != OP_LAUNCH;
+        if (!is_brief || step->kind != STEP_LAUNCH)
+            continue;
+        const TensorLaunch *launch = launch_for_sizes(step->launch, size_of, &host);
+        int64_t blocks = sequence_size(executable->artefact, call, launch->blocks);
+        is_brief = pool_launch_is_brief(&(CpuLaunch){&executable->kernels[launch->program].cpu,
+                                                     .grid = {MINIMUM(blocks, INT32_MAX), 1, 1}});
+    }
+    return is_brief;
 }
 
 static void *address_of(const Host *host, const TensorBuffer *buffer) {
@@ -95,13 +99,13 @@ static uint64_t given_address(const Host *host, const TensorBuffer *buffer) {
 }
 
 /* Returns whether the grid has any blocks. */
-static bool set_grid(const Host *host, const Step *step) {
+static bool set_grid(const Host *host, const Step *step, const TensorLaunch *launch) {
     bool has_blocks = true;
-    for (int axis = 0; axis < COUNT_OF(step->launch->grid); axis++) {
-        const Value *given = step->launch->grid[axis];
+    for (int axis = 0; axis < COUNT_OF(launch->grid); axis++) {
+        const Value *given = launch->grid[axis];
         int64_t blocks = given  ? bits_to_integer(given->type->dtype, host->scalars[given->id])
                          : axis ? 1
-                                : MAXIMUM(size_of(host, step->launch->blocks), 0);
+                                : MAXIMUM(size_of(host, launch->blocks), 0);
         if (blocks > INT32_MAX || blocks < 0)
             context_fail(&host->call->context, ERROR_VALUE, step->op->location,
                          "this needs %" PRId64 " blocks, but a launch may have from 0 to %d",
@@ -112,10 +116,20 @@ static bool set_grid(const Host *host, const Step *step) {
     return has_blocks;
 }
 
-static void launch(const Host *host, const Step *step) {
-    const TensorLaunch *launch = step->launch;
+static void launch_with_log(Host *host, int program) {
+    const Artefact *artefact = host->executable->artefact;
+    const MessageLog *log = &artefact->kernels.items[program].log;
+    host->logs = host->logs ? host->logs
+                            : NEW_ARRAY(host->session->context, int64_t *, artefact->kernels.count);
+    host->logs[program] = messages_open(host->session, host->call, log, host->logs[program]);
+    executable_launch(host->session, host->executable, program, host->call);
+    messages_collect(host->session, host->call, log, host->logs[program], host->messages);
+}
+
+static void launch(Host *host, const Step *step) {
+    const TensorLaunch *launch = launch_for_sizes(step->launch, size_of, host);
     Call *call = host->call;
-    if (!set_grid(host, step))
+    if (!set_grid(host, step, launch))
         return;
     call->slots.count = 0;
     for (int position = 0; position < launch->sources.count; position++) {
@@ -124,7 +138,10 @@ static void launch(const Host *host, const Step *step) {
                                 ? (uintptr_t)address_of(host, source.buffer) + source.offset
                                 : host->scalars[source.scalar->id]);
     }
-    executable_launch(host->session, host->executable, launch->program, call);
+    if (host->executable->artefact->kernels.items[launch->program].log.is_used)
+        launch_with_log(host, launch->program);
+    else
+        executable_launch(host->session, host->executable, launch->program, call);
 }
 
 static void compute(const Host *host, const Op *op) {
@@ -231,10 +248,15 @@ static const Op *run_control(Host *host, const Step *step) {
 }
 
 static const Op *run_steps(Host *host, const StepList *steps) {
+    static const Op LEAVE_FUNCTION = {.code = OP_YIELD};
     for (const Step *step = steps->items;; step++) {
         const Op *op = step->op, *exit;
         switch (step->kind) {
-        case STEP_LAUNCH: launch(host, step); break;
+        case STEP_LAUNCH:
+            launch(host, step);
+            if (host->messages->failed_assertion)
+                return &LEAVE_FUNCTION;
+            break;
         case STEP_COMPUTE: compute(host, op); break;
         case STEP_FETCH: fetch(host, step); break;
         case STEP_SWAP: swap(host, step); break;
@@ -279,7 +301,7 @@ static void restore_buffers(const Host *host) {
     }
 }
 
-void sequence_run(Session *session, const Executable *executable, Call *call) {
+void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages) {
     const Schedule *schedule = executable->artefact->schedule;
     const Function *function = schedule->function;
     int count = call->slots.count + function->value_count + schedule->buffers.count +
@@ -289,8 +311,13 @@ void sequence_run(Session *session, const Executable *executable, Call *call) {
                                            : NEW_ARRAY(session->context, uint64_t, count);
     memcpy(slots, call->slots.items, (size_t)call->slots.count * sizeof *slots);
     uint64_t *scalars = slots + call->slots.count;
-    Host host = {session, executable, call,
-                 slots,   scalars,    .addresses = scalars + function->value_count};
+    Host host = {session,
+                 executable,
+                 call,
+                 slots,
+                 scalars,
+                 .messages = messages,
+                 .addresses = scalars + function->value_count};
     for (int position = 0; position < function->parameters.count; position++) {
         const Value *parameter = function->body->arguments.items[position];
         DType dtype = parameter->type->dtype;

@@ -4,6 +4,7 @@
 #define TILEWRIGHT_RUNTIME_SEQUENCE_H
 
 #include "runtime/executable.h"
+#include "runtime/messages.h"
 
 /* The value of a size in this call. One that is negative counts as zero: the schedule fails a check
  * before it touches anything of that size. */
@@ -15,6 +16,6 @@ size_t sequence_workspace_bytes(const Artefact *artefact, Call *call);
 /* On a CPU: whether it has no loop, and each of its kernels is brief. */
 bool sequence_is_brief(const Executable *executable, Call *call);
 
-void sequence_run(Session *session, const Executable *executable, Call *call);
+void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages);
 
 #endif

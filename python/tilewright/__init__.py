@@ -16,5 +16,6 @@ from ._language import *
 from ._language.elementwise import *
 from ._mesh import Mesh as Mesh
 from ._mesh import local_shape as local_shape
+from ._tensor import empty as empty
 from ._tensor import jit as jit
 from ._tensor import reshard as reshard

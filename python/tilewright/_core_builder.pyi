@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._core import Dim, Module
+from ._core import Dim
 
 class Value:
     _name: str | None
@@ -22,9 +22,14 @@ class Value:
 
 class Builder:
     def __new__(
-        cls, name: bytes, value_class: type[Value], describe: Callable[[object], str], /
+        cls,
+        name: bytes,
+        value_class: type[Value],
+        describe: Callable[[object], str],
+        caller: Builder = ...,
+        /,
     ) -> Builder: ...
     def emit(self, operation: str, /, *arguments: object) -> Any: ...
     def add_site(self, file: str, /) -> int: ...
     def locate(self, site: int, line: int, column: int, end_column: int, /) -> None: ...
-    def finish(self) -> Module: ...
+    def finish(self) -> Any: ...

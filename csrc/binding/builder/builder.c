@@ -122,15 +122,18 @@ static void start_job(void *data) {
     BuilderJob *job = data;
     ModuleObject *module = job->self->module;
     const char *name = context_format(&module->context, "%s", PyBytes_AS_STRING(job->objects[0]));
-    module->function = function_new(&module->context, name, NULL);
-    job->self->builder = builder_new(module->function);
+    job->self->builder = builder_new(function_new(&module->context, name, NULL));
+    if (!job->self->caller)
+        module->function = job->self->builder->function;
 }
 
 static PyObject *builder_create(PyTypeObject *type, PyObject *arguments,
                                 PyObject *Py_UNUSED(keywords)) {
     PyObject *name, *describe;
     PyTypeObject *value_class;
-    if (!PyArg_ParseTuple(arguments, "SO!O", &name, &PyType_Type, &value_class, &describe))
+    BuilderObject *caller = NULL;
+    if (!PyArg_ParseTuple(arguments, "SO!O|O!", &name, &PyType_Type, &value_class, &describe, type,
+                          &caller))
         return NULL;
     if (!PyType_IsSubtype(value_class, &ValueType))
         return raise_error(ERROR_INTERNAL, "the class of results must derive from Value");
@@ -139,7 +142,8 @@ static PyObject *builder_create(PyTypeObject *type, PyObject *arguments,
         return NULL;
     self->value_class = (PyTypeObject *)Py_NewRef(value_class);
     self->describe = Py_NewRef(describe);
-    self->module = module_object_new();
+    self->module = caller ? (ModuleObject *)Py_NewRef(caller->module) : module_object_new();
+    self->caller = caller ? caller->module->function : NULL;
     BuilderJob job = {.self = self, .objects = &name};
     if (!self->module || !run_guarded(&self->module->context, start_job, &job))
         Py_CLEAR(self);
@@ -147,17 +151,21 @@ static PyObject *builder_create(PyTypeObject *type, PyObject *arguments,
 }
 
 static void finish_job(void *data) {
-    ModuleObject *module = ((BuilderJob *)data)->self->module;
-    function_verify(module->function);
-    if (module->function->is_tensor)
-        module->function = promote_variables(module->function);
+    const BuilderObject *self = ((BuilderJob *)data)->self;
+    Function *function = self->builder->function;
+    function_verify(function);
+    if (self->caller)
+        LIST_APPEND(function->context, &self->caller->callees, function);
+    else if (function->is_tensor)
+        self->module->function = promote_variables(function);
 }
 
 static PyObject *finish(BuilderObject *self, PyObject *Py_UNUSED(arguments)) {
     if (!run_job(self, finish_job, &(BuilderJob){0}))
         return NULL;
     self->builder = NULL;
-    return Py_NewRef(self->module);
+    return self->caller ? PyLong_FromLong(self->caller->callees.count - 1)
+                        : Py_NewRef(self->module);
 }
 
 static void builder_deallocate(PyObject *object) {
@@ -172,13 +180,13 @@ static PyMethodDef METHODS[] = {
     {"emit", AS_METHOD(emit), METH_FASTCALL, "Build the named operation on these arguments."},
     {"add_site", AS_METHOD(add_site), METH_O, "A number for a file, called from where we are."},
     {"locate", AS_METHOD(locate), METH_FASTCALL, "Move to a site, a line and a span of columns."},
-    {"finish", AS_METHOD(finish), METH_NOARGS, "Verify the function and return its module."},
+    {"finish", AS_METHOD(finish), METH_NOARGS, "Verify it; give its module, or a callee's number."},
     {0},
 };
 
 static PyTypeObject BuilderType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "tilewright._core.Builder",
-    .tp_doc = "Builder(name, value_class, describe): builds the IR of one kernel.",
+    .tp_doc = "Builder(name, value_class, describe[, caller]): builds the IR of one kernel.",
     .tp_basicsize = sizeof(BuilderObject),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = builder_create,

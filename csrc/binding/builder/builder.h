@@ -11,7 +11,8 @@
 typedef struct {
     PyObject ob_base;
     ModuleObject *module;
-    Builder *builder;          /* NULL once the function is finished */
+    Function *caller; /* the tensor function that launches this kernel, whose module it shares */
+    Builder *builder; /* NULL once the function is finished */
     PyTypeObject *value_class; /* of results */
     PyObject *describe;        /* a function that names any object in an error message */
     OpList handles;            /* Python knows an op by its position here */

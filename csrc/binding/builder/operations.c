@@ -1,5 +1,6 @@
 /* The operations that Python can emit: for each, its parameters and the call that it becomes. */
 #include "binding/builder/builder.h"
+#include "passes/passes.h"
 
 static Result one(Value *value) {
     return (Result){.kind = value ? RESULT_VALUE : RESULT_NONE, .value = value};
@@ -71,6 +72,17 @@ static Result add_to_exit(BuilderCall *call, Op *exit, SourceOperands operands) 
 static Result open_combine(BuilderCall *call, const char *name, Op *op) {
     call->owner->combine_name = context_format(call->builder->context, "%s", name);
     return handle(call, op);
+}
+
+static Result callee_writes(const BuilderCall *call, int64_t number, int64_t slot) {
+    const Function *kernel = call->builder->function->callees.items[number];
+    return (Result){RESULT_INTEGER, .integer = find_parameter_effects(kernel)[slot].is_written};
+}
+
+/* In the order of `_host.compiling.hints_for`. */
+static Hints hints_of(Integers given) {
+    return (Hints){(int)given.items[0], (int)given.items[1], (int)given.items[2],
+                   .fast_math = given.items[3]};
 }
 
 #define B call->builder
@@ -188,6 +200,10 @@ static Result open_combine(BuilderCall *call, const char *name, Op *op) {
     X(argument, false, "pointer:o shape:E strides:O", \
       one(language_argument(B, VALUE(0), EXTENTS(1), OPERANDS(2)))) \
     X(variable, false, "x:o", one(language_whole(B, OP_VARIABLE, OPERAND(0)))) \
+    X(empty, false, "shape:E dtype:d", one(language_empty(B, EXTENTS(0), CHOICE(1)))) \
+    X(callee_writes, false, "callee:i slot:i", callee_writes(call, INTEGER(0), INTEGER(1))) \
+    X(launch, false, "callee:i the grid:O an argument:O hints:I", \
+      NOTHING(language_launch(B, (int)INTEGER(0), OPERANDS(1), OPERANDS(2), hints_of(INTEGERS(3))))) \
     X(read, true, "x:o", one(language_whole(B, OP_READ, OPERAND(0)))) \
     X(output, false, "a result:o", one(language_whole(B, OP_OUTPUT, OPERAND(0)))) \
     X(slice_axis, false, "x:o axis:i the start of a slice:p the stop of a slice:p its step:i", \

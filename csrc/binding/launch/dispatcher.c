@@ -22,6 +22,7 @@ static PyObject *invoke_on_grid(PyObject *self, PyObject *const *arguments, Py_s
         return NULL;
     request.stream = arguments[0];
     request.time_limit = has_limit ? PyFloat_AsDouble(arguments[2]) : 0;
+    action = has_limit && request.kernel->is_tensor ? action_time_call : action;
     return PyErr_Occurred() ? NULL : invoke(&request, action);
 }
 

@@ -91,6 +91,7 @@ typedef struct {
     PyObject *guards, *unbound;
     PyObject *results;  /* of a tensor function: a `_tensor.results.Results`; else NULL */
     PyObject *key;      /* bytes, once a dispatcher holds it */
+    uint64_t last_use;  /* by its dispatcher's count of calls */
     bool may_be_queued; /* in a stream or a CUDA graph, so its code must stay loaded */
 } ProgramObject;
 
@@ -115,6 +116,7 @@ typedef struct {
     PyObject *constants;             /* a list of those that a key can hold only by address */
     PyObject *programs;              /* a dict by key, which owns what `table` finds */
     Table table;
+    uint64_t calls;
 } DispatcherObject;
 
 typedef struct {
@@ -221,7 +223,9 @@ void find_program(Invocation *invocation);    /* programs.c */
 PyObject *key_object(Invocation *invocation); /* as bytes; borrowed */
 
 void run_program(Invocation *invocation); /* running.c */
+double time_program(Invocation *invocation);
 void launch_sealed_call(Invocation *invocation);
+void run_sealed_tensor_call(Invocation *invocation); /* tensor_call.c */
 
 /* ---- Actions. Each takes the Invocation ---- */
 
@@ -231,6 +235,7 @@ void action_identify(void *data);    /* gives the key */
 void action_prepare(void *data);     /* compiles, and gives the spans that may be written */
 void action_time_launch(void *data); /* gives the seconds */
 void action_call(void *data);        /* gives a tensor function's results (tensor_call.c) */
+void action_time_call(void *data);   /* gives the seconds */
 void action_to_device(void *data);   /* takes a class of buffers and an array (to_device.c) */
 
 /* ---- The ways in ---- */

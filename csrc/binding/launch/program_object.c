@@ -90,19 +90,19 @@ static bool compile_without_gil(Compilation *job) {
 /* The program takes the module over: nothing else may use its context from now on. */
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "module",        "guards",    "unbound",    "device",    "has_flat_grid",
-        "checks_passes", "num_warps", "num_stages", "occupancy", "fast_math",
-        "small_extents", "results",   NULL};
+        "module",        "guards",    "unbound",     "device",    "has_flat_grid",
+        "checks_passes", "num_warps", "num_stages",  "occupancy", "fast_math",
+        "small_extents", "results",   "alternative", NULL};
     ModuleObject *module;
     PyObject *guards, *unbound, *results = NULL;
     DeviceObject *device;
     int has_flat_grid, checks_passes, fast_math = false, small_extents = false;
     Hints hints = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OO!pp|iiippO", names, &ModuleType,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OO!pp|iiippOi", names, &ModuleType,
                                      &module, &PyTuple_Type, &guards, &unbound, &DeviceType,
                                      &device, &has_flat_grid, &checks_passes, &hints.num_warps,
                                      &hints.num_stages, &hints.occupancy, &fast_math,
-                                     &small_extents, &results) ||
+                                     &small_extents, &results, &hints.alternative) ||
         !are_guards(guards))
         return NULL;
     ProgramObject *self = (ProgramObject *)type->tp_alloc(type, 0);
@@ -112,10 +112,11 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     self->guards = Py_NewRef(guards);
     self->unbound = Py_NewRef(unbound);
     self->results = Py_XNewRef(results);
+    hints.flat_grid = has_flat_grid;
     hints.fast_math = fast_math;
     hints.small_extents = small_extents;
     module->function->hints = hints;
-    if (!compile_without_gil(&(Compilation){self, &device->device, {has_flat_grid, checks_passes}}))
+    if (!compile_without_gil(&(Compilation){self, &device->device, {checks_passes}}))
         Py_CLEAR(self);
     return (PyObject *)self;
 }

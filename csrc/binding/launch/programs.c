@@ -4,6 +4,8 @@
  * work, but needs no lock that a fork or a signal could find held. */
 #include "binding/launch/launch.h"
 
+enum { MOST_SHAPES = 512 }; /* of a tensor function, that have their code kept */
+
 static uint64_t hash_key(const Call *call) {
     uint64_t hash = 0;
     for (int position = 0; position < call->key.count; position++) {
@@ -37,6 +39,39 @@ static void enter_in_table(void *data) {
               &invocation->call, invocation->program);
 }
 
+static int compare_last_uses(const void *first, const void *second) {
+    const ProgramObject *left = ((const TableEntry *)first)->item,
+                        *right = ((const TableEntry *)second)->item;
+    uint64_t earlier = left ? left->last_use + 1 : 0, later = right ? right->last_use + 1 : 0;
+    return (earlier < later) - (earlier > later);
+}
+
+static bool is_never_equal(const void *item, const void *key) {
+    (void)item, (void)key;
+    return false;
+}
+
+/* Keeps the half that were used last. Their keys are all different, so no two need comparing. */
+static void forget_old_programs(Invocation *invocation) {
+    DispatcherObject *kernel = invocation->request->kernel;
+    Table *table = &kernel->table;
+    Context *context = &invocation->call.context;
+    TableEntry *entries = context_copy(context, table->entries, table->capacity, sizeof *entries);
+    qsort(entries, table->capacity, sizeof *entries, compare_last_uses);
+    size_t count = table->count;
+    memset(table->entries, 0, table->capacity * sizeof *entries);
+    table->count = 0;
+    for (size_t position = 0; position < count / 2; position++)
+        table_put(&kernel->context, table, entries[position].hash, is_never_equal, NULL,
+                  entries[position].item);
+    for (size_t position = count / 2; position < count; position++) {
+        ProgramObject *old = entries[position].item;
+        hold(invocation, Py_NewRef(old));
+        if (PyDict_DelItem(kernel->programs, old->key) < 0)
+            fail_with_python_error(context);
+    }
+}
+
 static void build_program(Invocation *invocation) {
     DispatcherObject *kernel = invocation->request->kernel;
     Call *call = &invocation->call;
@@ -45,6 +80,8 @@ static void build_program(Invocation *invocation) {
                                                            describe_parameters(invocation)));
     if (!PyObject_TypeCheck(built, &ProgramType) || ((ProgramObject *)built)->key)
         CALL_FAIL(call, ERROR_INTERNAL, "_build must return a new Program");
+    if (kernel->is_tensor && kernel->table.count >= MOST_SHAPES)
+        forget_old_programs(invocation);
     PyObject *key = key_object(invocation);
     invocation->program = (ProgramObject *)Py_NewRef(built);
     invocation->program->key = Py_NewRef(key);
@@ -64,8 +101,9 @@ void find_program(Invocation *invocation) {
     PyObject *found =
         table_find(&invocation->request->kernel->table, hash_key(call), has_key, call);
     invocation->program = (ProgramObject *)Py_XNewRef(found);
-    if (found && program_is_fresh(&call->context, invocation->program))
-        return;
-    Py_CLEAR(invocation->program);
-    build_program(invocation);
+    if (!found || !program_is_fresh(&call->context, invocation->program)) {
+        Py_CLEAR(invocation->program);
+        build_program(invocation);
+    }
+    invocation->program->last_use = ++invocation->request->kernel->calls;
 }

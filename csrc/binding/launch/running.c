@@ -55,8 +55,8 @@ static void print_output(Invocation *invocation, const Messages *messages) {
         return;
     hold(invocation, Py_NewRef(stream));
     PyObject *text =
-        hold(invocation, PyUnicode_DecodeUTF8(messages->output, (Py_ssize_t)messages->output_length,
-                                              "replace"));
+        hold(invocation, PyUnicode_DecodeUTF8(messages->output.bytes,
+                                              (Py_ssize_t)messages->output.length, "replace"));
     hold(invocation, PyObject_CallMethod(stream, "write", "O", text));
     hold(invocation, PyObject_CallMethod(stream, "flush", NULL));
 }
@@ -72,13 +72,21 @@ static void raise_failure(Invocation *invocation, const Messages *messages, bool
 
 /* ---- Actions ---- */
 
+double time_program(Invocation *invocation) {
+    Run run = {.is_timing_run = true};
+    execute(invocation, &run);
+    if (run.messages.failed_assertion)
+        raise_failure(invocation, &run.messages, false);
+    return run.seconds;
+}
+
 void run_program(Invocation *invocation) {
     Call *call = &invocation->call;
     note_queue(call->device, call->stream);
     Run run = {0};
     execute(invocation, &run);
     write_back_repairs(invocation);
-    if (run.messages.output_length > 0)
+    if (run.messages.output.length > 0)
         print_output(invocation, &run.messages);
     if (run.messages.failed_assertion)
         raise_failure(invocation, &run.messages, call->has_device_arrays);
@@ -134,12 +142,8 @@ void action_prepare(void *data) {
 void action_time_launch(void *data) {
     Invocation *invocation = data;
     read_request(invocation);
-    Run run = {.is_timing_run = true};
-    if (has_blocks(&invocation->call)) {
+    if (has_blocks(&invocation->call))
         find_program(invocation);
-        execute(invocation, &run);
-    }
-    if (run.messages.failed_assertion)
-        raise_failure(invocation, &run.messages, false);
-    invocation->result = hold(invocation, PyFloat_FromDouble(run.seconds));
+    invocation->result =
+        hold(invocation, PyFloat_FromDouble(invocation->program ? time_program(invocation) : 0));
 }

@@ -125,10 +125,19 @@ static PyObject *assemble(Invocation *invocation, PyObject *structure, PyObject 
     return hold(invocation, PyObject_CallMethod(structure, "_make", "(O)", items));
 }
 
-void action_call(void *data) {
-    Invocation *invocation = data;
+static void add_results(Invocation *invocation, PyObject **results) {
+    for (int number = 0; number < invocation->program->executable.artefact->schedule->results.count;
+         number++) {
+        PyObject *result = add_result(invocation, number);
+        if (results)
+            results[number] = result;
+    }
+    add_workspace(invocation);
+    meet_buffers_stream(invocation);
+}
+
+void run_sealed_tensor_call(Invocation *invocation) {
     Call *call = &invocation->call;
-    read_request(invocation);
     if (!device_is_clear(call->device))
         fail_with_python_error(&call->context);
     find_program(invocation);
@@ -138,11 +147,21 @@ void action_call(void *data) {
     PyObject *usual[8];
     PyObject **results =
         count <= COUNT_OF(usual) ? usual : NEW_ARRAY(&call->context, PyObject *, count);
-    for (int number = 0; number < count; number++)
-        results[number] = add_result(invocation, number);
-    add_workspace(invocation);
-    meet_buffers_stream(invocation);
+    add_results(invocation, results);
     run_program(invocation);
     invocation->result = assemble(
         invocation, PyTuple_GET_ITEM(invocation->program->results, RESULTS_STRUCTURE), results);
+}
+
+void action_call(void *data) {
+    read_request(data);
+    run_sealed_tensor_call(data);
+}
+
+void action_time_call(void *data) {
+    Invocation *invocation = data;
+    read_request(invocation);
+    find_program(invocation);
+    add_results(invocation, NULL);
+    invocation->result = hold(invocation, PyFloat_FromDouble(time_program(invocation)));
 }

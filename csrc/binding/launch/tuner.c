@@ -112,6 +112,10 @@ static void action_launch_tuned(void *data) {
         launch->choice = launch->tuner->latest = find_choice(invocation, launch);
     if (launch->choice != tried)
         return;
+    if (launch->request.kernel->is_tensor && launch->grid == Py_None) {
+        run_sealed_tensor_call(invocation);
+        return;
+    }
     set_grid(invocation, launch->grid, PyTuple_GET_ITEM(launch->tuner->variants, tried));
     launch_sealed_call(invocation);
 }

@@ -227,6 +227,12 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
 const Dim *language_polynomial(Context *context, const Value *integer);
 
 Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position);
+/* `arguments` has a reference or a scalar for each parameter of the callee `number` (launches.c).
+ */
+void language_launch(Builder *builder, int number, SourceOperands grid, SourceOperands arguments,
+                     Hints hints);
+Value *language_empty(Builder *builder, Extents shape, DType dtype);
+
 /* With `wraps`, negative positions count from the end. */
 Value *language_take(Builder *builder, Value *array, int axis, SourceOperands positions,
                      bool wraps);

@@ -42,13 +42,14 @@ typedef struct Variable {
     struct Variable *parent;
     int64_t divisor;
 
-    const Dim *units; /* the blocks that the author split it among, or NULL */
-    bool is_inner;    /* a reduction or a product consumes it */
-    bool is_local;    /* each block runs over all of it */
-    bool is_whole;    /* in one tile, so that several consumers can share it */
-    NodeList sweep;   /* the reductions and products that one loop along it computes */
-    int64_t granule;  /* its size is a multiple of this, so that tiles divide as it does */
-    int64_t size;     /* of a tile along it */
+    const Dim *units;     /* the blocks that the author split it among, or NULL */
+    bool is_inner;        /* a reduction or a product consumes it */
+    bool is_local;        /* each block runs over all of it */
+    bool is_whole;        /* in one tile, so that several consumers can share it */
+    NodeList sweep;       /* the reductions and products that one loop along it computes */
+    int64_t granule;      /* its size is a multiple of this, so that tiles divide as it does */
+    int64_t size;         /* of a tile along it */
+    int64_t largest_size; /* for calls in which its extent is short; else 0 */
 
     /* The variable whose tile axis it runs along: itself, or what a shifted one follows step for
      * step. NULL if there is none, so that an address which holds it needs a gather. */
@@ -119,7 +120,8 @@ typedef struct {
     bool is_on_host;
     bool is_given;          /* a reference, or a value that control flow leaves in its home */
     bool inherits_home;     /* a join, from an operand that is not needed again */
-    bool is_written;        /* a reference, after it is made */
+    bool is_launched;       /* an argument of an author's kernel */
+    bool is_used_in_place;  /* a reference that is launched on, or written after it is made */
     const char *must_store; /* why, or NULL */
     bool is_fetched;        /* and then read by the host */
     bool is_dense;          /* it can be computed at a flat point */
@@ -177,9 +179,10 @@ static inline Variable *next_variable(const FusedKernel *kernel, VariableSet set
 void analyse_values(FusionPlanner *planner); /* group/values.c */
 void group_kernels(FusionPlanner *planner);  /* group/grouping.c */
 
-void choose_tiles(FusionPlanner *planner, FusedKernel *kernel);       /* tile/tiling.c */
-void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel); /* emit/emit.c */
-void plan_memory(FusionPlanner *planner);                             /* memory.c */
+void choose_tiles(FusionPlanner *planner, FusedKernel *kernel);
+void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel, TensorLaunch *launch);
+void add_narrow_launches(FusionPlanner *planner, FusedKernel *kernel); /* tile/short_extents.c */
+void plan_memory(FusionPlanner *planner);                              /* memory.c */
 
 /* ---- group/index_maps.c ---- */
 

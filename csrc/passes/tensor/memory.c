@@ -61,6 +61,8 @@ static int number_program(Lister *lister, Function *kernel) {
 static void list_launch(Lister *lister, TensorLaunch *launch) {
     Schedule *schedule = lister->planner->schedule;
     launch->program = number_program(lister, launch->kernel);
+    for (int number = 0; number < launch->narrower.count; number++)
+        list_launch(lister, launch->narrower.items[number]);
     const ParameterEffects *effects = find_parameter_effects(launch->kernel);
     for (int position = 0; position < launch->sources.count; position++) {
         TensorBuffer *buffer = launch->sources.items[position].buffer;

@@ -55,8 +55,10 @@ const Schedule *schedule_tensor_function(Function *function, TensorTarget target
     analyse_values(&planner);
     group_kernels(&planner);
     for (int position = 0; position < planner.kernels.count; position++) {
-        choose_tiles(&planner, planner.kernels.items[position]);
-        emit_tensor_kernel(&planner, planner.kernels.items[position]);
+        FusedKernel *kernel = planner.kernels.items[position];
+        choose_tiles(&planner, kernel);
+        emit_tensor_kernel(&planner, kernel, &kernel->launch);
+        add_narrow_launches(&planner, kernel);
     }
     plan_memory(&planner);
     return schedule;

@@ -51,6 +51,13 @@ typedef struct {
     int64_t offset; /* in bytes, added to the buffer's address */
 } ParameterSource;
 
+typedef struct {
+    const Dim *dim;
+    int64_t longest;
+} ShortExtent;
+
+typedef LIST_OF(ShortExtent) ShortExtentList;
+
 typedef struct TensorLaunch {
     Function *kernel;
     int program;          /* launches whose kernels differ only in locations share one */
@@ -58,6 +65,11 @@ typedef struct TensorLaunch {
     const Value *grid[3]; /* of such a kernel */
     LIST_OF(ParameterSource) sources;
     LocationList lines; /* of the ops that it computes */
+
+    /* The same work in smaller tiles. A call takes the first whose extents are all short. */
+    LIST_OF(struct TensorLaunch *) narrower;
+    ShortExtentList
+        requires;
 } TensorLaunch;
 
 typedef enum {
@@ -92,6 +104,24 @@ typedef struct {
     LIST_OF(const Dim *) allocations; /* the bytes of each */
     ParameterEffects *effects;        /* for each parameter, and then for each result */
 } Schedule;
+
+/* The launch, or the one of its narrower forms, that suits a call in which dims have these values.
+ */
+static inline const TensorLaunch *
+launch_for_sizes(const TensorLaunch *launch, int64_t (*value_of)(const void *call, const Dim *dim),
+                 const void *call) {
+    for (int number = 0; number < launch->narrower.count; number++) {
+        const ShortExtentList *extents = &launch->narrower.items[number]->
+                                              requires;
+        int met = 0;
+        while (met < extents->count &&
+               value_of(call, extents->items[met].dim) <= extents->items[met].longest)
+            met++;
+        if (met == extents->count)
+            return launch->narrower.items[number];
+    }
+    return launch;
+}
 
 /* Turns the variables that are never written into values. The builder ends with this. */
 Function *promote_variables(const Function *function);

@@ -53,3 +53,19 @@ def translate(
     with translating(translator):
         run_outermost(translator, function, parameter_values(translator.host, arguments, slots))
         return Translation(translator.builder.finish(), translator.host.guards())
+
+
+def translate_callee(
+    caller: Translator,
+    function: FunctionType,
+    arguments: tuple[Argument, ...],
+    slots: tuple[Slot, ...],
+) -> int:
+    """The same for a kernel that a tensor function launches. Gives its number among the callees."""
+    builder = Builder(function.__name__.encode(errors="replace"), Tile, describe, caller.builder)
+    translator = Translator(builder, has_dims=any(slot.dim for slot in slots))
+    with translating(translator):
+        run_outermost(translator, function, parameter_values(translator.host, arguments, slots))
+        caller.host.adopt(translator.host.guards())
+        number: int = builder.finish()
+        return number

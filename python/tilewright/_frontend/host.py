@@ -129,6 +129,10 @@ class Host:
             check_frozen(kind)
         return find_dtype(value) or value
 
+    def adopt(self, guards: tuple[Guard, ...]) -> None:
+        for guard in guards:
+            self._guard(*guard)
+
     def guards(self) -> tuple[Guard, ...]:
         """Where the compile itself changed what it read, these expect the new value."""
         for guard in [guard for guard in self._guards.values() if not holds(guard)]:

@@ -1,20 +1,22 @@
-"""`tw.autotune`: a kernel that picks the fastest of several configurations by itself."""
+"""`tw.autotune`: a kernel or a tensor function that picks its fastest configuration."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from .. import _core
 from .._errors import TileTypeError, TileValueError
-from .kernels import HINTS, kernel, without_our_frames
+from .kernels import ALTERNATIVE, HINTS, Compilable, without_our_frames
 
 if TYPE_CHECKING:
     from inspect import Parameter
 
     from .._core import Dim
     from .trials import Trial
+
+_ALTERNATIVES = 6  # of a tensor function's tiles, that each config is tried with
 
 Key = Sequence[str] | Callable[..., object] | None
 
@@ -37,26 +39,24 @@ def _supplied(config: dict[str, Any], parameter: Parameter) -> object:
 
 
 def _hints_in(config: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in config.items() if name in HINTS}
+    return {name: value for name, value in config.items() if name in HINTS or name == ALTERNATIVE}
 
 
 class Variant(NamedTuple):
-    kernel: kernel  # with the config's hints
+    kernel: Compilable  # with the config's hints
     presets: tuple[tuple[object] | None, ...]  # for each parameter, the config's value if any
     config: dict[str, Any]
 
 
 class Tuned(_core.Tuner):
-    """A kernel under `tw.autotune`. Launch it without the arguments that its configs supply."""
+    """A function under `tw.autotune`. Call it without the arguments that its configs supply."""
 
     __wrapped__: Any
     __name__: str
 
-    def __init__(self, function: kernel, configs: list[dict[str, Any]], key: Key) -> None:
+    def __init__(self, function: Compilable, configs: list[dict[str, Any]], key: Key) -> None:
         import inspect
 
-        if not isinstance(function, kernel):
-            raise TileTypeError(f"tw.autotune goes above @tw.kernel, not on {function!r}")
         functools.update_wrapper(self, function.__wrapped__)
         self._kernel, self._configs, self._key = function, configs, key
         names = inspect.signature(function.__wrapped__).parameters
@@ -85,7 +85,11 @@ class Tuned(_core.Tuner):
         return None if key is None else tuple(map(self._names.index, key))
 
     def _check_names(self, parameters: Iterable[str]) -> None:
-        unknown = {name for config in self._configs for name in config} - {*parameters, *HINTS}
+        unknown = {name for config in self._configs for name in config} - {
+            *parameters,
+            *HINTS,
+            ALTERNATIVE,
+        }
         if unknown:
             raise TileTypeError(
                 f"a config sets {unknown.pop()!r}, which is neither a parameter of {self.__name__} "
@@ -100,8 +104,9 @@ class Tuned(_core.Tuner):
         """Those of its kernel."""
         return self._kernel.dims
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        self._kernel()
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        __tracebackhide__ = True
+        return self[None](*args, **kwargs) if self._kernel._is_tensor else self._kernel()
 
     def __repr__(self) -> str:
         return f"<autotuned {repr(self._kernel)[1:]}"
@@ -165,7 +170,7 @@ class Tuned(_core.Tuner):
     ) -> Trial:
         from .trials import Trial
 
-        grid = self._grid(choice, grid)
+        grid = 1 if self._kernel._is_tensor else self._grid(choice, grid)
         # One key covers many sizes, so its times compare only with those of the same search.
         setting = grid if self._key is None else (choice, self._configs)
         problem = self._problem(args, kwargs), setting
@@ -203,23 +208,50 @@ class Tuned(_core.Tuner):
 
     def _chosen(
         self, args: Sequence[object], kwargs: dict[str, object], grid: Any = None
-    ) -> tuple[kernel, list[object], dict[str, object], Any]:
+    ) -> tuple[Compilable, list[object], dict[str, object], Any]:
         """For `tw.compile`: the config that such a launch has chosen, or else the first."""
         choice = self._choices.get(self._situation(args, kwargs), 0)
         completed = self._complete(choice, args, kwargs)
         return self._variants[choice].kernel, *completed, self._grid(choice, grid)
 
 
-def autotune(configs: Iterable[Mapping[str, Any]], key: Key = None) -> Callable[[kernel], Tuned]:
-    """Above `@tw.kernel`: time each config at the first launch, and from then on use the fastest.
+def _tuned(function: object, configs: list[Mapping[str, Any]] | None, key: Key) -> Tuned:
+    if not isinstance(function, Compilable):
+        raise TileTypeError(f"tw.autotune goes above @tw.kernel or @tw.jit, not on {function!r}")
+    if function._is_tensor:
+        configs = [
+            {**config, ALTERNATIVE: number}
+            for config in configs or [{}]
+            for number in range(_ALTERNATIVES)
+        ]
+    if not configs:
+        raise TileValueError("tw.autotune needs at least one config for a kernel")
+    return Tuned(
+        function, [dict(config) for config in configs], (key,) if isinstance(key, str) else key
+    )
+
+
+@overload
+def autotune(configs: Compilable, key: Key = None) -> Tuned: ...
+@overload
+def autotune(
+    configs: Iterable[Mapping[str, Any]] | None = None, key: Key = None
+) -> Callable[[Compilable], Tuned]: ...
+def autotune(configs: Any = None, key: Key = None) -> Any:
+    """Above `@tw.kernel` or `@tw.jit`: time each config at the first call, and then use the fastest.
 
     A config is a dict of `Constant` arguments and hints. Launches leave those arguments out, and
     their grid may be a function of the config. Tuning changes no array, and is remembered on disk.
+    A tensor function needs no configs: the search is over the tiles that the compiler ranks best.
 
     It is done again for other dtypes, constants or devices, and for another `key`. That names the
     arguments whose shape or value matters, or is a function of the arguments. By default it is the
     shapes of all arrays.
     """
+    if isinstance(configs, Compilable):
+        return _tuned(configs, None, key)
+    if configs is None:
+        return lambda function: _tuned(function, None, key)
     listed = list(configs) if isinstance(configs, Iterable) else [configs]
     if not all(isinstance(config, Mapping) for config in listed):
         raise TileTypeError(
@@ -227,5 +259,4 @@ def autotune(configs: Iterable[Mapping[str, Any]], key: Key = None) -> Callable[
         )
     if not listed:
         raise TileValueError("tw.autotune needs at least one config")
-    names = (key,) if isinstance(key, str) else key
-    return lambda function: Tuned(function, [dict(config) for config in listed], names)
+    return lambda function: _tuned(function, listed, key)

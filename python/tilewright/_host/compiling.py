@@ -12,7 +12,7 @@ from .._errors import TileError, TileTypeError, TileValueError
 from .._language.signatures import ByTarget
 from . import devices
 from .autotuning import Tuned
-from .kernels import Compilable, without_our_frames
+from .kernels import ALTERNATIVE, Compilable, without_our_frames
 
 if TYPE_CHECKING:
     from .._arguments import Parameters
@@ -34,7 +34,7 @@ def compiler_timeout(timeout_sec: float) -> Iterator[None]:
         _timeouts.remove(timeout_sec)
 
 
-def _hints_for(function: Compilable, device: _core.Device) -> dict[str, int]:
+def hints_for(function: Compilable, device: _core.Device) -> dict[str, int]:
     capability = devices.facts_of(device).capability
     architecture = f"sm_{capability}" if capability else "cpu"
     chosen: dict[str, Any] = {
@@ -51,8 +51,11 @@ def make_program(
 
     checks_passes = bool(os.environ.get("TILEWRIGHT_CHECK_PASSES"))
     try:
-        module, guards, results = function._translate(parameters)
-        hints = _hints_for(function, device) | {"small_extents": parameters.has_small_extents}
+        module, guards, results = function._translate(parameters, device)
+        hints = hints_for(function, device) | {
+            "small_extents": parameters.has_small_extents,
+            "alternative": function._hints.get(ALTERNATIVE, 0),
+        }
         has_flat_grid = parameters.has_flat_grid
         return _core.Program(
             module, guards, UNBOUND, device, has_flat_grid, checks_passes, results=results, **hints

@@ -22,7 +22,7 @@ from .._threads import start_thread
 from . import cache, tuning_results
 from .compiling import make_program
 from .devices import facts_of
-from .kernels import kernel
+from .kernels import Compilable
 
 _METHOD_VERSION = 1  # of how samples are taken
 _BUDGET_SECONDS = 0.1
@@ -32,7 +32,7 @@ _HOPELESS_RATIO = 3.0
 
 
 class Trial(NamedTuple):
-    kernel: kernel
+    kernel: Compilable
     grid: Any
     args: Sequence[object]
     kwargs: dict[str, object]

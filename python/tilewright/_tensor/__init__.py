@@ -1,4 +1,4 @@
-"""Tensor functions: `tw.jit` and `tw.reshard`. The rest of this package loads at the first call."""
+"""Tensor functions: `tw.jit`, `tw.empty` and `tw.reshard`. The rest loads at the first call."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .. import _core
 from .._errors import TileRuntimeError, TileValueError
-from .._host.kernels import Compilable, check_hints
+from .._host.kernels import ALTERNATIVE, Compilable, check_hints
 
 if TYPE_CHECKING:
     from .._arguments import Parameters, Translation
-    from .._language.tiles import Tile
+    from .._language.dtypes import DTypeLike
+    from .._language.tiles import Shape, Tile
 
-__all__ = ["jit", "reshard"]
+__all__ = ["empty", "jit", "reshard"]
 
 
 class jit(_core.JitDispatcher, Compilable):
@@ -37,13 +38,23 @@ class jit(_core.JitDispatcher, Compilable):
     def __new__(cls, function: object = None, /, **hints: object) -> Any:
         if hints.get("autograd") not in (None, False):
             raise TileValueError(f"autograd must be False or None, not {hints['autograd']!r}")
-        check_hints({name: hint for name, hint in hints.items() if name != "autograd"})
+        check_hints(
+            {name: hint for name, hint in hints.items() if name not in ("autograd", ALTERNATIVE)}
+        )
         return functools.partial(cls, **hints) if function is None else super().__new__(cls)
 
-    def _translate(self, parameters: Parameters) -> Translation:
+    def _translate(self, parameters: Parameters, device: _core.Device) -> Translation:
         from .translator import translate
 
-        return translate(self, parameters)
+        return translate(self, parameters, device)
+
+
+def empty(shape: Shape, dtype: DTypeLike) -> Tile:
+    """A new array that holds anything, for a kernel or for assignments to fill.
+
+    This works only in a tensor function.
+    """
+    raise TileRuntimeError("tw.empty works only inside a function decorated with @tw.jit")
 
 
 def reshard(

@@ -14,6 +14,7 @@ to later; the core turns those that never are back into values.
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -83,6 +84,7 @@ class TensorBuilder:
         self._owner, self._spans = owner or self, spans
         self._aliases = Aliases()
         self._has_weak_floats = False
+        self._strides: dict[int, tuple[Any, ...]] = {}  # of parameters, by the `id` of their state
         self._loops: dict[int, tuple[Any, ...]] = {}  # the operands of each
         self._exit_targets: dict[int, int] = {}
         self._carried: dict[int, list[tuple[Any, ...]]] = {}  # by each exit to an op
@@ -112,6 +114,7 @@ class TensorBuilder:
         made: Tile = self.core.emit("argument", read(array.pointer), array.shape, strides)
         made._array = self._aliases.new(array.shape, slots[array.pointer].name)
         made._array.is_in_place = True
+        self._strides[id(made._array)] = strides
         return made
 
     def finish(self, returned: Any, promised: Rule = _ANY_RESULT) -> Translation:
@@ -250,6 +253,32 @@ class TensorBuilder:
         if (target := _state(array)) and (made := _state(result)):
             self._aliases.miss(target, made, tuple(self._spans()))
         return result
+
+    # ---- Memory for kernels ----
+
+    def empty(self, shape: Any, dtype: Any) -> Tile:
+        made: Tile = self.core.emit("empty", shape, dtype)
+        made._array = self._aliases.new(made.shape)
+        made._array.is_in_place = True
+        return made
+
+    def memory_of(self, array: Tile) -> tuple[Tile, tuple[Any, ...]]:
+        """A reference to the array, or to a copy if it has no memory of its own; and its strides."""
+        state, value = _state(array), self.use(array)
+        dense = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
+        if state and state.is_reference:
+            return array, self._strides.get(id(state)) or dense
+        return self.core.emit("variable", value), dense
+
+    def note_kernel_write(self, array: Tile, name: str) -> None:
+        state = _state(array)
+        if not (state and state.is_reference):
+            raise TileTypeError(
+                f"the kernel writes to '{name}', which here is a slice, a reshaping, or the outcome "
+                "of a branch or a loop. Pass the whole array, or one from tw.empty"
+            )
+        state.is_in_place = True
+        self._aliases.write(self._aliases.view(state, range(array.ndim), ()), tuple(self._spans()))
 
     # ---- Control flow ----
 

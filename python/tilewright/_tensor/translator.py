@@ -7,15 +7,18 @@ import functools
 from types import MethodType
 from typing import Any
 
+from .. import _core
 from .._arguments import Parameters, Translation
 from .._frontend import translating
 from .._frontend.calls import run_outermost
 from .._frontend.translator import Translator
+from .._host.autotuning import Tuned
+from .._host.kernels import kernel
 from .._host.signatures import read_result
 from .._language.scattered import gather
 from .._language.tiles import Tile
 from .._mesh import Mesh, MeshAxis, local_shape
-from . import jit, placing, reshard, subscripts
+from . import empty, jit, launches, placing, reshard, subscripts
 from .builder import TensorBuilder, cast_back
 
 
@@ -35,7 +38,8 @@ def _copy(array: Tile) -> Tile:
 class TensorTranslator(Translator):
     has_weak_floats = True
 
-    def __init__(self, function: jit) -> None:
+    def __init__(self, function: jit, device: _core.Device) -> None:
+        self.device = device
         self.tensors = TensorBuilder(function.__name__, function, self.spans)
         super().__init__(self.tensors.core, has_dims=True)
         self.emit = self.tensors.emit
@@ -89,6 +93,8 @@ class TensorTranslator(Translator):
             return placing.on_constants(container.__getitem__, index)
         if isinstance(container, Tile):
             return self.tensors.index(container, self._as_index(index))
+        if isinstance(container._kernel if isinstance(container, Tuned) else container, kernel):
+            return launches.Launcher(container, index)
         return super().subscript(container, index)
 
     def assign_item(self, container: Any, index: Any, value: Any) -> None:
@@ -132,13 +138,22 @@ class TensorTranslator(Translator):
             return placing.on_constants(function, *arguments, **keywords)
         if function is len and len(arguments) == 1 and getattr(arguments[0], "_shape", ()):
             return arguments[0].shape[0]
+        if function is empty:
+            return placing.on_constants(self.tensors.empty, *arguments, **keywords)
+        if isinstance(function, kernel):
+            function()  # which says that it needs a grid
+        if isinstance(function, launches.Launcher):
+            return launches.launch(self, function, arguments, keywords)
+        if isinstance(function, Tuned) and isinstance(function._kernel, jit):
+            positional, keywords = function._complete(0, arguments, keywords)
+            function, arguments = function._kernel, tuple(positional)
         if isinstance(function, jit):
             function = function.__wrapped__
         return super().call(function, arguments, keywords)
 
 
-def translate(function: jit, parameters: Parameters) -> Translation:
-    translator = TensorTranslator(function)
+def translate(function: jit, parameters: Parameters, device: _core.Device) -> Translation:
+    translator = TensorTranslator(function, device)
     with translating(translator):
         values = translator.tensors.parameters(parameters, translator.host)
         returned = run_outermost(translator, function.__wrapped__, values)

@@ -46,7 +46,8 @@ class Case:
 
     def in_numpy(self, copies):
         source = self.function.source(annotates=False, copies=copies)
-        return self.outcome(define(source, "<model>", tw=model, **self.function.sizes))
+        with np.errstate(invalid="ignore"):  # of a row that is wholly masked
+            return self.outcome(define(source, "<model>", tw=model, **self.function.sizes))
 
     def outcome(self, function):
         random, arrays = np.random.default_rng(self.seed), []

@@ -123,7 +123,9 @@ class Function:
         kinds = [self.elementwise, self.reduction, self.product] * 2 + [
             self.normalisation, self.scan, self.reshape, self.permute, self.slice, self.concat,
             self.take, self.count_along, self.broadcast, self.assignment, self.loop, self.branch,
-            self.update, self.update, self.inexact, self.inexact,
+            self.update, self.update, self.inexact, self.inexact, self.online, self.online,
+            self.pad, self.roll, self.siblings, self.unpack, self.joint_update, self.stencil,
+            self.take_pairs,
         ] + [self.reshard] * 8 * self.is_placed  # fmt: skip
         for _ in range(count):
             x = self.pick()
@@ -305,6 +307,129 @@ class Function:
             (f"({a} * 0 + 1) * rate - {RATE}", x.shape),
         ])  # fmt: skip
         self.define(form, shape, max(x.bound, 1))
+
+    # ---- Patterns that the planner fuses ----
+
+    def positions(self, x, axis):
+        new_axes = ", None" * (len(x.shape) - axis - 1)
+        return f"tw.arange({x.name}.shape[{axis}], dtype=tw.int32)[:{new_axes}]"
+
+    def mask(self, x, axis):
+        i, j = (self.positions(x, at) for at in (self.random.randrange(len(x.shape)), axis))
+        n, c = self.random.choice([1, 5, 40, 130, 700]), self.random.choice([2, 3, 64])
+        forms = [f"{i} >= {j}", f"{i} - {j} < {n}", f"{j} + k > {i} * {c}", f"{j} * {c} <= {n}"]
+        forms += [f"abs({j} - {i}) < {n}", f"{j} // {c} == {i} // {c}", f"{n} - {j} != {i}"]
+        forms += [f"-{j} >= {i} % {c} - {n}", f"{j} + 2147483600 + k > {i}", "k == 0"]
+        first, second = self.random.sample(forms, 2)
+        joined = [first, first, f"({first}) & ({second})", f"({first}) | ({second})"]
+        return self.random.choice([*joined, f"(({first}) | ({second})) ^ True"])
+
+    def online(self, x, axis):
+        """Scores so far apart that each exponential is 0 or 1."""
+        if self.dtype == "int32":
+            return
+        if self.random.random() < 0.6:
+            self.product(self.unplaced(x), axis)
+            x = self.values[-1]
+            axis = len(x.shape) - 1
+        if not x.shape:
+            return
+        x, count = self.unplaced(x), self.number(x.shape[axis])
+        self.count += 1
+        s, e, scores, mask = (
+            f"s{self.count}",
+            f"e{self.count}",
+            f"{x.name} * 1024",
+            self.mask(x, axis),
+        )
+        forms = [
+            scores,
+            f"tw.where({mask}, {scores}, -np.inf)",
+            f"tw.where({mask}, -np.inf, {scores})",
+        ]
+        forms.append(f"{scores} + tw.astype(tw.where({mask}, 0.0, -np.inf), tw.{self.dtype})")
+        self.line(f"{s} = {self.random.choice(forms)}")
+        self.line(f"{e} = tw.exp({s} - tw.max({s}, {axis}, keepdims=True))")
+        kept = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        factor = f"({self.partner(x.shape).name} % 3)"
+        uses = [(f"tw.sum({e}{by}, {axis}, keepdims=True)", kept) for by in ("", f" * {factor}")]
+        uses.append((f"tw.maximum(tw.max({s}, {axis}, keepdims=True), -5) % 5", kept))
+        side = self.random.choice(EXTENTS)
+        if axis == len(x.shape) - 1 and max(count, self.size(kept)) * side <= MOST_ELEMENTS:
+            values = self.parameter((x.shape[axis], side)).name
+            uses += [(f"(-{e}) @ {values}", (*x.shape[:-1], side))] * 2
+        for form, shape in self.random.sample(uses, self.random.randint(1, 3)):
+            self.line(f"{s}_ = {form}")
+            self.define(f"tw.where({s}_ == {s}_, {s}_, 3)", shape, 4 * count + 4)
+
+    def pad(self, x, axis):
+        x, width = self.unplaced(x), self.random.choice([1, 2, 9])
+        border = self.spell((*x.shape[:axis], width, *x.shape[axis + 1 :]))
+        filled = f"tw.full({border}, {self.random.choice([0, 0, 2])}, tw.{self.dtype})"
+        parts = self.random.choice([(filled, x.name), (x.name, filled), (filled, x.name, filled)])
+        shape = (*x.shape[:axis], x.shape[axis] + width * (len(parts) - 1), *x.shape[axis + 1 :])
+        if self.size(shape) <= MOST_ELEMENTS:
+            self.define(f"tw.concat(({', '.join(parts)}), axis={axis})", shape, max(x.bound, 2))
+
+    def roll(self, x, axis):
+        x, before, by = self.unplaced(x), ":, " * axis, self.random.choice([1, -1])
+        rolled = f"tw.concat(({x.name}[{before}{by}:], {x.name}[{before}:{by}]), axis={axis})"
+        self.define(f"{rolled} - {x.name}", x.shape, 2 * x.bound)
+
+    def siblings(self, x, axis):
+        """Two results of one operand, which may share a loop and a kernel."""
+        x, depth = self.unplaced(x), x.shape[-1]
+        x, side = self.small(x, 8 * self.number(depth)), self.random.choice(EXTENTS)
+        shape = (*x.shape[:-1], side)
+        if max(self.size(shape), self.number(depth) * side) > MOST_ELEMENTS:
+            return
+        bound = 4 * x.bound * self.number(depth)
+        first, second = (f"{x.name} @ {self.parameter((depth, side)).name}" for _ in range(2))
+        second = self.random.choice([second, f"tw.sum({x.name} * 2, -1, keepdims=True)"])
+        if self.random.random() < 0.5:
+            first = self.define(first, shape, bound).name
+        self.define(f"{first} - {second}", shape, 2 * bound)
+
+    def unpack(self, x, axis):
+        """A new last axis, merged into the one before it, and then perhaps contracted."""
+        x, count = self.unplaced(x), self.random.choice([2, 3, 8])
+        shape = (*x.shape[:-1], x.shape[-1] * count)
+        if self.size(shape) <= MOST_ELEMENTS:
+            spread = f"{x.name}[..., None] * tw.arange({count}, dtype=tw.{self.dtype}) % 5"
+            y = self.define(f"tw.reshape({spread}, {self.spell(shape)})", shape, 4)
+            self.random.choice([self.product, self.reduction, self.reshape])(y, len(shape) - 1)
+
+    def joint_update(self, x, axis):
+        shape, flip = x.shape, f"[{':, ' * axis}::-1]"
+        names = [self.parameter(shape).name for _ in range(2)]
+        sources = [*names, *names, self.unplaced(x).name, names[0] + flip]
+        for _ in range(self.random.randint(2, 3)):
+            left, right = self.random.sample(sources, 2)
+            self.line(f"{self.random.choice(names)}[...] = «({left} + 2 * {right}) % 5»")
+
+    def stencil(self, x, axis):
+        if self.number(x.shape[axis]) < 3 or self.depth >= 4:
+            return
+        x = self.unplaced(x)
+        x = x if x in self.parameters else self.define(f"{x.name} % 5 - 1", x.shape, 4)
+        middle, before, after = (f"{x.name}[{':, ' * axis}{at}]" for at in ("1:-1", ":-2", "2:"))
+        self.line(f"for _ in range({self.random.choice(['2', '3', 'k'])}):")
+        self.line(f"    {middle} = «({before} + 2 * {after}) % 5»")
+        self.values.append(x)
+
+    def take_pairs(self, x, axis):
+        if len(x.shape) != 2:
+            return
+        x = self.unplaced(x)
+        rows, width = (
+            self.positions(x, 0)[: -len("[:, None]")],
+            f"tw.astype({x.name}.shape[1], tw.int32)",
+        )
+        labels = f"tw.astype({self.parameter(x.shape[:1]).name} * 37, tw.int32) % {width}"
+        shifted = self.random.choice([x.name, f"({x.name} - tw.max({x.name}, 1, keepdims=True))"])
+        self.define(f"{shifted}[{rows}, {labels}]", x.shape[:1], 2 * x.bound)
+
+    # ---- Control flow and placement ----
 
     def nested(self, heading, carried):
         """A block of statements whose last value, summed, is added to `carried`."""

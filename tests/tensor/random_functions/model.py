@@ -4,7 +4,18 @@ import contextlib
 import types
 
 import numpy as np
-from numpy import broadcast_to, exp, float32, float64, int32, maximum, reshape, sqrt, where  # noqa: F401
+from numpy import (  # noqa: F401
+    broadcast_to,
+    exp,
+    float32,
+    float64,
+    full,
+    int32,
+    maximum,
+    reshape,
+    sqrt,
+    where,
+)
 
 permute = np.transpose
 

@@ -11,7 +11,7 @@
 static Value *parameter_for(Emitter *emitter, ParameterSource source, const Type *type,
                             Facts facts) {
     Function *function = emitter->builder->function;
-    TensorLaunch *launch = &emitter->kernel->launch;
+    TensorLaunch *launch = emitter->launch;
     for (int position = 0; position < launch->sources.count; position++)
         if (launch->sources.items[position].buffer == source.buffer &&
             launch->sources.items[position].scalar == source.scalar)
@@ -52,8 +52,7 @@ static Value *pointer_to(Emitter *emitter, BufferAddress address) {
     int64_t bytes = MAXIMUM(dim_constant_term(address.offset), 0) * dtype_bytes(dtype);
     ParameterSource source = {buffer, .offset = bytes - bytes % TENSOR_ALIGNMENT};
     Value *base = parameter_for(emitter, source, type_pointer(builder->function, dtype), facts);
-    int64_t added =
-        emitter->kernel->launch.sources.items[base->position].offset / dtype_bytes(dtype);
+    int64_t added = emitter->launch->sources.items[base->position].offset / dtype_bytes(dtype);
     const Dim *rest =
         dim_subtract(emitter->context, address.offset, dim_constant(emitter->context, added));
     return build_op(builder, OP_OFFSET, base->type, NO_ATTRIBUTES,

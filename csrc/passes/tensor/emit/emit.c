@@ -19,8 +19,7 @@ static int count_warps(const FusionPlanner *planner, const FusedKernel *kernel) 
     return warps;
 }
 
-static void list_lines(Context *context, FusedKernel *kernel) {
-    LocationList *lines = &kernel->launch.lines;
+static void list_lines(Context *context, const FusedKernel *kernel, LocationList *lines) {
     if (kernel->op->location && kernel->op->code == OP_WRITE)
         LIST_APPEND(context, lines, kernel->op->location);
     FOR_EACH_NODE(node, &kernel->nodes)
@@ -80,17 +79,17 @@ static void emit_loops(Emitter *emitter, VariableSet opened, VariableSet pending
     }
 }
 
-void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel) {
+void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel, TensorLaunch *launch) {
     const Function *whole = planner->function;
     Function *function = function_new(planner->context, whole->name, whole->location);
     function->hints = whole->hints;
     function->hints.fixed_rounding = true;
     if (!function->hints.num_warps)
         function->hints.num_warps = count_warps(planner, kernel);
-    Emitter emitter = {planner->context, planner, kernel, .builder = builder_new(function)};
+    Emitter emitter = {planner->context, planner, kernel, launch, .builder = builder_new(function)};
     builder_derive_from(emitter.builder, kernel->op);
-    kernel->launch.kernel = function;
-    kernel->launch.blocks = open_windows(&emitter);
+    launch->kernel = function;
+    launch->blocks = open_windows(&emitter);
 
     VariableSet looped = 0;
     FOR_EACH_VARIABLE (variable, kernel, kernel->domain)
@@ -98,5 +97,5 @@ void emit_tensor_kernel(FusionPlanner *planner, FusedKernel *kernel) {
     emit_loops(&emitter, 0, looped);
     build_exit(emitter.builder, OP_YIELD, NULL, 0, NULL);
     remove_dead_code(function);
-    list_lines(planner->context, kernel);
+    list_lines(planner->context, kernel, &launch->lines);
 }

@@ -31,6 +31,7 @@ typedef struct {
     Context *context;
     FusionPlanner *planner;
     FusedKernel *kernel;
+    TensorLaunch *launch;
     Builder *builder;
     TileRange windows[MOST_VARIABLES];
     NodeList loads;

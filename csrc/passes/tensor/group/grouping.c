@@ -1,6 +1,7 @@
 /* The backward pass that makes kernels. Each user of a value has demanded it, as a node of some
  * kernel, before the pass gets to the value. If it is fused, those nodes demand its operands in
  * turn. Otherwise it is stored, and they become loads. */
+#include "passes/launch_passes.h"
 #include "passes/tensor/group/grouper.h"
 
 #include <limits.h>
@@ -97,14 +98,17 @@ static void plan_exit(FusionPlanner *planner, const Op *exit) {
 
 static void plan_variable(FusionPlanner *planner, const Op *op) {
     const ValuePlan *plan = plan_of(planner, op_result(op));
-    bool can_wait = !plan->is_written && plan->home->kind == TENSOR_TEMPORARY;
+    bool can_wait = !plan->is_used_in_place && plan->home->kind == TENSOR_TEMPORARY;
     store_copy(planner, op, op_operand(op, 0), plan->home,
                can_wait ? first_demand(planner, op_result(op)) : 0);
 }
 
 static void plan_launch(FusionPlanner *planner, const Op *op) {
     TensorLaunch *launch = NEW(planner->context, TensorLaunch);
-    launch->kernel = planner->function->callees.items[op->attributes.offset];
+    launch->kernel = simplify(planner->function->callees.items[op->attributes.offset]);
+    for (int axis = 1; planner->target.gpu && axis < COUNT_OF(launch->grid); axis++)
+        launch->kernel->hints.flat_grid |=
+            op_operand(op, axis)->facts.range.high > MAX_CUDA_GRID_HEIGHT;
     LIST_APPEND(planner->context, &launch->lines, op->location);
     for (int position = 0; position < op->operands.count; position++) {
         const Value *operand = op_operand(op, position);

@@ -50,6 +50,17 @@ static void note_change(ValueAnalyser *analyser, int time, const Value *referenc
     LIST_APPEND(analyser->planner->context, &analyser->changes, (MemoryChange){time, reference});
 }
 
+static void note_launch(ValueAnalyser *analyser, int time, const Op *launch) {
+    const Function *kernel = analyser->planner->function->callees.items[launch->attributes.offset];
+    const ParameterEffects *effects = find_parameter_effects(kernel);
+    int first = launch->operands.count - kernel->parameters.count;
+    for (int position = 0; position < kernel->parameters.count; position++) {
+        plan_of(analyser->planner, op_operand(launch, first + position))->is_launched = true;
+        if (effects[position].is_written)
+            note_change(analyser, time, op_operand(launch, first + position));
+    }
+}
+
 /* Writes that happen at once have one time. */
 static int number_ops(ValueAnalyser *analyser, const Block *block, int time) {
     FusionPlanner *planner = analyser->planner;
@@ -61,9 +72,8 @@ static int number_ops(ValueAnalyser *analyser, const Block *block, int time) {
         planner->starts[op->id] = time;
         if (op->code == OP_WRITE)
             note_change(analyser, time, written_reference(op));
-        for (int position = 0; op->code == OP_LAUNCH && position < op->operands.count; position++)
-            if (value_is_reference(op_operand(op, position)))
-                note_change(analyser, time, op_operand(op, position));
+        if (op->code == OP_LAUNCH)
+            note_launch(analyser, time, op);
         for (int region = 0; region < op->region_count; region++)
             time = number_ops(analyser, op->regions[region], time);
         planner->ends[op->id] = time;
@@ -173,7 +183,10 @@ static void find_sources(const FusionPlanner *planner, const Op *op, ValuePlan *
 
 static ValuePlan *start_plan(FusionPlanner *planner, const Value *value) {
     ValuePlan *plan = plan_of(planner, value);
-    *plan = (ValuePlan){.value = value, .expiry = INT_MAX, .last_use = plan->last_use};
+    *plan = (ValuePlan){.value = value,
+                        .expiry = INT_MAX,
+                        .last_use = plan->last_use,
+                        .is_launched = plan->is_launched};
     return plan;
 }
 
@@ -225,14 +238,19 @@ static void analyse_joins(FusionPlanner *planner, const ValueList *joins) {
     }
 }
 
+static bool is_used_in_place(const ValueAnalyser *analyser, const Value *reference) {
+    return plan_of(analyser->planner, reference)->is_launched ||
+           next_change(analyser, 0, reference) != INT_MAX;
+}
+
 static void analyse_reference(const ValueAnalyser *analyser, const Op *op) {
     FusionPlanner *planner = analyser->planner;
     ValuePlan *plan = start_plan(planner, op_result(op));
     plan->is_dense = op->code != OP_ARGUMENT || is_row_major(planner, op);
-    plan->is_written = next_change(analyser, 0, op_result(op)) != INT_MAX;
+    plan->is_used_in_place = is_used_in_place(analyser, op_result(op));
     give_home(plan,
               new_temporary(planner, op_result(op)->type, op->location,
-                            plan->is_written
+                            plan->is_used_in_place
                                 ? "it is assigned to, or passed to a kernel"
                                 : "it holds what each block found for its part of a long axis"));
     if (op->code == OP_ARGUMENT)

@@ -1,11 +1,6 @@
 /* Questions about which memory a read, a write or an exit touches. */
 #include "passes/tensor/rewrite/rewrites.h"
 
-bool references_may_alias(const Value *left, const Value *right) {
-    return left == right || (value_from(left, OP_ARGUMENT) && value_from(right, OP_ARGUMENT) &&
-                             pointers_may_alias(op_operand(left->op, 0), op_operand(right->op, 0)));
-}
-
 bool is_read_of(const Value *part, const Value *place) {
     for (; value_from(place, OP_EXTRACT); place = op_operand(place->op, 0)) {
         const Op *slice = value_from(part, OP_EXTRACT);

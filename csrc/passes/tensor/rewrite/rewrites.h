@@ -71,9 +71,6 @@ OpList *find_users(const Function *function);
 
 /* ---- memory_hazards.c ---- */
 
-/* Whether two references may stand for the same memory. */
-bool references_may_alias(const Value *left, const Value *right);
-
 /* Whether `part` is what a `read` gave of just the elements that `place` stands for. */
 bool is_read_of(const Value *part, const Value *place);
 

@@ -148,6 +148,8 @@ static int count_mask_sides(const Tiler *tiler, const Variable *variable) {
 static double count_tiles(const Tiler *tiler, const Variable *variable, double rows) {
     const Dim *span = span_of(tiler, variable);
     double length = typical_extent(span), size = (double)variable->size;
+    if (variable->largest_size)
+        return (double)variable->largest_size / size;
     double tiles = length < (double)bound_of(span) ? length / size + 0.5 : ceil(length / size);
     int sides = variable->is_inner ? count_mask_sides(tiler, variable) : 0;
     double live = sides > 1 ? fmin(length / 2, USUAL_WINDOW) : length / 2;

@@ -34,6 +34,7 @@ static int64_t power_of_two_above(int64_t least) {
 static int64_t fitting_size(const Tiler *tiler, const Variable *variable, int64_t most) {
     int64_t granule = variable->granule;
     int64_t bound = divide_up(MAXIMUM(bound_of(span_of(tiler, variable)), 1), granule);
+    most = variable->largest_size ? MINIMUM(most, variable->largest_size) : most;
     most = MAXIMUM(most / granule, 1);
     bool is_static = dim_is_constant(span_of(tiler, variable), NULL);
     if (tiler->model->gpu || (!is_static && most < bound))
@@ -100,13 +101,19 @@ static int64_t most_for_sharing(const Tiler *tiler, const Variable *variable) {
 }
 
 /* A block's share is one tile, as its author pictures it, unless it is far too large. */
-static int64_t choose_budget(const Tiler *tiler) {
+static int64_t usual_budget(const Tiler *tiler) {
     const FusedKernel *kernel = tiler->kernel;
     if (kernel->domain && last_variable(kernel, kernel->domain)->units)
         return tiler->model->whole / 2;
     if ((tiler->inner & ~tiler->settled) && !(tiler->inner & kernel->domain))
         return tiler->model->looped_tile;
     return kernel->whole_elements > 1 ? tiler->model->tile_of_rows : tiler->model->tile;
+}
+
+/* The alternatives that tuning tries are twice, half, four times, a quarter, and so on. */
+static int64_t choose_budget(const Tiler *tiler) {
+    int alternative = tiler->planner->function->hints.alternative, shift = (alternative + 1) / 2;
+    return alternative % 2 ? usual_budget(tiler) << shift : usual_budget(tiler) >> shift;
 }
 
 /* ---- Shifted variables ---- */
