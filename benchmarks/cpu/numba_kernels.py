@@ -19,3 +19,15 @@ def softmax(x, out):
 @numba.njit
 def empty(x, y, out):
     pass
+
+
+@numba.njit(parallel=True, fastmath=True)
+def jacobi(grid, steps):
+    """Two arrays take turns, as an expert would have it. `steps` is even."""
+    old, new = grid, grid.copy()
+    for _ in range(steps):
+        for i in numba.prange(1, grid.shape[0] - 1):
+            for j in range(1, grid.shape[1] - 1):
+                around = old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1]
+                new[i, j] = np.float32(0.25) * around
+        old, new = new, old

@@ -72,9 +72,10 @@ struct FusionNode {
     FusedKernel *kernel;
     const Value *value;
     IndexMap point;
-    VariableSet uses;    /* in its point */
-    VariableSet context; /* in the points of all that it is computed for */
-    bool is_factor;      /* of a product */
+    VariableSet uses;           /* in its point */
+    VariableSet context;        /* in the points of all that it is computed for */
+    bool is_factor;             /* of a product */
+    VariableSet factor_repeats; /* that the factor which it is part of does not run along */
     int depth, visit;
 
     /* It is loaded, or is a host scalar, or is computed from its operands. */

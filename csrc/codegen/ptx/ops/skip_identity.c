@@ -31,9 +31,12 @@ static bool find_interval(PtxGenerator *generator, const Value *value, int depth
     }
     if (op_is_view(op))
         return find_interval(generator, op_operand(op, 0), depth + 1, found);
-    if (op->code != OP_ADD || !find_interval(generator, op_operand(op, 0), depth + 1, found) ||
+    if ((op->code != OP_ADD && op->code != OP_SUB) ||
+        !find_interval(generator, op_operand(op, 0), depth + 1, found) ||
         !find_interval(generator, op_operand(op, 1), depth + 1, &other))
         return false;
+    if (op->code == OP_SUB)
+        other.low = integer_subtract(generator->code, word(-other.span), other.low);
     *found =
         (Interval){integer_add(generator->code, found->low, other.low), found->span + other.span};
     return true;
@@ -64,6 +67,8 @@ static Operand is_everywhere(PtxGenerator *generator, const Value *mask, bool wa
         return NEVER;
     if (op_is_view(op))
         return is_everywhere(generator, op_operand(op, 0), wanted, depth + 1);
+    if (op->code == OP_XOR && value_equals_integer(op_operand(op, 1), 1))
+        return is_everywhere(generator, op_operand(op, 0), !wanted, depth + 1);
     if (op->code == OP_LT || op->code == OP_LE)
         return always_ordered(generator, op_operand(op, !wanted),
                               (op->code == OP_LT) == wanted ? IS_LESS : IS_AT_MOST,

@@ -188,8 +188,10 @@ static BlockShape handing_over(BlockShape shape, int kept) {
 BlockShape with_producer(BlockShape shape) {
     enum { OVERHEAD_WITH_OVERLAP = 72 };
     shape.producer_threads = WARP_THREADS;
+    /* The arithmetic between chained products may need many registers that hold no tile. */
+    int overhead = OVERHEAD_WITH_OVERLAP + (shape.chains_matmuls ? LEAST_OVERHEAD : 0);
     if (shape.thread_bits == WARPGROUP_BITS ||
-        shape.tile_registers + OVERHEAD_WITH_OVERLAP < register_limit(&shape))
+        shape.tile_registers + overhead < register_limit(&shape))
         return shape;
     BlockShape usual = handing_over(shape, USUAL_PRODUCER_REGISTERS);
     bool is_enough = shape.tile_registers + USUAL_OVERHEAD <= usual.consumer_registers;

@@ -34,7 +34,7 @@ int find_axis(const Axes *axes, const Variable *variable) {
 }
 
 const Type *type_of_axes(Emitter *emitter, DType dtype, const Axes *axes) {
-    int64_t extents[MAX_RANK];
+    int64_t extents[MAX_RANK] = {0};
     for (int axis = 0; axis < axes->rank; axis++)
         extents[axis] = axes->variables[axis]->size;
     return type_tile(emitter->builder->function, dtype == DTYPE_INDEX ? DTYPE_INT64 : dtype,

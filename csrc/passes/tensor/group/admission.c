@@ -66,12 +66,6 @@ static VariableSet repeats_of(const FusionNode *node) {
     return repeats;
 }
 
-/* What runs along no inner variable is computed before all of their loops. */
-static VariableSet hoisted_from(const FusionNode *node) {
-    VariableSet inner = sort_variables(node->kernel).inner;
-    return node->uses & inner ? 0 : inner;
-}
-
 /* ---- Whole variables ---- */
 
 bool can_be_whole(const FusionPlanner *planner, const FusedKernel *kernel, VariableSet set) {
@@ -368,7 +362,7 @@ Proposal propose_fusing(FusionPlanner *planner, const Value *value, const NodeLi
             return (Proposal){.refusal = obstacle};
         has_one_kernel &= node->kernel == kernel;
         stays_in_block &= node->kernel->op->block == op->block;
-        factor_repeats |= node->is_factor ? repeats_of(node) & ~hoisted_from(node) : 0;
+        factor_repeats |= repeats_of(node) & node->factor_repeats;
     }
     if (op_has(op, TRAIT_VIEW) || plan_of(planner, value)->work <= MOST_CHEAP_WORK)
         return (Proposal){.kernel = kernel};

@@ -40,7 +40,9 @@ static FusionNode *demand_operand(FusionPlanner *planner, FusionNode *user, int 
     node->context |= user->context |
                      (user->along && !(op->code == OP_MMA && position == 2) ? user->along->bit : 0);
     node->depth = MAXIMUM(node->depth, user->depth + 1);
-    node->is_factor |= op->code == OP_MMA ? position < 2 : user->is_factor;
+    bool is_factor = op->code == OP_MMA && position < 2;
+    node->is_factor |= is_factor || user->is_factor;
+    node->factor_repeats |= is_factor ? user->context & ~node->uses : user->factor_repeats;
     LIST_APPEND(planner->context, &user->operands, node);
     return node;
 }

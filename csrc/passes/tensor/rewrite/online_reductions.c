@@ -339,11 +339,6 @@ static Value *accumulate(Rewriter *rewriter, const SoftmaxFamily *family, const 
     return build_op(builder, OP_MMA, type, op->attributes, 3, operands);
 }
 
-static bool is_cast_of(const Value *value, const Value *source) {
-    return value == source ||
-           (value_from(value, OP_CAST) && is_cast_of(op_operand(value->op, 0), source));
-}
-
 static Value *rewrite_member(Rewriter *rewriter, const SoftmaxFamily *family, const Op *op) {
     Builder *builder = rewriter->builder;
     OpList later = {0};
@@ -356,11 +351,9 @@ static Value *rewrite_member(Rewriter *rewriter, const SoftmaxFamily *family, co
         sum = sum_along(builder, scaled(builder, OP_MUL, stored(builder, sum), shares), 0);
         sum = reshape_array(builder, sum, op_result(op)->type);
     }
-    if (!is_cast_of(family->offset, op_result(family->maximum))) {
-        Value *offset =
-            build_cast(builder, rewrite_value(rewriter, family->offset), top->type->dtype);
-        sum = scaled(builder, OP_MUL, sum, exponential_of(builder, family, top, offset, false));
-    }
+    /* This factor is 1, unless the author guarded the maximum or a row is wholly masked. */
+    Value *offset = build_cast(builder, rewrite_value(rewriter, family->offset), top->type->dtype);
+    sum = scaled(builder, OP_MUL, sum, exponential_of(builder, family, top, offset, false));
     for (int position = 0; position < later.count; position++) {
         const Op *step = later.items[position];
         const Value *spread = op_operand(step, !linear_side(family, step));

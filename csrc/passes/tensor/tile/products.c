@@ -108,6 +108,20 @@ static double most_accumulators(const Tiler *tiler) {
     return is_nested && !gpu_has(model->gpu, FEATURE_WGMMA) ? 3 << 13 : 1 << 15;
 }
 
+/* Whether the result of an inner product meets a loaded tile or a long function, such as `tanh`,
+ * which takes about as many registers again. */
+static bool is_worked_on(const Tiler *tiler, const FusionNode *product) {
+    FOR_EACH_NODE(node, &tiler->kernel->nodes) {
+        const Op *op = node->value->op;
+        if ((node->reaches & product->reaches) == product->reaches &&
+            (product->reaches & tiler->inner) &&
+            (node->address.buffer ||
+             ((op_has(op, TRAIT_COMPOUND) || op->code == OP_DIV) && !op->attributes.streamed)))
+            return true;
+    }
+    return false;
+}
+
 static double measure_excess(const Tiler *tiler) {
     const GpuTarget *gpu = tiler->model->gpu;
     double sums = 0, factors = 0;
@@ -116,7 +130,8 @@ static double measure_excess(const Tiler *tiler) {
         ProductShape shape = shape_of(tiler, product);
         double lines[] = {shape.rows, shape.columns};
         sums += shape.batch * shape.rows * shape.columns *
-                MAXIMUM(dtype_bytes(product->value->type->dtype), 4);
+                MAXIMUM(dtype_bytes(product->value->type->dtype), 4) *
+                (1 + (gpu && is_worked_on(tiler, product)));
         for (int side = 0; side < 2; side++) {
             bool is_staged =
                 !plan_of(tiler->planner, product->operands.items[side]->value)->has_product;
