@@ -2,8 +2,8 @@
 
     python benchmarks/cpu/fusion.py [GROUP ...]
 
-Every answer is checked against PyTorch in float64. A compile is the first call, with empty caches,
-after each compiler has warmed up on another function.
+Every answer is checked against PyTorch in float64. A compile is what the first call takes beyond the
+others, with empty caches, after each compiler has warmed up on another function.
 """
 
 import os
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("examples", "benchmarks")]
+sys.path[1:1] = [str(Path(__file__).parents[2] / folder) for folder in ("examples", "benchmarks")]
 
 import numpy as np
 import torch
@@ -37,8 +37,9 @@ def seconds_for(call):
 
 
 def measure(case):
-    ours, theirs = map(seconds_for, (case.ours, case.peers[0].call))
+    first_calls = [seconds_for(call) for call in (case.ours, case.peers[0].call)]
     for row in compare(*case):
+        ours, theirs = first_calls[0] - row.ours, first_calls[1] - row.theirs
         cells = [row.work, duration(row.ours), row.peer, duration(row.theirs)]
         cells.append(f"{row.ratio:.2f} ({row.target})")
         cells.append(

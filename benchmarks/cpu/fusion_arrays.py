@@ -107,7 +107,10 @@ def torch_four_bit_linear(x, packed, scales):
 
 
 def packed():
-    weights = RANDOM.integers(256, size=(4096, 2048), dtype=np.uint8), normal(4096, 32)
-    for rows in (1, 16):
-        work, arguments = f"4-bit weights, {rows} x 4096 x 4096", (normal(rows, 4096), *weights)
+    for rows, outputs in ((1, 4096), (16, 11008)):
+        weights = RANDOM.integers(256, size=(outputs, 2048), dtype=np.uint8), normal(outputs, 32)
+        work, arguments = (
+            f"4-bit weights, {rows} x 4096 x {outputs}",
+            (normal(rows, 4096), *weights),
+        )
         yield against_compiled(work, plain.four_bit_linear, torch_four_bit_linear, arguments)

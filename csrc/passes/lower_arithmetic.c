@@ -164,9 +164,12 @@ static bool lower_elementwise(Rewriter *rewriter, const Op *op) {
     for (int position = 0; position < op->operands.count; position++)
         operands[position] = (Expression){
             .lowering = rewriter->data, .value = rewrite_value(rewriter, op_operand(op, position))};
+    bool is_weight = op->attributes.below_maximum && op->attributes.flush &&
+                     !flushing_is_quicker(op->code, operands[0]);
     Expression result =
-        lower_expression(op->code, chosen_attributes(rewriter->old, op, operands[0]),
-                         op_result(op)->type->dtype, op->operands.count, operands);
+        is_weight ? lower_softmax_weight(op->code, operands[0])
+                  : lower_expression(op->code, chosen_attributes(rewriter->old, op, operands[0]),
+                                     op_result(op)->type->dtype, op->operands.count, operands);
     rewrite_replace(rewriter, op_result(op), result.value);
     return true;
 }

@@ -12,7 +12,7 @@ def built(body):
     """A tensor function of (x, n) whose operations are whatever `body(builder, x, n)` calls."""
 
     class Built(tw.jit):
-        def _translate(self, parameters):
+        def _translate(self, parameters, device):
             builder = TensorBuilder("built")
             with builder.building():
                 return builder.finish(body(builder, *builder.parameters(parameters)))

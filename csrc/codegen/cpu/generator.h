@@ -164,6 +164,14 @@ bool continue_vector_loop(CpuGenerator *generator, VectorLoop *row_loop);
 
 /* Computes all of `value` into `target`. */
 void fill_view(CpuGenerator *generator, const View *target, const Value *value);
+
+typedef struct {
+    const View *target;
+    const Value *value;
+} Fill;
+
+/* In one loop nest. The values have one shape. */
+void compute_together(CpuGenerator *generator, const Fill *fills, int count);
 void copy_view(CpuGenerator *generator, const View *target, const View *source, const Type *shape);
 
 /* Ops that could be inlined but are not, and `concat`. */

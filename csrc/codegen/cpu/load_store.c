@@ -187,17 +187,17 @@ static bool is_same_window(const Op *load, const Op *store) {
 /* A run-time condition for storing directly to the array while the tile is being computed, or
  * NULL if that is never safe. Where the store overwrites its own input, each element must depend
  * only on the element that it replaces. */
-static const char *is_safe_in_place(CpuGenerator *generator, const Op *op) {
+static const char *is_safe_in_place(CpuGenerator *generator, const Op *op,
+                                    const ValueList *readers) {
     const Type *type = access_type(op);
-    const ValueList *readers = &generator->schedule.ops[op->id].last_readers;
     if (!has_contiguous_rows(op) || op->attributes.order != ORDER_WEAK)
         return NULL;
     if (readers->count == 0)
         return "1";
-    find_reads(generator, op);
     for (int i = 0; i < readers->count; i++)
-        if (!is_same_window(readers->items[i]->op, op) ||
-            storage_of(generator, readers->items[i])->view->buffer->sole_reader != 1)
+        if (pointers_may_alias(op_operand(readers->items[i]->op, 0), op_operand(op, 0)) &&
+            (!is_same_window(readers->items[i]->op, op) ||
+             storage_of(generator, readers->items[i])->view->buffer->sole_reader != 1))
             return NULL;
     /* Rows must not overlap one another. */
     const char *test = "1",
@@ -211,40 +211,75 @@ static const char *is_safe_in_place(CpuGenerator *generator, const Op *op) {
     return test;
 }
 
-static void store_tile(CpuGenerator *generator, const Op *op) {
+/* Where a store's tile is computed: in its array if that is safe, and otherwise in scratch. */
+typedef struct {
+    View *target;
+    const View *staged;
+    const CValue *is_direct; /* NULL if it never is */
+    const char *routine;     /* that moves it out of scratch */
+} StoreSite;
+
+static const char *write_routine(CpuGenerator *generator, const char *streams) {
+    return streams ? FORMAT(generator, "(%s ? support->stream : support->write)", streams)
+                   : "support->write";
+}
+
+static StoreSite prepare_store(CpuGenerator *generator, const Op *op, const ValueList *readers) {
     Writer *writer = generator->writer;
-    const Value *tile = op_operand(op, 1);
-    const char *streams = should_stream(generator, op), *routine = "support->write";
+    const char *streams = should_stream(generator, op);
+    StoreSite site = {NEW(generator->context, View),
+                      reserve_tile(generator, access_type(op), generator->now),
+                      .routine = write_routine(generator, streams)};
+    *site.target = *site.staged;
+    const char *is_safe = is_safe_in_place(generator, op, readers);
+    if (!is_safe)
+        return site;
+    CValue direct = define(writer, register_form(DTYPE_BOOL, 1), "%s & %s",
+                           is_inside(generator, op).text, is_safe);
+    site.is_direct = context_copy(generator->context, &direct, 1, sizeof direct);
+    redirect(generator, op, site.target, direct);
     if (streams)
-        routine = FORMAT(generator, "(%s ? support->stream : support->write)", streams);
-    View *target = NEW(generator->context, View);
-    bool overlaps = generator->schedule.ops[op->id].last_readers.count > 0;
-    if (!overlaps && tile->type->dtype != DTYPE_BOOL && find_view(generator, tile, target)) {
-        call_support(generator, op, target, NULL, routine);
+        site.target->unstreamed =
+            define(writer, register_form(DTYPE_UINT64, 1), "%s & %s ? %d : -1", direct.text,
+                   streams, SMALLEST_VECTOR_BYTES - 1)
+                .text;
+    return site;
+}
+
+static void store_tiles(CpuGenerator *generator, const OpList *stores, const ValueList *readers) {
+    const Op *first = stores->items[0];
+    View held;
+    if (stores->count == 1 && readers->count == 0 && access_type(first)->dtype != DTYPE_BOOL &&
+        find_view(generator, op_operand(first, 1), &held)) {
+        call_support(generator, first, &held, NULL,
+                     write_routine(generator, should_stream(generator, first)));
         return;
     }
-    const View *staged = reserve_tile(generator, tile->type, generator->now);
-    *target = *staged;
-    const char *is_safe = is_safe_in_place(generator, op);
-    CValue direct;
-    if (is_safe) {
-        direct = define(writer, register_form(DTYPE_BOOL, 1), "%s & %s",
-                        is_inside(generator, op).text, is_safe);
-        redirect(generator, op, target, direct);
+    StoreSite *sites = NEW_ARRAY(generator->context, StoreSite, stores->count);
+    Fill *fills = NEW_ARRAY(generator->context, Fill, stores->count);
+    for (int i = 0; readers->count > 0 && i < stores->count; i++)
+        find_reads(generator, stores->items[i]);
+    for (int i = 0; i < stores->count; i++) {
+        sites[i] = prepare_store(generator, stores->items[i], readers);
+        fills[i] = (Fill){sites[i].target, op_operand(stores->items[i], 1)};
     }
-    if (is_safe && streams)
-        target->unstreamed = define(writer, register_form(DTYPE_UINT64, 1), "%s & %s ? %d : -1",
-                                    direct.text, streams, SMALLEST_VECTOR_BYTES - 1)
-                                 .text;
-    produce(generator, target, tile);
-    call_support(generator, op, staged, is_safe ? &direct : NULL, routine);
+    if (stores->count == 1)
+        produce(generator, sites[0].target, fills[0].value);
+    else
+        compute_together(generator, fills, stores->count);
+    for (int i = 0; i < stores->count; i++)
+        call_support(generator, stores->items[i], sites[i].staged, sites[i].is_direct,
+                     sites[i].routine);
 }
 
 void emit_store(CpuGenerator *generator, const Op *op) {
     const Value *tile = op_operand(op, 1);
     emit_fence(generator, op, ORDER_RELEASE);
+    const OpSchedule *schedule = &generator->schedule.ops[op->id];
+    if (schedule->stores.count == 0)
+        return;
     if (tile->type->size > 1) {
-        store_tile(generator, op);
+        store_tiles(generator, &schedule->stores, &schedule->last_readers);
     } else {
         CValue inside = is_inside(generator, op);
         write_element(generator, op, inside, first_address(generator, op),

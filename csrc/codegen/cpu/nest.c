@@ -65,18 +65,16 @@ bool continue_vector_loop(CpuGenerator *generator, VectorLoop *row_loop) {
 
 /* A long dependency chain leaves the processor idle, so the loop is unrolled and the chains of
  * several vectors are interleaved. For small tiles that is not worth the compile time. */
-static int choose_unroll(const CpuGenerator *generator, const Value *value,
-                         const VectorLoop *row_loop) {
-    int work = schedule_of(generator, value)->work;
-    int unroll =
-        work >= LONG_CHAIN && value->type->size >= SMALLEST_INTERLEAVED_TILE ? MAX_UNROLL : 1;
+static int choose_unroll(int work, const Type *shape, const VectorLoop *row_loop) {
+    int unroll = work >= LONG_CHAIN && shape->size >= SMALLEST_INTERLEAVED_TILE ? MAX_UNROLL : 1;
     int64_t vectors = (row_loop->span ? SPAN_GRANULE : row_loop->extent) / row_loop->lanes;
     while (unroll > 1 && (vectors % unroll != 0 || unroll * work > LONGEST_INTERLEAVED_BODY))
         unroll /= 2;
     return unroll;
 }
 
-static void fill_trip(CpuGenerator *generator, const View *target, const Value *value,
+/* Every value is computed before any is written, as one may replace what another reads. */
+static void fill_trip(CpuGenerator *generator, const Fill *fills, int count,
                       const VectorLoop *row_loop) {
     Writer *writer = generator->writer;
     Text *body = writer->code.text, texts[MAX_UNROLL];
@@ -87,7 +85,11 @@ static void fill_trip(CpuGenerator *generator, const View *target, const Value *
                 FORMAT(generator, "(%s + %d)", row_loop->loop.counter, copy * point->lanes);
         texts[copy] = (Text){.context = generator->context};
         writer->code.text = &texts[copy];
-        write_view(generator, target, point, evaluate(generator, value, point));
+        for (int i = 0; count > 1 && i < count; i++)
+            evaluate(generator, fills[i].value, point);
+        for (int i = 0; i < count; i++)
+            write_view(generator, fills[i].target, point,
+                       evaluate(generator, fills[i].value, point));
     }
     writer->code.text = body;
     interleave_lines(writer, row_loop->unroll, texts);
@@ -100,15 +102,22 @@ static VectorLoop start_nest(CpuGenerator *generator, Rows *rows, const Type *sh
     return start_vector_loop(&rows->point, axis, extent, choose_lanes(generator, widest, extent));
 }
 
-static void compute_into(CpuGenerator *generator, const View *target, const Value *value) {
+void compute_together(CpuGenerator *generator, const Fill *fills, int count) {
+    const Type *shape = fills[0].value->type;
+    const char *span = storage_of(generator, fills[0].value)->span;
+    int widest = 0, work = 0;
+    for (int i = 0; i < count; i++) {
+        const char *own = storage_of(generator, fills[i].value)->span;
+        widest = MAXIMUM(widest, widest_in(generator, fills[i].value));
+        work += schedule_of(generator, fills[i].value)->work;
+        span = span && own && strcmp(span, own) == 0 ? span : NULL;
+    }
     Rows rows;
-    VectorLoop row_loop = start_nest(generator, &rows, value->type, widest_in(generator, value));
-    row_loop.span = storage_of(generator, value)->span;
-    row_loop.unroll = choose_unroll(generator, value, &row_loop);
-
+    VectorLoop row_loop = start_nest(generator, &rows, shape, widest);
+    row_loop.span = span;
+    row_loop.unroll = choose_unroll(work, shape, &row_loop);
     while (continue_vector_loop(generator, &row_loop))
-        fill_trip(generator, target, value, &row_loop);
-
+        fill_trip(generator, fills, count, &row_loop);
     close_rows(generator, &rows);
 }
 
@@ -142,7 +151,7 @@ void copy_view(CpuGenerator *generator, const View *target, const View *source, 
 void fill_view(CpuGenerator *generator, const View *target, const Value *value) {
     View source;
     if (!find_view(generator, value, &source))
-        compute_into(generator, target, value);
+        compute_together(generator, &(Fill){target, value}, 1);
     else if (strcmp(source.address, target->address) != 0)
         copy_view(generator, target, &source, value->type);
 }

@@ -99,6 +99,46 @@ static void estimate_work(CpuScheduler *scheduler, const Op *op) {
         scheduler->demands[id].index_work = index_work;
 }
 
+static bool can_share_nest(const Op *store) {
+    const Value *tile = op_operand(store, 1);
+    while (value_from(tile, OP_RESHAPE) && !reshape_regroups(tile->op))
+        tile = op_operand(tile->op, 0);
+    return tile->op && op_has(tile->op, TRAIT_ELEMENTWISE) && tile->type->size > 1 &&
+           store->attributes.order == ORDER_WEAK;
+}
+
+static bool can_join_stores(const OpList *stores, const Op *store) {
+    bool can_join = can_share_nest(store);
+    for (int i = 0; i < stores->count; i++)
+        can_join &= can_share_nest(stores->items[i]) &&
+                    type_same_shape(access_type(stores->items[i]), access_type(store)) &&
+                    !pointers_may_alias(op_operand(stores->items[i], 0), op_operand(store, 0));
+    return can_join;
+}
+
+/* Stores of one shape with no other access between them all run with the last, in one loop nest. */
+static void group_stores(CpuScheduler *scheduler, const Block *block) {
+    OpSchedule *ops = scheduler->schedule.ops, *open = NULL;
+    FOR_EACH_OP (op, block) {
+        if (op->code != OP_STORE) {
+            open = op_has(op, TRAIT_READS | TRAIT_WRITES | TRAIT_CONTROL) ? NULL : open;
+            continue;
+        }
+        OpSchedule *own = &ops[op->id];
+        if (open && can_join_stores(&open->stores, op)) {
+            own->stores = open->stores;
+            open->stores = (OpList){0};
+        }
+        LIST_APPEND(scheduler->context, &own->stores, op);
+        own->site = own->stores.count > 1 ? ++scheduler->site_count : NO_SITE;
+        for (int i = 0; i < own->stores.count; i++) {
+            ops[own->stores.items[i]->id].start = own->start;
+            ops[own->stores.items[i]->id].site = own->site;
+        }
+        open = own;
+    }
+}
+
 static void number_block(CpuScheduler *scheduler, const Block *block) {
     FOR_EACH_OP (op, block) {
         scheduler->schedule.ops[op->id].start = 2 * scheduler->ops.count;
@@ -109,6 +149,7 @@ static void number_block(CpuScheduler *scheduler, const Block *block) {
         if (can_inline(op))
             estimate_work(scheduler, op);
     }
+    group_stores(scheduler, block);
 }
 
 /* ---- Backwards: sites, inlining and last uses ---- */
@@ -133,6 +174,8 @@ static int time_of_use(const CpuScheduler *scheduler, const Op *user, const Valu
  * inlined. */
 static ValueDemand demand_of(CpuScheduler *scheduler, const Op *op, const ValueDemand *own) {
     ValueDemand demand = {.site = ++scheduler->site_count, .depth = own ? own->depth + 1 : 0};
+    if (scheduler->schedule.ops[op->id].site)
+        demand.site = scheduler->schedule.ops[op->id].site;
     if (own && (own->site == MANY_SITES || !op_has(op, TRAIT_VIEW)))
         demand.site = own->site;
     if (op->code == OP_BROADCAST) {

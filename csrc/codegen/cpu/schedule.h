@@ -11,6 +11,8 @@
  * odd one. */
 typedef struct {
     int start, end;
+    OpList stores; /* of a store: those that its loop nest does. Empty if a later one does it */
+    int site;      /* that those share */
     ValueList last_readers; /* of a store: in-place loads that it both reads and may overwrite */
 } OpSchedule;
 

@@ -5,20 +5,27 @@
 #include "passes/arithmetic/rewrites.h"
 
 typedef struct {
-    Expression count; /* n + 2 * bias, in the low bits of an unsigned integer */
+    Expression count; /* n plus an offset, in the low bits of an unsigned integer */
     Expression rest;  /* r */
 } RangeReduction;
 
-static double count_shift(Expression x) {
-    return rounding_shift(x) + 2 * bias_of(x);
-}
-
-static RangeReduction reduce(Expression x) {
+static RangeReduction reduce_with(Expression x, int offset) {
     SplitConstant log_of_2 = split_constant(x, LOG_OF_2);
-    Expression shifted = multiply_add(x, LOG2_OF_E.high, count_shift(x));
-    Expression n = minus(shifted, count_shift(x));
+    Expression shifted = multiply_add(x, LOG2_OF_E.high, rounding_shift(x) + offset);
+    Expression n = minus(shifted, rounding_shift(x) + offset);
     Expression rest = multiply_add(n, -log_of_2.low, multiply_add(n, -log_of_2.high, x));
     return (RangeReduction){as_unsigned(shifted), rest};
+}
+
+static RangeReduction reduce_base_2(Expression x, int offset) {
+    Expression shifted = plus(x, rounding_shift(x) + offset);
+    Expression fraction = minus(x, minus(shifted, rounding_shift(x) + offset));
+    return (RangeReduction){as_unsigned(shifted), times(fraction, LOG_OF_2.high)};
+}
+
+/* With the offset that `scale` takes. */
+static RangeReduction reduce(Expression x) {
+    return reduce_with(x, 2 * bias_of(x));
 }
 
 /* x * 2^n, in two factors so that the result may be subnormal or nearly overflow. */
@@ -53,10 +60,21 @@ Expression lower_exp(Expression x) {
 }
 
 Expression lower_exp2(Expression x) {
-    Expression shifted = plus(x, count_shift(x));
-    Expression fraction = minus(x, minus(shifted, count_shift(x)));
-    Expression power = exp_of_rest(times(fraction, LOG_OF_2.high));
-    return guard_range(x, 1, scale(power, as_unsigned(shifted)));
+    RangeReduction reduction = reduce_base_2(x, 2 * bias_of(x));
+    return guard_range(x, 1, scale(exp_of_rest(reduction.rest), reduction.count));
+}
+
+/* The same bits as `exp` or `exp2`, but zero below 2^-125, so that one power of two can scale it.
+ * That is a half of the true one, which would overflow too soon. */
+Expression lower_softmax_weight(Opcode code, Expression x) {
+    double unit = code == OP_EXP ? LOG_OF_2.high : 1;
+    Expression bounds[] = {x, like(x, (bias_of(x) + 1) * unit * 1.001)};
+    x = lower_expression(OP_MIN, (Attributes){.propagate_nan = true}, dtype_of(x), 2, bounds);
+    RangeReduction reduction = (code == OP_EXP ? reduce_with : reduce_base_2)(x, bias_of(x) - 1);
+    Expression half = bitcast(shift_left(reduction.count, fraction_bits_of(x)), dtype_of(x));
+    Expression slope = multiply_add(polynomial(EXPM1, reduction.rest), reduction.rest, 1);
+    Expression twice = multiply_add(slope, plus(reduction.rest, reduction.rest), 2);
+    return choose(is_below(x, (2 - bias_of(x)) * unit), 0, times(twice, half));
 }
 
 /* Beyond this size, adding 1 to exp(x) changes nothing. */

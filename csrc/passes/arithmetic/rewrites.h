@@ -20,6 +20,7 @@ Expression lower_float_mod(Expression left, Expression right);
 /* exponential.c */
 Expression lower_exp(Expression x);
 Expression lower_exp2(Expression x);
+Expression lower_softmax_weight(Opcode code, Expression x);
 Expression lower_expm1(Expression x);
 Expression lower_sinh(Expression x);
 Expression lower_cosh(Expression x);

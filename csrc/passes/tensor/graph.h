@@ -87,7 +87,8 @@ struct FusionNode {
     VariableSet reaches; /* that its tile depends on; set by tiling */
     bool is_measured;
     struct EmittedTile *tile;
-    Value **swept; /* what the loop of its sweep gave */
+    FusionNode *assumed; /* the operand that a select gives, in a branch where its mask is full */
+    Value **swept;       /* what the loop of its sweep gave */
 };
 
 typedef struct {
@@ -129,6 +130,7 @@ typedef struct {
     bool has_product;       /* among what it is computed from, if nothing is stored */
     const Op
         *double_buffered_by; /* a write that puts it in the spare of a reference that it reads */
+    const Op *copies_border; /* for that: the write itself, or its loop if once is enough */
     int work;                /* per element, if nothing before it were stored */
     int expiry;              /* the time of the first write to memory that it depends on */
     int last_use;            /* of it, or of anything that may be computed from it lazily */

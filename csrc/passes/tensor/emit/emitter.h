@@ -98,6 +98,7 @@ EmittedTile select_tiles(Emitter *emitter, EmittedTile condition, EmittedTile if
                          EmittedTile if_false);
 EmittedTile cast_tile(Emitter *emitter, EmittedTile tile, DType dtype);
 EmittedTile zero_tile(Emitter *emitter, DType dtype);
+EmittedTile real_tile(Emitter *emitter, DType dtype, double real);
 
 /* Replaces the elements past the limit of `counter` with the scalar `filler`. */
 EmittedTile fill_padding(Emitter *emitter, FusionNode *node, const Variable *counter,
@@ -137,5 +138,14 @@ EmittedTile emit_contraction(Emitter *emitter, FusionNode *node);
 
 /* The trips along `counter` outside which `node` is provably minus infinity. */
 TripRange unmasked_trips(Emitter *emitter, FusionNode *node, const Variable *counter);
+
+/* A bool scalar that is false only if no element of this tile of `condition` has that outcome. */
+Value *may_have_outcome(Emitter *emitter, FusionNode *condition, bool outcome,
+                        const Variable *counter);
+
+/* ---- edge_tiles.c ---- */
+
+/* `step_reduction` for a running maximum. Leaves its operand's tile padded with minus infinity. */
+void step_maximum(Emitter *emitter, const FusionNode *maximum, Value **running);
 
 #endif

@@ -39,6 +39,10 @@ static Interval everything(const MaskSolver *solver) {
     return between(solver, -FAR, FAR);
 }
 
+static bool is_everything(Interval interval) {
+    return interval.low->facts.range.high <= 0 && interval.high->facts.range.low >= INT32_MAX;
+}
+
 static Interval pairwise(const MaskSolver *solver, Opcode for_low, Opcode for_high, Interval left,
                          Interval right) {
     return (Interval){apply(solver, for_low, left.low, right.low),
@@ -366,12 +370,35 @@ TripRange unmasked_trips(Emitter *emitter, FusionNode *node, const Variable *cou
     MaskSolver solver = {emitter, .counter = counter};
     TripRange all = all_trips(emitter, counter);
     Interval left = solve_unmasked(&solver, node);
-    if (value_is_constant(left.low, NULL) && value_is_constant(left.high, NULL) &&
-        left.low->facts.range.high <= 0 && left.high->facts.range.low >= INT32_MAX)
+    if (is_everything(left))
         return all;
     Value *size = wide_integer(emitter, counter->size), *zero = wide_integer(emitter, 0);
     Value *end =
         apply(&solver, OP_MAX, apply(&solver, OP_ADD, left.high, wide_integer(emitter, 1)), zero);
     return (TripRange){apply(&solver, OP_FLOORDIV, apply(&solver, OP_MAX, left.low, zero), size),
                        .end = apply(&solver, OP_MIN, apply(&solver, OP_CDIV, end, size), all.end)};
+}
+
+static Value *may_hold(MaskSolver *solver, FusionNode *node, bool outcome) {
+    Opcode code = is_scalar(solver, node) ? OP_YIELD : code_of(solver, node);
+    if (code == OP_RESHAPE || (code == OP_XOR && value_equals_integer(operand(node, 1)->value, 1)))
+        return may_hold(solver, operand(node, 0), outcome != (code == OP_XOR));
+    if (code == OP_AND || code == OP_OR) {
+        Value *left = may_hold(solver, operand(node, 0), outcome);
+        return apply(solver, outcome == (code == OP_AND) ? OP_AND : OP_OR, left,
+                     may_hold(solver, operand(node, 1), outcome));
+    }
+    Interval where = solve_condition(solver, node, outcome);
+    if (is_everything(where))
+        return build_cast(solver->emitter->builder, wide_integer(solver->emitter, 1), DTYPE_BOOL);
+    Value *start = window_of(solver->emitter, solver->counter)->start;
+    where = intersection(
+        solver, where,
+        sum(solver, (Interval){start, start}, between(solver, 0, solver->counter->size - 1)));
+    return apply(solver, OP_LE, where.low, where.high);
+}
+
+Value *may_have_outcome(Emitter *emitter, FusionNode *condition, bool outcome,
+                        const Variable *counter) {
+    return may_hold(&(MaskSolver){emitter, .counter = counter}, condition, outcome);
 }

@@ -89,6 +89,8 @@ static EmittedTile emit_elementwise(Emitter *emitter, FusionNode *node) {
 
 static EmittedTile build_node(Emitter *emitter, FusionNode *node) {
     const Op *op = node->value->op;
+    if (node->assumed)
+        return emit_node(emitter, node->assumed);
     if (node->address.buffer)
         return load_tile(emitter, node);
     if (plan_of(emitter->planner, node->value)->is_on_host || op->code == OP_CONSTANT)

@@ -34,6 +34,13 @@ static const SweepMember *member_of(const SweepEmitter *sweep, const FusionNode 
     return member;
 }
 
+static bool has_family(const SweepEmitter *sweep, const FusionNode *node) {
+    for (int position = 0; position < sweep->members.count; position++)
+        if (sweep->members.items[position].maximum == node)
+            return true;
+    return false;
+}
+
 /* In the order of the function, so that a maximum comes before its users. */
 static void start_members(SweepEmitter *sweep) {
     Emitter *emitter = sweep->emitter;
@@ -49,11 +56,6 @@ static void start_members(SweepEmitter *sweep) {
         else
             start_reduction(emitter, member.node, &sweep->running);
     }
-}
-
-static EmittedTile real_tile(Emitter *emitter, DType dtype, double real) {
-    Builder *builder = emitter->builder;
-    return (EmittedTile){.value = build_real(builder, type_scalar(builder->function, dtype), real)};
 }
 
 /* A tile of minus infinities adds nothing to a family. The maximum starts as if it had seen it. */
@@ -109,10 +111,7 @@ static void correct_member(const SweepEmitter *sweep, const SweepMember *member)
     Emitter *emitter = sweep->emitter;
     const FusionNode *maximum = member->maximum;
     if (!member->exponential->tile) {
-        Value *lowest = real_tile(emitter, maximum->value->type->dtype, -INFINITY).value;
-        EmittedTile weights = below_maximum(
-            sweep, member,
-            fill_padding(emitter, maximum->operands.items[0], sweep->variable, lowest));
+        EmittedTile weights = below_maximum(sweep, member, *maximum->operands.items[0]->tile);
         weights.zeros = sweep->variable->bit;
         member->exponential->tile = context_copy(emitter->context, &weights, 1, sizeof weights);
     }
@@ -147,6 +146,8 @@ static void emit_sweep(Emitter *emitter, const Variable *variable) {
             correct_member(&sweep, member);
         if (is_product(member->node))
             *running = step_product(emitter, member->node, *running);
+        else if (has_family(&sweep, member->node))
+            step_maximum(emitter, member->node, running);
         else
             step_reduction(emitter, member->node, running);
     }

@@ -111,6 +111,11 @@ EmittedTile zero_tile(Emitter *emitter, DType dtype) {
         .value = build_constant(emitter->builder, type_of_axes(emitter, dtype, &(Axes){0}), 0)};
 }
 
+EmittedTile real_tile(Emitter *emitter, DType dtype, double real) {
+    Builder *builder = emitter->builder;
+    return (EmittedTile){.value = build_real(builder, type_scalar(builder->function, dtype), real)};
+}
+
 EmittedTile fill_padding(Emitter *emitter, FusionNode *node, const Variable *counter,
                          Value *filler) {
     EmittedTile tile = emit_node(emitter, node);

@@ -306,7 +306,8 @@ static void copy_slab(FusionPlanner *planner, const Op *write, int axis, const D
         extents[other] = other == axis ? length : type_dim(planner->function, slab.type, other);
     slab.type = type_symbolic(planner->function, slab.type->dtype, slab.type->rank, extents);
     IndexMap point;
-    FusedKernel *kernel = new_kernel(planner, write, &slab, false, &point);
+    FusedKernel *kernel = new_kernel(planner, plan_of(planner, op_operand(write, 1))->copies_border,
+                                     &slab, false, &point);
     point.coordinates[axis] = dim_add(planner->context, point.coordinates[axis], start);
     add_store(
         planner, demand(planner, kernel, reference, &point),

@@ -360,7 +360,22 @@ static bool can_double_buffer(FusionPlanner *planner, const OpList *writes) {
            !overlaps_another_argument(planner, reference);
 }
 
-static void analyse_update(FusionPlanner *planner, const Op *write) {
+/* If nothing else in its loop changes the array, the two copies keep one border throughout. */
+static const Op *where_border_is_copied(const ValueAnalyser *analyser, const Op *write) {
+    const FusionPlanner *planner = analyser->planner;
+    const Value *reference = written_reference(write);
+    const Op *loop = write->block->owner;
+    while (!op_is_loop(loop))
+        loop = loop->block->owner;
+    bool is_alone =
+        !op_encloses(loop, reference->block) &&
+        next_change(analyser, planner->starts[loop->id], reference) == planner->starts[write->id] &&
+        next_change(analyser, planner->starts[write->id], reference) > planner->ends[loop->id];
+    return is_alone ? loop : write;
+}
+
+static void analyse_update(const ValueAnalyser *analyser, const Op *write) {
+    FusionPlanner *planner = analyser->planner;
     const Op *first = write;
     while (first->previous && planner->starts[first->previous->id] == planner->starts[write->id])
         first = first->previous;
@@ -374,9 +389,12 @@ static void analyse_update(FusionPlanner *planner, const Op *write) {
         plan->double_buffered_by = write;
     else
         plan->must_store = OVERWRITTEN;
+    if (plan->double_buffered_by == write)
+        plan->copies_border = where_border_is_copied(analyser, write);
 }
 
-static void analyse_operands(FusionPlanner *planner, const Op *op) {
+static void analyse_operands(const ValueAnalyser *analyser, const Op *op) {
+    FusionPlanner *planner = analyser->planner;
     for (int position = 0; position < op->operands.count; position++) {
         ValuePlan *plan = plan_of(planner, op_operand(op, position));
         if (!plan->is_on_host && host_needs_operand(op, position)) {
@@ -386,7 +404,7 @@ static void analyse_operands(FusionPlanner *planner, const Op *op) {
         if (plan->must_store || time_of_use(planner, op, plan->value) < plan->expiry)
             continue;
         if (op->code == OP_WRITE)
-            analyse_update(planner, op);
+            analyse_update(analyser, op);
         else
             plan->must_store = OVERWRITTEN;
     }
@@ -395,7 +413,7 @@ static void analyse_operands(FusionPlanner *planner, const Op *op) {
 static void analyse_block(const ValueAnalyser *analyser, const Block *block) {
     FusionPlanner *planner = analyser->planner;
     FOR_EACH_OP (op, block) {
-        analyse_operands(planner, op);
+        analyse_operands(analyser, op);
         if (op_has(op, TRAIT_CONTROL)) {
             for (int region = 0; region < op->region_count; region++) {
                 analyse_joins(planner, &op->regions[region]->arguments);

@@ -254,6 +254,7 @@ static Value *exponential_of(Builder *builder, const SoftmaxFamily *family, Valu
             build_binary(builder, OP_MUL, exponent, build_real(builder, x->type, family->scale));
     Attributes attributes = family->exponential->attributes;
     attributes.streamed = attributes.below_maximum = is_running;
+    attributes.flush = is_running && x->type->dtype == DTYPE_FLOAT32;
     return build_op(builder, family->exponential->code, NULL, attributes, VALUES(exponent));
 }
 
