@@ -47,7 +47,7 @@ typedef struct Variable {
     bool is_local;        /* each block runs over all of it */
     bool is_whole;        /* in one tile, so that several consumers can share it */
     NodeList sweep;       /* the reductions and products that one loop along it computes */
-    int64_t granule;      /* its size is a multiple of this, so that tiles divide as it does */
+    int64_t granule;      /* its size is 1 or a multiple of this, so that tiles divide as it does */
     int64_t size;         /* of a tile along it */
     int64_t largest_size; /* for calls in which its extent is short; else 0 */
 
@@ -111,6 +111,7 @@ struct FusedKernel {
     bool is_flat, takes_more_stores;
     Variable *scanned; /* its one store is of a scan that loops along this */
     bool has_product;
+    int warps;              /* that its tiles need; or 0, to leave that to the back end */
     int64_t whole_elements; /* the product of the whole variables' bounds */
     TensorLaunch launch;
 };

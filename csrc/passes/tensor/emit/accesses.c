@@ -45,12 +45,13 @@ static uint64_t alias_group(const FusedKernel *kernel, const TensorBuffer *buffe
 static Value *pointer_to(Emitter *emitter, BufferAddress address) {
     Builder *builder = emitter->builder;
     TensorBuffer *buffer = address.buffer;
-    Facts facts = {RANGE_ANY, TENSOR_ALIGNMENT, alias_group(emitter->kernel, buffer)};
-    if (buffer->argument)
-        facts.divisor = MINIMUM(op_operand(buffer->argument, 0)->facts.divisor, TENSOR_ALIGNMENT);
     DType dtype = type_of_axes(emitter, buffer->type->dtype, &(Axes){0})->dtype;
+    int alignment = emitter->planner->target.gpu ? TENSOR_ALIGNMENT : dtype_bytes(dtype);
+    Facts facts = {RANGE_ANY, alignment, alias_group(emitter->kernel, buffer)};
+    if (buffer->argument)
+        facts.divisor = MINIMUM(op_operand(buffer->argument, 0)->facts.divisor, alignment);
     int64_t bytes = MAXIMUM(dim_constant_term(address.offset), 0) * dtype_bytes(dtype);
-    ParameterSource source = {buffer, .offset = bytes - bytes % TENSOR_ALIGNMENT};
+    ParameterSource source = {buffer, .offset = bytes - bytes % alignment};
     Value *base = parameter_for(emitter, source, type_pointer(builder->function, dtype), facts);
     int64_t added = emitter->launch->sources.items[base->position].offset / dtype_bytes(dtype);
     const Dim *rest =
@@ -146,6 +147,8 @@ EmittedTile load_tile(Emitter *emitter, FusionNode *node) {
 }
 
 void store_tile(Emitter *emitter, BufferAddress address, EmittedTile tile) {
-    Axes order = memory_order(emitter, address.offset);
-    build_access(emitter, OP_STORE, address, &order, arrange(emitter, tile, &order));
+    Axes order = memory_order(emitter, address.offset), axes = {0};
+    find_tile_axes(emitter, &order, &axes);
+    build_access(emitter, OP_STORE, address, &order,
+                 shape_as(emitter, arrange(emitter, tile, &axes), order).value);
 }

@@ -3,9 +3,9 @@
 
 enum { WARP_THREADS = 32, MOST_WARPS = 32 };
 
-/* Enough for the largest thread mesh that a value of the kernel is split over; 0 if none is. */
+/* Enough for the largest thread mesh that a value of the kernel is split over. */
 static int count_warps(const FusionPlanner *planner, const FusedKernel *kernel) {
-    int warps = 0;
+    int warps = kernel->warps;
     for (int position = 0; position < kernel->nodes.count; position++) {
         const FusionNode *node = kernel->nodes.items[position];
         const SplitList *splits = &planner->distributions[node->value->id].splits;

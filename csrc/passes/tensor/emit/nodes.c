@@ -107,12 +107,12 @@ static EmittedTile build_node(Emitter *emitter, FusionNode *node) {
     }
 }
 
-/* A remainder covers the same positions in every trip. */
+/* A whole remainder covers the same positions in every trip. */
 static Block *block_for(Emitter *emitter, const FusionNode *node) {
     Block *block = emitter->builder->function->body;
     FOR_EACH_VARIABLE (variable, emitter->kernel, node->reaches) {
         const Variable *moving = variable;
-        while (moving->kind == VARIABLE_QUOTIENT)
+        while (moving->kind == VARIABLE_QUOTIENT || (moving->parent && moving->size == 1))
             moving = moving->parent;
         if (moving->kind == VARIABLE_COUNTER &&
             window_of(emitter, moving)->block->depth > block->depth)

@@ -108,8 +108,13 @@ TileRange range_of(Emitter *emitter, const Variable *variable) {
     if (variable->kind == VARIABLE_COUNTER)
         return *window_of(emitter, variable);
     TileRange range = {.number = wide_integer(emitter, 0)};
-    if (variable->kind == VARIABLE_QUOTIENT)
+    bool is_of_one = variable->parent && variable->parent->size == 1 && variable->divisor > 1;
+    if (variable->kind == VARIABLE_QUOTIENT || is_of_one)
         range = range_of(emitter, variable->parent);
+    if (is_of_one)
+        range.number = build_binary(emitter->builder,
+                                    variable->kind == VARIABLE_QUOTIENT ? OP_FLOORDIV : OP_MOD,
+                                    range.number, wide_integer(emitter, variable->divisor));
     range.is_ragged |= variable->kind == VARIABLE_SHIFTED;
     range.limit = scalar_of_dim(emitter, variable->extent);
     range.start = variable->definition ? first_of_dim(emitter, variable->definition)

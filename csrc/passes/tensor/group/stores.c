@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-enum { MOST_STORES = 16, MOST_SIBLING_PRODUCTS = 3, NEAREST_KERNELS = 8 };
+enum { MOST_STORES = 16, MOST_SIBLING_PRODUCTS = 3, NEAREST_KERNELS = 8, MOST_UNEVEN_PARTS = 4 };
 
 void add_step(FusionPlanner *planner, const Op *op, Step step) {
     step.op = op;
@@ -226,21 +226,59 @@ void store_copy(FusionPlanner *planner, const Op *op, const Value *value, Tensor
               address_in(planner, buffer, source->type, &point));
 }
 
-/* Parts of one shape share a kernel. */
+/* The part of a `concat` whose blocks can serve all the others, which are not much shorter; or
+ * NULL. */
+static const Value *longest_part(const FusionPlanner *planner, const Op *concat) {
+    int axis = concat->attributes.axis;
+    const Value *longest = op_operand(concat, 0);
+    for (int position = 1; position < concat->operands.count; position++)
+        if (op_operand(concat, position)->type->extents[axis] > longest->type->extents[axis])
+            longest = op_operand(concat, position);
+    for (int position = 0; position < concat->operands.count; position++) {
+        const Value *part = op_operand(concat, position);
+        int64_t extent = part->type->extents[axis];
+        if (part->type != longest->type &&
+            (extent < 2 || extent < longest->type->extents[axis] / MOST_UNEVEN_PARTS ||
+             plan_of(planner, op_result(concat))->work == MOST_WORK ||
+             planner->distributions[op_result(concat)->id].is_placed))
+            return NULL;
+    }
+    return longest;
+}
+
+/* The point at which a kernel over a longer part computes this one. */
+static IndexMap point_in_part(FusionPlanner *planner, FusedKernel *kernel, IndexMap point,
+                              const Type *type, int axis) {
+    const Variable *counter = variable_named_by(kernel, point.coordinates[axis]);
+    const Dim *extent = type_dim(planner->function, type, axis);
+    if (!counter || dim_compare(counter->extent, extent) == 0)
+        return point;
+    Variable *shorter = add_variable(planner, kernel, extent);
+    shorter->kind = VARIABLE_SHIFTED;
+    shorter->definition = counter->symbol;
+    shorter->bases = counter->bit;
+    point.coordinates[axis] = shorter->symbol;
+    return point;
+}
+
+/* Parts of about one shape share a kernel. */
 static void store_parts(FusionPlanner *planner, const Op *concat, TensorBuffer *buffer) {
     int axis = concat->attributes.axis;
     const Dim *offset = dim_constant(planner->context, 0);
+    const Value *longest = longest_part(planner, concat);
     FusedKernel *kernel = NULL;
-    IndexMap point;
+    IndexMap domain;
     for (int position = 0; position < concat->operands.count; position++) {
         const Value *part = op_operand(concat, position);
         if (is_empty(planner, part))
             continue;
         if (!kernel || !kernel->takes_more_stores ||
-            kernel->stores.items[0].node->value->type != part->type ||
+            (!longest && kernel->stores.items[0].node->value->type != part->type) ||
             (plan_of(planner, part)->work == MOST_WORK && !is_sibling(planner, kernel, part)))
-            kernel = new_kernel(planner, concat, part, false, &point);
-        IndexMap moved = point;
+            kernel =
+                new_kernel(planner, concat, longest && longest->type != part->type ? longest : part,
+                           false, &domain);
+        IndexMap point = point_in_part(planner, kernel, domain, part->type, axis), moved = point;
         moved.coordinates[axis] = dim_add(planner->context, point.coordinates[axis], offset);
         add_store(planner, demand(planner, kernel, part, &point),
                   address_in(planner, buffer, op_result(concat)->type, &moved));
@@ -250,13 +288,8 @@ static void store_parts(FusionPlanner *planner, const Op *concat, TensorBuffer *
 
 static bool is_stored_in_parts(FusionPlanner *planner, const Value *value) {
     const Op *concat = value_from(value, OP_CONCAT);
-    if (!concat)
-        return false;
-    bool are_alike = true;
-    for (int position = 1; position < concat->operands.count; position++)
-        are_alike &= op_operand(concat, position)->type == op_operand(concat, 0)->type;
-    return are_alike || plan_of(planner, value)->work == MOST_WORK ||
-           refuse_concat(planner, concat);
+    return concat && (longest_part(planner, concat) || plan_of(planner, value)->work == MOST_WORK ||
+                      refuse_concat(planner, concat));
 }
 
 static void store_by_itself(FusionPlanner *planner, const Value *value) {

@@ -17,11 +17,19 @@
 #include <float.h>
 #include <math.h>
 
-enum { ROWS_OF_A_BLOCK = 16, PART_MULTIPLE = 128, MOST_PARTS = 32 };
+enum { ROWS_OF_A_BLOCK = 16, PART_MULTIPLE = 128, MOST_PARTS = 32, DEEPEST_OFFSET = 3 };
+
+/* The exponent is scale * (x - offset - extra). Both are the same all along the axis. */
+typedef struct {
+    const Value *x;
+    const Value *offset; /* the maximum, or something computed from it */
+    const Value *extra;  /* or NULL */
+    double scale;
+} Exponent;
 
 typedef struct {
-    const Op *exponential, *maximum;
-    const Value *offset; /* that the exponent subtracts: the maximum, or a guarded form of it */
+    const Op *exponential; /* the first; others differ only in their offsets */
+    const Op *maximum;
     double scale;
     int axis, parts;
     OpList members;
@@ -45,6 +53,10 @@ double lowest_finite(DType dtype) {
 
 /* ---- Matching ---- */
 
+static bool is_exponential(const Op *op) {
+    return op->code == OP_EXP || op->code == OP_EXP2;
+}
+
 static bool is_widening(const Value *value) {
     const Op *cast = value_from(value, OP_CAST);
     return cast && dtype_is(op_operand(cast, 0)->type->dtype, KIND_FLOAT) &&
@@ -67,7 +79,7 @@ static const Op *find_subtraction(const Value *exponent, double *scale) {
 }
 
 bool match_running_exponential(const Op *op, RunningExponential *found) {
-    if ((op->code != OP_EXP && op->code != OP_EXP2) || !op->attributes.streamed)
+    if (!is_exponential(op) || !op->attributes.streamed)
         return false;
     const Op *subtraction = find_subtraction(op_operand(op, 0), &found->scale);
     const Op *spread = subtraction ? value_from(op_operand(subtraction, 1), OP_BROADCAST) : NULL;
@@ -79,16 +91,38 @@ bool match_running_exponential(const Op *op, RunningExponential *found) {
     return true;
 }
 
-/* The maximum of `x` that `offset` is computed from, with nothing else but constants. */
+static const Value *spread_subtrahend(const Op *subtraction) {
+    const Op *spread = subtraction ? value_from(op_operand(subtraction, 1), OP_BROADCAST) : NULL;
+    return spread ? op_operand(spread, 0) : NULL;
+}
+
+/* The maximum of `x` that `offset` is computed from. */
 static const Op *find_maximum(const Value *offset, const Value *x, int depth) {
-    const Op *op = offset->op, *found = NULL;
+    const Op *op = offset ? offset->op : NULL, *found = NULL;
     if (op && simple_combine_of(op) == OP_MAX)
         return before_widening(op_operand(op, 0)) == before_widening(x) ? op : NULL;
-    bool is_guard = op && (op->code == OP_CAST || op->code == OP_SELECT || op->code == OP_MAX);
-    for (int position = 0; is_guard && !found && depth > 0 && position < op->operands.count;
-         position++)
+    bool is_step = op && op_has(op, TRAIT_ELEMENTWISE) && depth > 0;
+    for (int position = 0; is_step && !found && position < op->operands.count; position++)
         found = find_maximum(op_operand(op, position), x, depth - 1);
     return found;
+}
+
+/* Gives the maximum that the exponential is taken below, or NULL. */
+static const Op *match_exponent(const Op *exponential, Exponent *found) {
+    const Op *subtraction = find_subtraction(op_operand(exponential, 0), &found->scale);
+    found->extra = NULL;
+    for (int level = 0; level < 2 && subtraction; level++) {
+        found->x = op_operand(subtraction, 0);
+        found->offset = spread_subtrahend(subtraction);
+        const Op *maximum = find_maximum(found->offset, found->x, DEEPEST_OFFSET);
+        if (maximum)
+            return !found->extra || type_same_shape(found->extra->type, found->offset->type)
+                       ? maximum
+                       : NULL;
+        found->extra = found->offset;
+        subtraction = found->extra ? value_from(found->x, OP_SUB) : NULL;
+    }
+    return NULL;
 }
 
 static bool *find_dependents(const Function *function, const Op *maximum) {
@@ -198,30 +232,50 @@ static void skip_rounding(OnlineRewriter *online, const Value *value, int budget
     }
 }
 
-static bool find_family(OnlineRewriter *online, const Op *exponential) {
+/* The family that an exponential would make, with the members that its maximum has so far. */
+static SoftmaxFamily start_family(const OnlineRewriter *online, const Op *exponential,
+                                  const Op *maximum, double scale) {
     Function *function = online->function;
-    SoftmaxFamily family = {.exponential = exponential};
-    const Op *subtraction = find_subtraction(op_operand(exponential, 0), &family.scale);
-    const Op *spread = subtraction ? value_from(op_operand(subtraction, 1), OP_BROADCAST) : NULL;
-    family.offset = spread ? op_operand(spread, 0) : NULL;
-    family.maximum = spread ? find_maximum(family.offset, op_operand(subtraction, 0), 3) : NULL;
-    if (!family.maximum || online->families[family.maximum->id] ||
-        dtype_bytes(op_result(exponential)->type->dtype) >
-            dtype_bytes(op_result(family.maximum)->type->dtype))
-        return false;
-    family.axis = family.maximum->attributes.axis;
-    family.waits = find_dependents(function, family.maximum);
-    family.is_linear = NEW_ARRAY(function->context, bool, function->value_count);
-    if (!find_members(online, &family, op_result(exponential), 0) ||
-        !is_worthwhile(online, &family))
-        return false;
-    family.parts = count_parts(online, &family);
-    SoftmaxFamily *kept = context_copy(function->context, &family, 1, sizeof family);
-    online->families[family.maximum->id] = kept;
+    if (online->families[maximum->id])
+        return *online->families[maximum->id];
+    return (SoftmaxFamily){exponential,
+                           maximum,
+                           scale,
+                           maximum->attributes.axis,
+                           .waits = find_dependents(function, maximum),
+                           .is_linear = NEW_ARRAY(function->context, bool, function->value_count)};
+}
+
+static void find_family(OnlineRewriter *online, const Op *exponential) {
+    Exponent exponent;
+    const Op *maximum = match_exponent(exponential, &exponent);
+    if (!maximum || dtype_bytes(op_result(exponential)->type->dtype) >
+                        dtype_bytes(op_result(maximum)->type->dtype))
+        return;
+    SoftmaxFamily family = start_family(online, exponential, maximum, exponent.scale);
+    if (family.scale != exponent.scale || family.exponential->code != exponential->code ||
+        !find_members(online, &family, op_result(exponential), 0))
+        return;
+    SoftmaxFamily **kept = &online->families[maximum->id];
+    if (!*kept)
+        *kept = NEW(online->function->context, SoftmaxFamily);
+    **kept = family;
     for (int position = 0; position < family.members.count; position++)
-        online->families[family.members.items[position]->id] = kept;
-    if (online->users[op_operand(family.maximum, 0)->id].count == 2)
-        skip_rounding(online, op_operand(family.maximum, 0), LONGEST_LINEAR_CHAIN);
+        online->families[family.members.items[position]->id] = *kept;
+}
+
+/* Returns whether the family of a maximum is kept. */
+static bool settle_family(OnlineRewriter *online, SoftmaxFamily *family) {
+    const Value *x = op_operand(family->maximum, 0);
+    if (!is_worthwhile(online, family)) {
+        online->families[family->maximum->id] = NULL;
+        for (int position = 0; position < family->members.count; position++)
+            online->families[family->members.items[position]->id] = NULL;
+        return false;
+    }
+    family->parts = count_parts(online, family);
+    if (online->users[x->id].count == 2)
+        skip_rounding(online, x, LONGEST_LINEAR_CHAIN);
     return true;
 }
 
@@ -300,7 +354,7 @@ static Value *rewrite_chain(Rewriter *rewriter, const SoftmaxFamily *family, con
                             OpList *later) {
     Builder *builder = rewriter->builder;
     Op *op = value->op;
-    if (op == family->exponential)
+    if (is_exponential(op))
         return family->weights;
     int side = linear_side(family, op);
     Value *operands[3], *linear = rewrite_chain(rewriter, family, op_operand(op, side), later);
@@ -340,6 +394,23 @@ static Value *accumulate(Rewriter *rewriter, const SoftmaxFamily *family, const 
     return build_op(builder, OP_MMA, type, op->attributes, 3, operands);
 }
 
+/* From a sum of the weights below `top` to one of the member's own exponential. In a plain softmax
+ * that is 1, or makes the NaN of a row that is wholly masked. */
+static Value *offset_factor(Rewriter *rewriter, const SoftmaxFamily *family, const Op *op,
+                            Value *top) {
+    Builder *builder = rewriter->builder;
+    while (!is_exponential(op))
+        op = op_operand(op, linear_side(family, op))->op;
+    Exponent exponent;
+    match_exponent(op, &exponent);
+    Value *offset = build_cast(builder, rewrite_value(rewriter, exponent.offset), top->type->dtype);
+    if (!exponent.extra)
+        return exponential_of(builder, family, top, offset, false);
+    Value *extra = build_cast(builder, rewrite_value(rewriter, exponent.extra), top->type->dtype);
+    return exponential_of(builder, family, build_binary(builder, OP_SUB, top, offset), extra,
+                          false);
+}
+
 static Value *rewrite_member(Rewriter *rewriter, const SoftmaxFamily *family, const Op *op) {
     Builder *builder = rewriter->builder;
     OpList later = {0};
@@ -352,9 +423,7 @@ static Value *rewrite_member(Rewriter *rewriter, const SoftmaxFamily *family, co
         sum = sum_along(builder, scaled(builder, OP_MUL, stored(builder, sum), shares), 0);
         sum = reshape_array(builder, sum, op_result(op)->type);
     }
-    /* This factor is 1, unless the author guarded the maximum or a row is wholly masked. */
-    Value *offset = build_cast(builder, rewrite_value(rewriter, family->offset), top->type->dtype);
-    sum = scaled(builder, OP_MUL, sum, exponential_of(builder, family, top, offset, false));
+    sum = scaled(builder, OP_MUL, sum, offset_factor(rewriter, family, op, top));
     for (int position = 0; position < later.count; position++) {
         const Op *step = later.items[position];
         const Value *spread = op_operand(step, !linear_side(family, step));
@@ -386,6 +455,10 @@ Function *make_reductions_online(Function *function, TensorTarget target) {
                              NEW_ARRAY(context, bool, function->op_count)};
     bool has_any = false;
     FOR_EACH_NESTED_OP (op, function->body)
-        has_any |= (op->code == OP_EXP || op->code == OP_EXP2) && find_family(&online, op);
+        if (is_exponential(op))
+            find_family(&online, op);
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (online.families[op->id] && online.families[op->id]->maximum == op)
+            has_any |= settle_family(&online, online.families[op->id]);
     return has_any ? rewrite_run(rewrite_begin(function, rewrite_family, &online)) : function;
 }

@@ -11,6 +11,8 @@ enum {
     LONGEST_WHOLE_DEPTH = 256,
     USUAL_WINDOW = 512, /* of a mask with two sides */
     WARPGROUP_ROWS = 64,
+    TWO_WARPGROUPS = 8,
+    WIDEST_INNER_TILE = 128, /* whose rows a thread holds twice, while it works on them */
     CPU_WORKING_BYTES = 1300 << 10,
 };
 
@@ -124,7 +126,7 @@ static bool is_worked_on(const Tiler *tiler, const FusionNode *product) {
 
 static double measure_excess(const Tiler *tiler) {
     const GpuTarget *gpu = tiler->model->gpu;
-    double sums = 0, factors = 0;
+    double sums = 0, factors = 0, widest = 0;
     double stages = !gpu || !gpu_has(gpu, FEATURE_CP_ASYNC) ? 1 : tiler->products.count > 1 ? 2 : 4;
     FOR_EACH_NODE(product, &tiler->products) {
         ProductShape shape = shape_of(tiler, product);
@@ -132,6 +134,7 @@ static double measure_excess(const Tiler *tiler) {
         sums += shape.batch * shape.rows * shape.columns *
                 MAXIMUM(dtype_bytes(product->value->type->dtype), 4) *
                 (1 + (gpu && is_worked_on(tiler, product)));
+        widest = fmax(widest, product->reaches & tiler->inner ? shape.columns : 0);
         for (int side = 0; side < 2; side++) {
             bool is_staged =
                 !plan_of(tiler->planner, product->operands.items[side]->value)->has_product;
@@ -142,6 +145,7 @@ static double measure_excess(const Tiler *tiler) {
     double share =
         gpu ? fmax(sums / 4 / most_accumulators(tiler), factors / gpu->shared_bytes_per_block)
             : (sums + factors) / CPU_WORKING_BYTES;
+    share = gpu ? fmax(share, widest / WIDEST_INNER_TILE) : share;
     return fmax(1, ldexp(share, tiler->planner->target.retreats));
 }
 
@@ -262,4 +266,9 @@ void size_products(Tiler *tiler) {
     while (wanted > 0 && choices.items[wanted].excess > 1)
         wanted--;
     apply_choice(tiler, choices.items[wanted]);
+    tiler->kernel->warps = 0;
+    FOR_EACH_NODE(product, &tiler->products)
+    if (model->gpu && is_worked_on(tiler, product) &&
+        shape_of(tiler, product).rows > WARPGROUP_ROWS)
+        tiler->kernel->warps = TWO_WARPGROUPS;
 }

@@ -50,8 +50,9 @@ void resize(Tiler *tiler, Variable *counter, int64_t size) {
     counter->size = size;
     FOR_EACH_VARIABLE (part, tiler->kernel, ALL_VARIABLES)
         if (part->parent && (part->bases & counter->bit))
-            part->size = part->kind == VARIABLE_REMAINDER ? part->divisor
-                                                          : part->parent->size / part->divisor;
+            part->size = size == 1                          ? 1
+                         : part->kind == VARIABLE_REMAINDER ? part->divisor
+                                                            : part->parent->size / part->divisor;
 }
 
 int64_t count_elements(const Tiler *tiler, VariableSet set) {
@@ -159,6 +160,13 @@ static void start_sizes(Tiler *tiler) {
         else if (variable->definition)
             pin_outer_variables(tiler, variable);
     }
+    /* A product is best taken one matrix at a time, even if its batch is several axes merged. */
+    FOR_EACH_NODE(product, &tiler->products)
+    FOR_EACH_VARIABLE (variable, tiler->kernel, product_roles(product).batch & ~tiler->settled)
+        if (variable->granule > 1) {
+            resize(tiler, variable, 1);
+            tiler->settled |= variable->bit;
+        }
 }
 
 void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
