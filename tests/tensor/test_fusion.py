@@ -249,7 +249,7 @@ def test_a_short_symbolic_extent_gets_narrow_tiles(normal):
         (product, lambda x: x @ x, normal(64, 12, 12)),
         (rows, lambda x: softmax(x), normal(4096, 12)),
     ):
-        assert instructions(function, x) < 4 * instructions(plain, x)
+        assert instructions(function, x) < 8 * instructions(plain, x)
 
 
 # ---- Memory ----

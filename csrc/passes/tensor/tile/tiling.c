@@ -6,6 +6,7 @@
 enum {
     REDUCED_RUN = 64, /* also keeps the chain of roundings in a long sum short */
     VECTOR_ELEMENTS = 16,
+    STREAMED_RUN = 128,        /* that a CPU's prefetcher keeps up with */
     LONGEST_UNKNOWN_RUN = 256, /* rows that turn out short would be mostly padding */
 };
 
@@ -98,7 +99,9 @@ static int64_t most_for_sharing(const Tiler *tiler, const Variable *variable) {
     FOR_EACH_VARIABLE (other, tiler->kernel, tiler->kernel->domain)
         if (!share_of(tiler->planner, other))
             blocks *= typical_extent(other->extent) / (other == variable ? 1 : (double)other->size);
-    return (int64_t)MINIMUM(blocks / (double)tiler->model->blocks, INT32_MAX);
+    int64_t most = (int64_t)MINIMUM(blocks / (double)tiler->model->blocks, INT32_MAX);
+    return !tiler->model->gpu && (tiler->contiguous & variable->bit) ? MAXIMUM(most, STREAMED_RUN)
+                                                                     : most;
 }
 
 /* A block's share is one tile, as its author pictures it, unless it is far too large. */
