@@ -2,8 +2,8 @@
 
     python benchmarks/cpu/fusion.py [GROUP ...]
 
-Every answer is checked against PyTorch in float64. A compile is what the first call takes beyond the
-others, with empty caches, after each compiler has warmed up on another function.
+Every answer is checked against PyTorch in float64. A compile is the extra time of the first call,
+with empty caches, after each compiler has warmed up on another function.
 """
 
 import os
@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path[1:1] = [str(Path(__file__).parents[2] / folder) for folder in ("examples", "benchmarks")]
+sys.path.insert(1, str(Path(__file__).parents[2] / "examples"))
+sys.path.insert(1, str(Path(__file__).parents[1]))
 
 import numpy as np
 import torch

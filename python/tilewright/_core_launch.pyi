@@ -39,6 +39,7 @@ class Program:
         fast_math: int = False,
         small_extents: int = False,
         results: object = None,
+        alternative: int = 0,
     ) -> Self: ...
     def load_on_gpu(self) -> None: ...
     def set_cpu_entry(self, address: int, number: int = 0, /) -> None: ...
@@ -71,8 +72,8 @@ class JitDispatcher(Dispatcher):
 
 class Tuner:
     def __init__(self, variants: tuple[object, ...], watched: object, /) -> None: ...
-    def __getitem__(self, grid: _Grid | Callable[[dict[str, Any]], _Grid], /) -> Launcher:
-        """`grid` may be a function, which is given the chosen config."""
+    def __getitem__(self, grid: _Grid | Callable[[dict[str, Any]], _Grid] | None, /) -> Launcher:
+        """`grid` may be a function, which is given the chosen config. A tensor function has None."""
 
 def launch(
     stream: object,

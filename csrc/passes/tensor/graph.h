@@ -173,10 +173,14 @@ static inline Variable *next_variable(const FusedKernel *kernel, VariableSet set
     return number < kernel->variables.count ? kernel->variables.items[number] : NULL;
 }
 
+/* The list must not grow meanwhile. */
 #define FOR_EACH_NODE(node, list)                                                                  \
-    for (FusionNode **node##_at = (list)->items, *node;                                            \
-         (list)->count && node##_at < (list)->items + (list)->count && (node = *node##_at);        \
-         node##_at++)
+    for (FusionNode **node##_at = (list)->items, *node = node_at(list, node##_at); node;           \
+         node = node_at(list, ++node##_at))
+
+static inline FusionNode *node_at(const NodeList *list, FusionNode **at) {
+    return at && at < list->items + list->count ? *at : NULL;
+}
 
 /* ---- The stages ---- */
 

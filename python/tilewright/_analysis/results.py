@@ -174,8 +174,8 @@ def _span(
 
 def _occupancy(place: tuple[str, int], *figures: Any) -> Occupancy:
     launches, blocks, flops, *rest, lines = figures
-    fields = (*place, round(launches), round(blocks), round(flops), *rest, tuple(sorted({*lines})))
-    return Occupancy(*fields)
+    rest.append(tuple(sorted({*lines})))
+    return Occupancy(*place, round(launches), round(blocks), round(flops), *rest)
 
 
 def _flops_per_block(flops: int, kernels: tuple[Occupancy, ...]) -> int:
@@ -202,7 +202,9 @@ def make_report(function: str, target: str, found: tuple[Any, ...]) -> Report:
         lines=tuple(Line(*place, **_cost(*figures)) for place, figures in sorted(lines)),
         kernels=kernels,
         notes=tuple(Note(place[0], place[1], text) for place, text in notes),
-        temporaries=tuple(Temporary(*place, round(size), why) for place, size, why in stored),
+        temporaries=tuple(
+            Temporary(file, line, round(size), why) for (file, line), size, why in stored
+        ),
         **cost,
     )
 

@@ -53,7 +53,7 @@ def report_tables(report: Report) -> Group:
         "",
         make_table(["kernel", *_figures(wording.KERNEL_HEADINGS)], kernels),
         "",
-        *([make_table(wording.FUSION_HEADINGS, fusion), ""] if fusion else []),
+        *([Group(make_table(wording.FUSION_HEADINGS, fusion), "")] if fusion else []),
         make_table(by_line, _line_rows(report)),
         "",
         make_table(

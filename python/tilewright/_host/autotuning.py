@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from .. import _core
 from .._errors import TileTypeError, TileValueError
-from .kernels import ALTERNATIVE, HINTS, Compilable, without_our_frames
+from .kernels import ALTERNATIVE, HINTS, Compilable, kernel, without_our_frames
 
 if TYPE_CHECKING:
     from inspect import Parameter
@@ -106,7 +106,9 @@ class Tuned(_core.Tuner):
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         __tracebackhide__ = True
-        return self[None](*args, **kwargs) if self._kernel._is_tensor else self._kernel()
+        if isinstance(self._kernel, kernel):
+            self._kernel()  # which says that it needs a grid
+        return self[None](*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<autotuned {repr(self._kernel)[1:]}"
@@ -238,7 +240,7 @@ def autotune(
     configs: Iterable[Mapping[str, Any]] | None = None, key: Key = None
 ) -> Callable[[Compilable], Tuned]: ...
 def autotune(configs: Any = None, key: Key = None) -> Any:
-    """Above `@tw.kernel` or `@tw.jit`: time each config at the first call, and then use the fastest.
+    """Above `@tw.kernel` or `@tw.jit`: time each config at the first call, then use the fastest.
 
     A config is a dict of `Constant` arguments and hints. Launches leave those arguments out, and
     their grid may be a function of the config. Tuning changes no array, and is remembered on disk.

@@ -52,10 +52,9 @@ def make_program(
     checks_passes = bool(os.environ.get("TILEWRIGHT_CHECK_PASSES"))
     try:
         module, guards, results = function._translate(parameters, device)
-        hints = hints_for(function, device) | {
-            "small_extents": parameters.has_small_extents,
-            "alternative": function._hints.get(ALTERNATIVE, 0),
-        }
+        hints: dict[str, Any] = hints_for(function, device)
+        hints["small_extents"] = parameters.has_small_extents
+        hints["alternative"] = function._hints.get(ALTERNATIVE, 0)
         has_flat_grid = parameters.has_flat_grid
         return _core.Program(
             module, guards, UNBOUND, device, has_flat_grid, checks_passes, results=results, **hints

@@ -263,7 +263,7 @@ class TensorBuilder:
         return made
 
     def memory_of(self, array: Tile) -> tuple[Tile, tuple[Any, ...]]:
-        """A reference to the array, or to a copy if it has no memory of its own; and its strides."""
+        """A reference to the array, or to a copy if it has no memory, and the strides of that."""
         state, value = _state(array), self.use(array)
         dense = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
         if state and state.is_reference:
@@ -274,8 +274,8 @@ class TensorBuilder:
         state = _state(array)
         if not (state and state.is_reference):
             raise TileTypeError(
-                f"the kernel writes to '{name}', which here is a slice, a reshaping, or the outcome "
-                "of a branch or a loop. Pass the whole array, or one from tw.empty"
+                f"the kernel writes to '{name}', which here is a slice, a reshaping, or the "
+                "outcome of a branch or a loop. Pass the whole array, or one from tw.empty"
             )
         state.is_in_place = True
         self._aliases.write(self._aliases.view(state, range(array.ndim), ()), tuple(self._spans()))

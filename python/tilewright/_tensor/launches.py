@@ -97,7 +97,8 @@ class _Binder:
             return argument
         if _is_run_time(value):
             raise TileTypeError(
-                f"'{name}' is a Constant of the kernel, but {describe(value)} is known only at run time"
+                f"'{name}' is a Constant of the kernel, but {describe(value)} is known only "
+                "at run time"
             )
         return ConstantArgument(argument.value)
 

@@ -115,7 +115,7 @@ def gather(
     if not 1 <= len(given) <= whole.ndim:
         raise TileTypeError(f"an array of rank {whole.ndim} cannot take {len(given)} indices")
     taken = emit_tile("take", whole, 0, given, False)
-    is_wanted = True if mask is None else mask
+    is_wanted: Any = True if mask is None else mask
     for position, extent in zip(given, whole.shape, strict=False):
         position = astype(position, int64)
         is_wanted = is_wanted & (position >= 0) & (position < extent)
