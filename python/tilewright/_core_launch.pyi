@@ -73,7 +73,7 @@ class JitDispatcher(Dispatcher):
 class Tuner:
     def __init__(self, variants: tuple[object, ...], watched: object, /) -> None: ...
     def __getitem__(self, grid: _Grid | Callable[[dict[str, Any]], _Grid] | None, /) -> Launcher:
-        """`grid` may be a function, which is given the chosen config. A tensor function has None."""
+        """`grid` may be a function of the chosen config. A tensor function has None."""
 
 def launch(
     stream: object,

@@ -80,6 +80,18 @@ def guarded(q, k, v):
     return e / tw.maximum(tw.sum(e, -1, keepdims=True), 1e-9) @ v
 
 
+def emptied_rows(q, k, v):
+    s = causal(q @ k.mT * 0.2, -3)
+    rows, columns = tw.arange(s.shape[-2], dtype=I32), tw.arange(s.shape[-1], dtype=I32)
+    return tw.where(rows[:, None] - 3 >= columns, softmax(s), 0) @ v
+
+
+def with_temperature(q, k, v):
+    s = q @ k.mT
+    e = tw.exp((s - tw.max(s, -1, keepdims=True)) / 5.5)
+    return e / tw.sum(e, -1, keepdims=True) @ v
+
+
 def finite_mask(q, k, v):
     positions = tw.arange(q.shape[-2], dtype=I32)
     return softmax(tw.where(positions[:, None] < positions, -1e9, q @ k.mT * 0.2)) @ v
@@ -135,15 +147,41 @@ def cached(q, k, v):
 
 
 def loss(x, words, noise):
-    labels = tw.astype(abs(noise) * 1000, I32) % words.shape[0]
+    labels = labels_from(noise, words)
     logits = x @ words.T
     top = tw.max(logits, 1, keepdims=True)
     log_softmax = logits - top - tw.log(tw.sum(tw.exp(logits - top), 1, keepdims=True))
     return -log_softmax[tw.arange(x.shape[0], dtype=I32), labels]
 
 
+def log_softmax(s):
+    shifted = s - tw.max(s, -1, keepdims=True)
+    return shifted - tw.log(tw.sum(tw.exp(shifted), -1, keepdims=True))
+
+
+def labels_from(noise, words):
+    return tw.astype(abs(noise) * 1024, I32) % words.shape[0]
+
+
+def next_word_loss(x, words, noise):
+    logits = (x @ words.T + words[:, 0])[:, :-1].reshape((-1, words.shape[0]))
+    labels = labels_from(noise, words)[:, 1:].reshape((-1,))
+    return log_softmax(logits)[tw.arange(logits.shape[0], dtype=I32), labels]
+
+
+def batched_loss(x, words, noise):
+    batches, rows = tw.arange(x.shape[0], dtype=I32), tw.arange(x.shape[1], dtype=I32)
+    return log_softmax(x @ words.T)[batches[:, None], rows, labels_from(noise, words)]
+
+
+def one_hot_loss(x, words, noise):
+    is_label = labels_from(noise, words)[..., None] == tw.arange(words.shape[0], dtype=I32)
+    logs = log_softmax(x @ words.T)
+    return tw.sum(logs * is_label, -1) + tw.sum(tw.where(is_label, logs, 0), -1)
+
+
 def smoothed_loss(x, words, noise):
-    labels = tw.astype(abs(noise) * 1000, I32) % words.shape[0]
+    labels = labels_from(noise, words)
     logits = x @ words.T
     top = tw.max(logits, 1)
     chosen = tw.sum(tw.where(tw.arange(words.shape[0], dtype=I32) == labels[:, None], logits, 0), 1)
@@ -181,13 +219,19 @@ def joined_inputs(x, y, weight):
 
 
 def transposed_picks(x, noise):
-    at = tw.astype(abs(noise) * 1000, I32)
+    at = tw.astype(abs(noise) * 1024, I32)
     return x.T[at % x.shape[1], at % x.shape[0]]
 
 
 def dequantised(x, codes, scales):
-    weights = tw.astype(codes * 3, tw.int8).reshape((codes.shape[0], -1, 32)) * scales[..., None]
+    weights = tw.astype(codes * 4, tw.int8).reshape((codes.shape[0], -1, 32)) * scales[..., None]
     return x @ weights.reshape(codes.shape).T
+
+
+def stacked_nibbles(x, codes, scales):
+    packed = tw.astype(abs(codes) * 64, I32)
+    pairs = tw.concat(((packed & 15)[..., None], (packed >> 4)[..., None]), -1)
+    return x @ (pairs.reshape((codes.shape[0], -1)) * scales).T
 
 
 def three(n, heads=2):
@@ -201,6 +245,11 @@ SPELLINGS = {
     ),
     **dict.fromkeys([written_twice, through_log_softmax, transposed, guarded], three),
     **dict.fromkeys([through_log_sum, finite_mask, added_mask, chunked], three),
+    **dict.fromkeys([emptied_rows, with_temperature], three),
+    **dict.fromkeys(
+        [next_word_loss, batched_loss, one_hot_loss], lambda n: [(2, n, 48), (n + 1001, 48), (2, n)]
+    ),
+    stacked_nibbles: lambda n: [(1, 256), (n, 128), (n, 1)],
     with_bias: lambda n: [*three(n), (n, n)],
     with_table: lambda n: [*three(n), (2, 16)],
     with_dropout: lambda n: [*three(n), (2, n, n)],

@@ -180,6 +180,7 @@ def test_tuning_a_tensor_function_changes_no_array(backend, decorate):
     equal(step(total, x, weight), 2 * (1 + x @ weight))
     equal(step(total, x, weight=weight), 2 * (1 + 2 * x @ weight))
     equal(total, 1 + 2 * x @ weight)
+    assert tw.analyze(step, total, x, weight).flops >= 2 * 40 * 8 * 48
 
 
 @pytest.mark.parametrize("target", ["cpu", "h100"])

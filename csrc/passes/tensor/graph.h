@@ -175,10 +175,10 @@ static inline Variable *next_variable(const FusedKernel *kernel, VariableSet set
 
 /* The list must not grow meanwhile. */
 #define FOR_EACH_NODE(node, list)                                                                  \
-    for (FusionNode **node##_at = (list)->items, *node = node_at(list, node##_at); node;           \
-         node = node_at(list, ++node##_at))
+    for (FusionNode **node##_at = (list)->items, *node = listed_node(list, node##_at); node;       \
+         node = listed_node(list, ++node##_at))
 
-static inline FusionNode *node_at(const NodeList *list, FusionNode **at) {
+static inline FusionNode *listed_node(const NodeList *list, FusionNode **at) {
     return at && at < list->items + list->count ? *at : NULL;
 }
 

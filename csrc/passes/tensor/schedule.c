@@ -14,6 +14,8 @@ static Function *rewrite(Function *function, TensorTarget target, const PassObse
     after("remove_dead_code", function, observer);
     if (target.gpu)
         check_shared_memory(function, written, target.gpu);
+    function =
+        after("view_rows_before_products", view_rows_before_products(function, written), observer);
     function = after("merge_writes", merge_writes(function), observer);
     function = after("sum_picked_products", sum_picked_products(function), observer);
     function = after("make_reductions_online", make_reductions_online(function, target), observer);

@@ -184,7 +184,8 @@ class Call:
             raise without_our_frames(error) from error.__cause__
 
     def check_grid(self) -> None:
-        if self.grid is None and not isinstance(self.function, jit):
+        function = self.function._kernel if isinstance(self.function, Tuned) else self.function
+        if self.grid is None and not isinstance(function, jit):
             raise TileTypeError(
                 f"the kernel {self.function.__name__} needs a grid: give grid=(...) or --grid"
             )

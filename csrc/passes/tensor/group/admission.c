@@ -307,11 +307,12 @@ static Proposal propose_prologue(const FusionPlanner *planner, const Value *valu
                                                                       : once;
 }
 
-/* Padding costs a select. Any other `concat` computes every part everywhere. */
+/* Padding and stacking cost a select. Any other `concat` computes every part everywhere. */
 const char *refuse_concat(const FusionPlanner *planner, const Op *op) {
     int computed = 0;
     for (int position = 0; position < op->operands.count; position++)
-        computed += !value_is_constant(op_operand(op, position), NULL);
+        computed += !value_is_constant(op_operand(op, position), NULL) &&
+                    op_result(op)->type->extents[op->attributes.axis] != op->operands.count;
     if (computed > 1 && plan_of(planner, op_result(op))->work > MOST_CONCATENATED_WORK)
         return "its parts are computed, and a user would compute each of them everywhere";
     return op->operands.count > MOST_FUSED_PARTS ? "it has many parts" : NULL;

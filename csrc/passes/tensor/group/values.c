@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-enum { EXPENSIVE_WORK = 8, LONGEST_UPDATE = 400, WIDEST_BORDER = 16 };
+enum { EXPENSIVE_WORK = 8, LONGEST_UPDATE = 400, WIDEST_BORDER = 16, MOST_ROLLED_WORK = 2 };
 
 /* An op that changes a reference. */
 typedef struct {
@@ -298,6 +298,23 @@ static void analyse_result(const ValueAnalyser *analyser, const Op *op, const Va
         plan->must_store = "it is placed in global memory";
 }
 
+/* If a `concat` joins slices of one costly value, as in rolling it, that value is better stored
+ * than the rolled copy. */
+static void analyse_rolled(const ValueAnalyser *analyser, const Op *concat) {
+    const Op *first = value_from(op_operand(concat, 0), OP_EXTRACT),
+             *second = value_from(op_operand(concat, concat->operands.count - 1), OP_EXTRACT);
+    if (!first || !second || first == second || op_operand(first, 0) != op_operand(second, 0))
+        return;
+    ValuePlan *source = plan_of(analyser->planner, op_operand(first, 0));
+    if (source->work <= MOST_ROLLED_WORK || source->must_store)
+        return;
+    source->must_store = "it is rolled, so each element would be computed several times";
+    for (const Op *op = source->value->op->next; op && op != concat; op = op->next)
+        if (op->code == OP_EXTRACT && op_operand(op, 0) == source->value &&
+            !plan_of(analyser->planner, op_result(op))->must_store)
+            analyse_result(analyser, op, op_result(op));
+}
+
 /* ---- Updates ---- */
 
 static const char OVERWRITTEN[] =
@@ -413,6 +430,8 @@ static void analyse_operands(const ValueAnalyser *analyser, const Op *op) {
 static void analyse_block(const ValueAnalyser *analyser, const Block *block) {
     FusionPlanner *planner = analyser->planner;
     FOR_EACH_OP (op, block) {
+        if (op->code == OP_CONCAT)
+            analyse_rolled(analyser, op);
         analyse_operands(analyser, op);
         if (op_has(op, TRAIT_CONTROL)) {
             for (int region = 0; region < op->region_count; region++) {

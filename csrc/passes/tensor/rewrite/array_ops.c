@@ -80,7 +80,9 @@ bool is_uniform_along(const Value *value, int axis) {
 
 static bool search_for_product(const Value *value, int *budget) {
     const Op *op = value->op;
-    if (!op || !op_has(op, TRAIT_ELEMENTWISE) || --*budget < 0)
+    if (!op ||
+        !(op_has(op, TRAIT_ELEMENTWISE) || op->code == OP_RESHAPE || op->code == OP_EXTRACT) ||
+        --*budget < 0)
         return op && op->code == OP_MMA;
     for (int position = 0; position < op->operands.count; position++)
         if (search_for_product(op_operand(op, position), budget))

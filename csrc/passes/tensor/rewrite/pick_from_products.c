@@ -1,6 +1,6 @@
 /* Picks one element of each row of a product without storing the product, as a loss does with its
  * labels. The pick becomes a masked sum, which can share a loop with the row's other reductions
- * and gets the very bits that they see.
+ * and gets the very bits that they see. A sum under a one-hot mask is such a pick too.
  *
  *     %y = take (%logits - broadcast %top), iota, %labels
  *  => %y = sum(select (iota == %labels), %logits, 0) - %top
@@ -16,15 +16,9 @@ typedef struct {
     Value *is_picked;
 } Pick;
 
-static const Value *under_casts(const Value *value) {
-    while (value_from(value, OP_CAST) && dtype_bytes(value->type->dtype) >= 4)
-        value = op_operand(value->op, 0);
-    return value;
-}
-
 /* Whether a row's statistics take part in it. A sum of it would have to wait for those. */
 static bool has_row_term(const Value *value, int depth) {
-    if (is_uniform_along(value, 1))
+    if (is_uniform_along(value, value->type->rank - 1))
         return !value_is_constant(value, NULL);
     const Op *op = value->op;
     bool may_have = op && op_has(op, TRAIT_ELEMENTWISE) && depth < DEEPEST_PICK;
@@ -41,7 +35,7 @@ static Value *pick_column(const Pick *pick, Value *value, int depth) {
     const Type *type = type_with_dtype(builder->function, pick->column, dtype);
     if (value_is_constant(value, NULL))
         return build_constant(builder, type, op->attributes.bits);
-    if (is_uniform_along(value, 1))
+    if (is_uniform_along(value, value->type->rank - 1))
         return build_broadcast(builder, op_operand(op, 0), type);
     if (has_row_term(value, depth)) {
         Value *operands[3];
@@ -53,29 +47,105 @@ static Value *pick_column(const Pick *pick, Value *value, int depth) {
     Value *wide = is_narrow ? build_cast(builder, value, DTYPE_FLOAT32) : value;
     Value *masked =
         build_select(builder, pick->is_picked, wide, build_integer(builder, wide->type, 0));
-    return build_cast(builder, sum_along(builder, masked, 1), dtype);
+    return build_cast(builder, sum_along(builder, masked, masked->type->rank - 1), dtype);
 }
 
-static bool picks_from_each_row(const Op *op) {
-    if (op->code != OP_TAKE || op->operands.count != 3)
-        return false;
-    const Value *matrix = op_operand(op, 0), *rows = op_operand(op, 1);
-    return matrix->type->rank == 2 && rows->type->rank == 1 &&
-           value_from(under_casts(rows), OP_IOTA) &&
-           type_same_extent(rows->type, 0, matrix->type, 0) && follows_product(matrix) &&
-           dtype_is(matrix->type->dtype, KIND_FLOAT);
+/* ---- Matching ---- */
+
+typedef struct {
+    const Value *matrix;
+    const Value *labels; /* integers, one for each row */
+} PickedRows;
+
+static bool is_widened_integer(const Value *value) {
+    return value_from(value, OP_CAST) &&
+           dtype_is(op_operand(value->op, 0)->type->dtype, KIND_SIGNED) &&
+           dtype_is(value->type->dtype, KIND_SIGNED) && dtype_bytes(value->type->dtype) >= 4;
 }
+
+static bool is_line_along(const Type *type, int axis) {
+    for (int other = 0; other < type->rank; other++)
+        if (other != axis && type->extents[other] != 1)
+            return false;
+    return true;
+}
+
+/* Whether each element is its own position along `axis`. */
+static bool counts_along(const Value *value, int axis) {
+    const Type *whole = value->type;
+    while (is_widened_integer(value) || value_from(value, OP_BROADCAST))
+        value = op_operand(value->op, 0);
+    if (value->type->rank != whole->rank || !is_line_along(value->type, axis))
+        return false;
+    while (is_widened_integer(value) || value_from(value, OP_RESHAPE))
+        value = op_operand(value->op, 0);
+    return value_from(value, OP_IOTA) && type_same_extent(value->type, 0, whole, axis);
+}
+
+static PickedRows match_take(const Op *take) {
+    const Value *matrix = op_operand(take, 0);
+    int last = matrix->type->rank - 1;
+    bool is_pick =
+        last > 0 && take->operands.count == last + 2 && op_result(take)->type->rank == last;
+    for (int axis = 0; is_pick && axis < last; axis++)
+        is_pick =
+            type_same_extent(op_result(take)->type, axis, matrix->type, axis) &&
+            (matrix->type->extents[axis] == 1 ? value_equals_integer(op_operand(take, 1 + axis), 0)
+                                              : counts_along(op_operand(take, 1 + axis), axis));
+    return is_pick ? (PickedRows){matrix, op_operand(take, 1 + last)} : (PickedRows){0};
+}
+
+/* The labels that a mask compares the positions in each row with; or NULL. */
+static const Value *one_hot_labels(const Value *mask) {
+    const Op *equal = value_from(value_from(mask, OP_CAST) ? op_operand(mask->op, 0) : mask, OP_EQ);
+    int last = mask->type->rank - 1;
+    for (int side = 0; equal && side < 2; side++) {
+        const Value *labels = op_operand(equal, !side);
+        if (counts_along(op_operand(equal, side), last) && value_from(labels, OP_BROADCAST) &&
+            is_uniform_along(labels, last))
+            return op_operand(labels->op, 0);
+    }
+    return NULL;
+}
+
+static PickedRows match_masked_sum(const Op *sum) {
+    const Op *op = op_operand(sum, 0)->op;
+    uint64_t bits;
+    if (!op || sum->attributes.axis != op_result(sum)->type->rank - 1)
+        return (PickedRows){0};
+    bool is_select =
+        op->code == OP_SELECT && value_is_constant(op_operand(op, 2), &bits) && bits == 0;
+    for (int side = 0; side < (op->code == OP_MUL ? 2 : is_select); side++)
+        if (one_hot_labels(op_operand(op, side)) && has_row_term(op_operand(op, !side), 0))
+            return (PickedRows){op_operand(op, !side), one_hot_labels(op_operand(op, side))};
+    return (PickedRows){0};
+}
+
+static PickedRows match_pick(const Op *op) {
+    PickedRows found = op->code == OP_TAKE               ? match_take(op)
+                       : simple_combine_of(op) == OP_ADD ? match_masked_sum(op)
+                                                         : (PickedRows){0};
+    bool is_wanted = found.matrix && follows_product(found.matrix) &&
+                     dtype_is(found.matrix->type->dtype, KIND_FLOAT);
+    return is_wanted ? found : (PickedRows){0};
+}
+
+/* ---- Rewriting ---- */
 
 static bool replace_pick(Rewriter *rewriter, const Op *op) {
-    if (!picks_from_each_row(op))
+    PickedRows rows = match_pick(op);
+    if (!rows.matrix)
         return false;
     Builder *builder = rewriter->builder;
     Function *function = builder->function;
-    Value *matrix = rewrite_value(rewriter, op_operand(op, 0));
-    const Type *column = type_with_extent(function, matrix->type, 1, 1);
-    const Dim *width = type_dim(function, matrix->type, 1);
-    Value *labels = reshape_array(builder, rewrite_value(rewriter, op_operand(op, 2)),
-                                  type_with_dtype(function, column, DTYPE_INT64));
+    Value *matrix = rewrite_value(rewriter, rows.matrix);
+    int last = matrix->type->rank - 1;
+    const Type *column = type_with_extent(function, matrix->type, last, 1);
+    const Dim *width = type_dim(function, matrix->type, last);
+    Value *labels = build_cast(builder, rewrite_value(rewriter, rows.labels), DTYPE_INT64);
+    labels = op->code == OP_TAKE
+                 ? reshape_array(builder, labels, type_with_dtype(function, column, DTYPE_INT64))
+                 : build_broadcast(builder, labels, column);
     Value *end = build_broadcast(builder, language_extent(builder, width, DTYPE_INT64), column);
     Value *is_inside =
         build_binary(builder, OP_AND, build_binary(builder, OP_LT, labels, end),
@@ -95,7 +165,7 @@ static bool replace_pick(Rewriter *rewriter, const Op *op) {
 
 Function *sum_picked_products(Function *function) {
     FOR_EACH_NESTED_OP (op, function->body)
-        if (picks_from_each_row(op))
+        if (match_pick(op).matrix)
             return rewrite_run(rewrite_begin(function, replace_pick, NULL));
     return function;
 }

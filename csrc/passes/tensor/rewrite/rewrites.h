@@ -19,6 +19,7 @@ Function *spread_coordinates(Function *function);
 Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target);
 
 Function *merge_writes(Function *function);
+Function *view_rows_before_products(Function *function, const Distribution *distributions);
 Function *sum_picked_products(Function *function);
 Function *make_reductions_online(Function *function, TensorTarget target);
 
@@ -63,7 +64,8 @@ Value *sum_along(Builder *builder, Value *value, int axis);
 /* Whether it is a broadcast along `axis`, or is the same everywhere. */
 bool is_uniform_along(const Value *value, int axis);
 
-/* Whether a matrix product is among what it is computed from, element by element. */
+/* Whether a matrix product is among what it is computed from, by elementwise ops, slices and
+ * reshapes. */
 bool follows_product(const Value *value);
 
 /* By value id, the ops that use it. */
