@@ -245,6 +245,19 @@ def test_packed_weights_are_unpacked_in_the_product(backend, normal, rows, bits,
     assert stored_bytes(linear, x, packed, scales, shifts) == 0
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("count", [0, 3, 7, 9])
+def test_bytes_are_shifted_and_interleaved(backend, dtype, count):
+    def unpack(x, count):
+        count = tw.astype(count, x.dtype)
+        fields = (x << count, x >> count, x << 4 >> 4, x >> 4)
+        return tw.concat([field[..., None] for field in fields], -1).reshape((4, 256)) + 1
+
+    x = np.arange(256).astype(dtype).reshape(4, 64)
+    fields = np.stack((x << count, x >> count, x << 4 >> 4, x >> 4), -1)
+    equal(tw.jit(unpack)(x, count), fields.reshape(4, 256) + 1)
+
+
 # ---- Tiles ----
 
 

@@ -36,7 +36,26 @@ static const char *with_sign(Writer *writer, CValue value) {
     return FORMAT(writer, "(%s)%s", signed_register_type(writer, value), value.text);
 }
 
+/* x86 cannot shift bytes, and compilers take them one at a time. So pairs of bytes are shifted, and
+ * the bits that cross between them are cleared. */
+static CValue shift_bytes(Writer *writer, Opcode code, CValue bytes, CValue count) {
+    CValue form = bytes;
+    form.is_invariant &= count.is_invariant;
+    const char *sign = operators[code];
+    CValue shifted = define(writer, form, "(%s)((%s)%s %s (u32)%s) & (u8)(255u %s %s)",
+                            register_type(writer, form),
+                            register_type(writer, register_form(DTYPE_UINT16, form.lanes / 2)),
+                            bytes.text, sign, count.text, sign, count.text);
+    if (code == OP_RAW_SHL || !dtype_is(form.dtype, KIND_SIGNED))
+        return shifted;
+    return define(writer, form, "(%s ^ (u8)(128u >> %s)) - (u8)(128u >> %s)", shifted.text,
+                  count.text, count.text);
+}
+
 CValue compute_binary(Writer *writer, Opcode code, CValue left, CValue right) {
+    if ((code == OP_RAW_SHL || code == OP_RAW_SHR) && left.bytes == 1 && left.lanes >= 4 &&
+        right.lanes == 1)
+        return shift_bytes(writer, code, left, right);
     CValue operands[] = {left, right};
     CValue form = unify(writer, 2, operands);
     bool compares = code == OP_EQ || code == OP_NE || code == OP_LT || code == OP_LE;

@@ -3,6 +3,7 @@
 
 enum {
     MAX_UNROLL = 4,
+    MOST_INTERLEAVED = 8,
     LONG_CHAIN = 16,
     LONGEST_INTERLEAVED_BODY = 256,
     SMALLEST_INTERLEAVED_TILE = 2048
@@ -121,6 +122,55 @@ void compute_together(CpuGenerator *generator, const Fill *fills, int count) {
     close_rows(generator, &rows);
 }
 
+/* Makes vectors of each column into vectors of whole rows, by rounds of perfect shuffles. */
+static void interleave_vectors(Writer *writer, CValue *vectors, int count) {
+    int lanes = vectors[0].lanes, *picks = NEW_ARRAY(writer->context, int, 2 * lanes);
+    for (int lane = 0; lane < 2 * lanes; lane++)
+        picks[lane] = lane / 2 + lane % 2 * lanes;
+    for (int round = 1; round < count; round *= 2) {
+        CValue zipped[MOST_INTERLEAVED];
+        for (int i = 0; i < count; i++)
+            zipped[i] = shuffle(writer, vectors[i / 2], vectors[i / 2 + count / 2],
+                                &picks[i % 2 ? lanes : 0]);
+        memcpy(vectors, zipped, (size_t)count * sizeof *vectors);
+    }
+}
+
+/* Rows too short for a vector, such as the nibbles of each byte, are computed a column at a time,
+ * with vectors along the axis before them. Returns false if that does not suit this tile. */
+static bool compute_by_columns(CpuGenerator *generator, const View *target, const Value *value) {
+    const Type *type = value->type;
+    int inner = inner_axis(type), outer = inner - 1, widest = widest_in(generator, value);
+    if (outer < 0 || type->dtype == DTYPE_BOOL || storage_of(generator, value)->span)
+        return false;
+    int64_t count = type->extents[inner], bytes = dtype_bytes(type->dtype);
+    int lanes = choose_lanes(generator, widest, type->extents[outer]);
+    if (count > MOST_INTERLEAVED || (count & (count - 1)) ||
+        count * bytes >= SMALLEST_VECTOR_BYTES || lanes < count || type->extents[outer] % lanes ||
+        target->strides[outer].name || target->strides[outer].bytes != count * bytes)
+        return false;
+    Rows rows;
+    open_rows(generator, &rows, type, 3u << outer);
+    VectorLoop loop = start_vector_loop(&rows.point, outer, type->extents[outer], lanes);
+    while (continue_vector_loop(generator, &loop)) {
+        CValue vectors[MOST_INTERLEAVED];
+        for (int column = 0; column < count; column++) {
+            LoopPoint *point = copy_point(generator, loop.point);
+            point->axes[inner].text = FORMAT(generator, "%d", column);
+            vectors[column] = splat(generator->writer, evaluate(generator, value, point), lanes);
+        }
+        interleave_vectors(generator->writer, vectors, (int)count);
+        LoopPoint along_rows = *loop.point;
+        along_rows.axes[outer].step = 0;
+        for (int part = 0; part < count; part++) {
+            along_rows.axes[inner] = (Coordinate){FORMAT(generator, "%d", part * lanes), 1};
+            write_view(generator, target, &along_rows, vectors[part]);
+        }
+    }
+    close_rows(generator, &rows);
+    return true;
+}
+
 static void transpose_view(CpuGenerator *generator, const View *target, const View *source,
                            const Type *shape) {
     Text axes = {.context = generator->context};
@@ -150,10 +200,12 @@ void copy_view(CpuGenerator *generator, const View *target, const View *source, 
 
 void fill_view(CpuGenerator *generator, const View *target, const Value *value) {
     View source;
-    if (!find_view(generator, value, &source))
+    if (find_view(generator, value, &source)) {
+        if (strcmp(source.address, target->address) != 0)
+            copy_view(generator, target, &source, value->type);
+    } else if (!compute_by_columns(generator, target, value)) {
         compute_together(generator, &(Fill){target, value}, 1);
-    else if (strcmp(source.address, target->address) != 0)
-        copy_view(generator, target, &source, value->type);
+    }
 }
 
 void emit_computed(CpuGenerator *generator, const Op *op) {

@@ -12,9 +12,13 @@ enum {
     USUAL_WINDOW = 512, /* of a mask with two sides */
     WARPGROUP_ROWS = 64,
     TWO_WARPGROUPS = 8,
+    ROW_STATISTICS_NS = 8,   /* on a CPU, to finish one row's reductions across a vector */
     WIDEST_INNER_TILE = 128, /* whose rows a thread holds twice, while it works on them */
     CPU_WORKING_BYTES = 1300 << 10,
 };
+
+/* Expected along a symbolic extent. It is under a half, as many lengths are round. */
+static const double LAST_TILE_WASTE = 0.2;
 
 typedef struct {
     int64_t rows, columns, depth;
@@ -169,7 +173,8 @@ static double count_tiles(const Tiler *tiler, const Variable *variable, double r
     double length = typical_extent(span), size = (double)variable->size;
     if (variable->largest_size)
         return (double)variable->largest_size / size;
-    double tiles = length < (double)bound_of(span) ? length / size + 0.5 : ceil(length / size);
+    double tiles =
+        length < (double)bound_of(span) ? length / size + LAST_TILE_WASTE : ceil(length / size);
     int sides = variable->is_inner ? count_mask_sides(tiler, variable) : 0;
     double live = sides > 1 ? fmin(length / 2, USUAL_WINDOW) : length / 2;
     return sides ? fmin(tiles, (live + fmax(rows, size) * sides / 2) / size) : tiles;
@@ -195,7 +200,10 @@ static double step_ns(const Tiler *tiler, const FusionNode *product) {
     double flops = product_flops(model, factor_dtype(product));
     if (model->gpu && has_tensor_cores_for(model, factor_dtype(product)))
         flops *= fmin(1, sqrt(shape.rows / WARPGROUP_ROWS));
-    double sums = model->gpu ? 0 : shape.rows * shape.columns / 8;
+    double sums = model->gpu
+                      ? 0
+                      : shape.rows * (shape.columns / 8 +
+                                      (product->reaches & tiler->inner ? ROW_STATISTICS_NS : 0));
     return shape.batch * (2 * shape.rows * shape.columns * shape.depth / flops + sums +
                           bytes / model->operand_bytes) +
            model->trip_ns;
