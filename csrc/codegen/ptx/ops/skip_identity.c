@@ -12,47 +12,48 @@ enum { FEWEST_WORTH_SKIPPING = 16, DEEPEST_MASK = 8 };
 typedef struct {
     Operand low;
     int64_t span;
-} Interval;
+} ElementSpread;
 
-static bool find_interval(PtxGenerator *generator, const Value *value, int depth, Interval *found) {
+static bool find_spread(PtxGenerator *generator, const Value *value, int depth,
+                        ElementSpread *found) {
     const Op *op = value->op;
     uint64_t bits = 0;
-    Interval other;
+    ElementSpread other;
     if (value_is_constant(value, &bits) || value->type->size == 1) {
-        *found = (Interval){
+        *found = (ElementSpread){
             value->type->size == 1 ? scalar_operand(generator, value) : word((int64_t)bits), 0};
         return true;
     }
     if (!op || depth == DEEPEST_MASK)
         return false;
     if (op->code == OP_IOTA) {
-        *found = (Interval){word(0), value->type->size - 1};
+        *found = (ElementSpread){word(0), value->type->size - 1};
         return true;
     }
     if (op_is_view(op))
-        return find_interval(generator, op_operand(op, 0), depth + 1, found);
+        return find_spread(generator, op_operand(op, 0), depth + 1, found);
     if ((op->code != OP_ADD && op->code != OP_SUB) ||
-        !find_interval(generator, op_operand(op, 0), depth + 1, found) ||
-        !find_interval(generator, op_operand(op, 1), depth + 1, &other))
+        !find_spread(generator, op_operand(op, 0), depth + 1, found) ||
+        !find_spread(generator, op_operand(op, 1), depth + 1, &other))
         return false;
     if (op->code == OP_SUB)
         other.low = integer_subtract(generator->code, word(-other.span), other.low);
-    *found =
-        (Interval){integer_add(generator->code, found->low, other.low), found->span + other.span};
+    *found = (ElementSpread){integer_add(generator->code, found->low, other.low),
+                             found->span + other.span};
     return true;
 }
 
 static Operand always_ordered(PtxGenerator *generator, const Value *left, Comparison comparison,
                               const Value *right) {
     Code *code = generator->code;
-    Interval sides[2];
-    if (left->type->dtype != DTYPE_INT32 || !find_interval(generator, left, 0, &sides[0]) ||
-        !find_interval(generator, right, 0, &sides[1]))
+    ElementSpread sides[2];
+    if (left->type->dtype != DTYPE_INT32 || !find_spread(generator, left, 0, &sides[0]) ||
+        !find_spread(generator, right, 0, &sides[1]))
         return NEVER;
     Operand holds =
         integer_compare(code, SIGNED, integer_add(code, sides[0].low, word(sides[0].span)),
                         comparison, sides[1].low);
-    for (const Interval *side = sides; side < sides + 2; side++)
+    for (const ElementSpread *side = sides; side < sides + 2; side++)
         if (side->span)
             holds = bitwise_and(
                 code, holds,

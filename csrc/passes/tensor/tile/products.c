@@ -38,14 +38,21 @@ static int64_t usual_depth(const Tiler *tiler, const FusionNode *product) {
     return (tiler->model->gpu ? 128 : 1024) / factor_bytes(tiler, product);
 }
 
+/* Fewer rows than a warpgroup's would give up `wgmma`, and TMA with it. */
+int64_t least_rows(const CostModel *model, const FusionNode *product) {
+    bool takes_wgmma =
+        has_tensor_cores_for(model, factor_dtype(product)) && gpu_has(model->gpu, FEATURE_WGMMA);
+    return takes_wgmma ? WARPGROUP_ROWS : LEAST_SIDE;
+}
+
 static const FusionNode *outermost(const Tiler *tiler) {
     return tiler->products.items[tiler->products.count - 1];
 }
 
 static VariableSet all_sides(const Tiler *tiler) {
     VariableSet sides = 0;
-    FOR_EACH_NODE(product, &tiler->products)
-    sides |= product_roles(product).rows | product_roles(product).columns;
+    FOR_EACH_NODE (product, &tiler->products)
+        sides |= product_roles(product).rows | product_roles(product).columns;
     return sides;
 }
 
@@ -117,7 +124,7 @@ static double most_accumulators(const Tiler *tiler) {
 /* Whether the result of an inner product meets a loaded tile or a long function, such as `tanh`,
  * which takes about as many registers again. */
 static bool is_worked_on(const Tiler *tiler, const FusionNode *product) {
-    FOR_EACH_NODE(node, &tiler->kernel->nodes) {
+    FOR_EACH_NODE (node, &tiler->kernel->nodes) {
         const Op *op = node->value->op;
         if ((node->reaches & product->reaches) == product->reaches &&
             (product->reaches & tiler->inner) &&
@@ -132,7 +139,7 @@ static double measure_excess(const Tiler *tiler) {
     const GpuTarget *gpu = tiler->model->gpu;
     double sums = 0, factors = 0, widest = 0;
     double stages = !gpu || !gpu_has(gpu, FEATURE_CP_ASYNC) ? 1 : tiler->products.count > 1 ? 2 : 4;
-    FOR_EACH_NODE(product, &tiler->products) {
+    FOR_EACH_NODE (product, &tiler->products) {
         ProductShape shape = shape_of(tiler, product);
         double lines[] = {shape.rows, shape.columns};
         sums += shape.batch * shape.rows * shape.columns *
@@ -158,7 +165,7 @@ static double measure_excess(const Tiler *tiler) {
 /* How many comparisons of positions bound an online sweep, whose other tiles will be skipped. */
 static int count_mask_sides(const Tiler *tiler, const Variable *variable) {
     int sides = 0;
-    FOR_EACH_NODE(node, &tiler->kernel->nodes) {
+    FOR_EACH_NODE (node, &tiler->kernel->nodes) {
         const Op *op = node->operands.count == 2 ? node->value->op : NULL;
         if (op && (op->code == OP_LT || op->code == OP_LE || op->code == OP_EQ) &&
             dtype_is(op_operand(op, 0)->type->dtype, KIND_INTEGER) &&
@@ -212,7 +219,7 @@ static double step_ns(const Tiler *tiler, const FusionNode *product) {
 /* A GPU runs blocks in waves. A CPU's threads take them in turn, and the last ones end unevenly. */
 static double predict_ns(const Tiler *tiler) {
     double block_ns = 4 * tiler->model->trip_ns, blocks = count_blocks(tiler);
-    FOR_EACH_NODE(product, &tiler->products) {
+    FOR_EACH_NODE (product, &tiler->products) {
         double ns = step_ns(tiler, product), rows = shape_of(tiler, product).rows;
         FOR_EACH_VARIABLE (variable, tiler->kernel,
                            looped(tiler, product->reaches | product->along->bit))
@@ -265,7 +272,8 @@ void size_products(Tiler *tiler) {
     const CostModel *model = tiler->model;
     TileChoiceList choices = {0};
     for (int64_t columns = model->most_columns; columns >= LEAST_SIDE; columns /= 2)
-        for (int64_t rows = model->most_rows; rows >= LEAST_SIDE; rows /= 2)
+        for (int64_t rows = model->most_rows; rows >= least_rows(model, outermost(tiler));
+             rows /= 2)
             for (int64_t depth = deepest(tiler); depth >= MAXIMUM(deepest(tiler) / 8, 8);
                  depth /= 2)
                 try_choice(tiler, (TileChoice){rows, columns, .depth = depth}, &choices);
@@ -275,8 +283,8 @@ void size_products(Tiler *tiler) {
         wanted--;
     apply_choice(tiler, choices.items[wanted]);
     tiler->kernel->warps = 0;
-    FOR_EACH_NODE(product, &tiler->products)
-    if (model->gpu && is_worked_on(tiler, product) &&
-        shape_of(tiler, product).rows > WARPGROUP_ROWS)
-        tiler->kernel->warps = TWO_WARPGROUPS;
+    FOR_EACH_NODE (product, &tiler->products)
+        if (model->gpu && is_worked_on(tiler, product) &&
+            shape_of(tiler, product).rows > WARPGROUP_ROWS)
+            tiler->kernel->warps = TWO_WARPGROUPS;
 }

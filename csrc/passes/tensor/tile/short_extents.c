@@ -7,15 +7,20 @@
 
 enum { LEAST_WASTEFUL_SIZE = 64, MOST_EXTENTS = 3 };
 
-static int64_t short_size(const FusionPlanner *planner) {
-    return planner->model.gpu ? 16 : 8;
+static int64_t short_size(const FusionPlanner *planner, const FusedKernel *kernel) {
+    int64_t size = planner->model.gpu ? 16 : 8;
+    FOR_EACH_NODE (node, &kernel->nodes)
+        if (planner->model.gpu && node->along && node->value->op->code == OP_MMA)
+            size = MAXIMUM(size, least_rows(&planner->model, node));
+    return size;
 }
 
 /* One axis alone wastes at most a tile, which is no time at all. */
 static ShortExtentList find_short_extents(const FusionPlanner *planner, const FusedKernel *kernel) {
     ShortExtentList found = {0};
     FOR_EACH_VARIABLE (variable, kernel, kernel->variables.count > 1 ? ALL_VARIABLES : 0) {
-        ShortExtent extent = {variable->extent, MAXIMUM(variable->size / 8, short_size(planner))};
+        ShortExtent extent = {variable->extent,
+                              MAXIMUM(variable->size / 8, short_size(planner, kernel))};
         bool is_new = variable->kind == VARIABLE_COUNTER && !variable->is_whole &&
                       !variable->units && variable->size >= LEAST_WASTEFUL_SIZE &&
                       !dim_is_constant(extent.dim, NULL) &&
@@ -35,9 +40,9 @@ static void add_narrow_launch(FusionPlanner *planner, FusedKernel *kernel,
         variable->largest_size = 0;
         for (int position = 0; !variable->is_whole && position < extents.count; position++)
             if (dim_compare(variable->extent, extents.items[position].dim) == 0)
-                variable->largest_size = short_size(planner);
+                variable->largest_size = short_size(planner, kernel);
     }
-    FOR_EACH_NODE(node, &kernel->nodes) {
+    FOR_EACH_NODE (node, &kernel->nodes) {
         node->is_measured = false;
         node->tile = NULL;
         node->swept = NULL;

@@ -28,6 +28,9 @@ void resize(Tiler *tiler, Variable *counter, int64_t size);
 /* What one block goes over of a counter. */
 const Dim *span_of(const Tiler *tiler, const Variable *counter);
 
+/* The fewest rows worth giving a product's tile, if it has so many (products.c). */
+int64_t least_rows(const CostModel *model, const FusionNode *product);
+
 /* Settles the sides and depths of the products (products.c). */
 void size_products(Tiler *tiler);
 
