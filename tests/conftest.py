@@ -22,6 +22,12 @@ def pytest_configure(config):
     os.environ["TILEWRIGHT_CHECK_PASSES"] = "1"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def keep_options_from_child_processes():
+    """Some tests start pytest on a project that does not know this suite's options."""
+    os.environ.pop("PYTEST_ADDOPTS", None)
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         names = metafunc.config.getoption("backend") or tw.backends()
