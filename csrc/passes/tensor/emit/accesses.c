@@ -130,11 +130,11 @@ static EmittedTile gather_tile(Emitter *emitter, const FusionNode *node, Emitted
 
 EmittedTile load_tile(Emitter *emitter, FusionNode *node) {
     BufferAddress address = node->address;
-    FOR_EACH_NODE(other, &emitter->loads)
-    if (other->tile && other->address.buffer == address.buffer &&
-        !attributes_present(&emitter->access) &&
-        dim_compare(other->address.offset, address.offset) == 0)
-        return *other->tile;
+    FOR_EACH_NODE (other, &emitter->loads)
+        if (other->tile && other->address.buffer == address.buffer &&
+            !attributes_present(&emitter->access) &&
+            dim_compare(other->address.offset, address.offset) == 0)
+            return *other->tile;
     LIST_APPEND(emitter->context, &emitter->loads, node);
     EmittedTile zero = zero_tile(emitter, node->value->type->dtype);
     Axes order = memory_order(emitter, address.offset), axes = {0};

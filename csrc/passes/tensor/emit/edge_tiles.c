@@ -53,8 +53,8 @@ static void find_arithmetic(EdgeSplitter *splitter, FusionNode *node, int visit)
             LIST_APPEND(splitter->emitter->context, &splitter->arithmetic, node);
         return;
     }
-    FOR_EACH_NODE(operand, &node->operands)
-    find_arithmetic(splitter, operand, visit);
+    FOR_EACH_NODE (operand, &node->operands)
+        find_arithmetic(splitter, operand, visit);
     if (!node->tile)
         LIST_APPEND(splitter->emitter->context, &splitter->arithmetic, node);
     if (!node->tile && op->code == OP_SELECT)
@@ -74,13 +74,13 @@ static void emit_form(const EdgeSplitter *splitter, Op *branch, bool is_edge, co
     TileRange *window = window_of(emitter, splitter->maximum->along), outside = *window;
     builder_enter(emitter->builder, window->block = branch->regions[!is_edge]);
     window->is_ragged &= is_edge;
-    FOR_EACH_NODE(mask, &splitter->masks)
-    mask->assumed = is_edge ? NULL : mask->operands.items[visible_side(mask)];
+    FOR_EACH_NODE (mask, &splitter->masks)
+        mask->assumed = is_edge ? NULL : mask->operands.items[visible_side(mask)];
     Value *x = arrange(emitter, step_and_pad(splitter, &running), axes);
     build_exit(emitter->builder, OP_YIELD, branch, VALUES(x, running));
     builder_leave(emitter->builder);
     *window = outside;
-    FOR_EACH_NODE(node, &splitter->arithmetic) {
+    FOR_EACH_NODE (node, &splitter->arithmetic) {
         node->tile = NULL;
         node->assumed = NULL;
     }

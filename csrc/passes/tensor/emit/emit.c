@@ -22,10 +22,10 @@ static int count_warps(const FusionPlanner *planner, const FusedKernel *kernel) 
 static void list_lines(Context *context, const FusedKernel *kernel, LocationList *lines) {
     if (kernel->op->location && kernel->op->code == OP_WRITE)
         LIST_APPEND(context, lines, kernel->op->location);
-    FOR_EACH_NODE(node, &kernel->nodes)
-    if (node->tile && node->operands.count && node->value->op->location &&
-        node->value->op->code != OP_READ)
-        LIST_APPEND(context, lines, node->value->op->location);
+    FOR_EACH_NODE (node, &kernel->nodes)
+        if (node->tile && node->operands.count && node->value->op->location &&
+            node->value->op->code != OP_READ)
+            LIST_APPEND(context, lines, node->value->op->location);
     if (lines->count == 0 && kernel->op->location)
         LIST_APPEND(context, lines, kernel->op->location);
 }

@@ -20,7 +20,7 @@ static bool is_zero(const FusionNode *node) {
 /* The one part of a `concat` that is not zeros, if its load gives those anyway; else NULL. */
 static FusionNode *zero_padded_part(Emitter *emitter, const FusionNode *concat) {
     FusionNode *found = NULL;
-    FOR_EACH_NODE(part, &concat->operands) {
+    FOR_EACH_NODE (part, &concat->operands) {
         if (!is_zero(part) && found)
             return NULL;
         found = is_zero(part) ? found : part;

@@ -100,9 +100,9 @@ static bool make_whole(const FusionPlanner *planner, FusedKernel *kernel, Variab
 /* A variable that is a side of a product's tile can be whole only up to `widest`. */
 static bool suits_products(const FusedKernel *kernel, VariableSet set, int64_t widest) {
     VariableSet sides = 0;
-    FOR_EACH_NODE(node, &kernel->nodes)
-    if (node->along && node->value->op->code == OP_MMA)
-        sides |= node->uses | node->along->bit;
+    FOR_EACH_NODE (node, &kernel->nodes)
+        if (node->along && node->value->op->code == OP_MMA)
+            sides |= node->uses | node->along->bit;
     FOR_EACH_VARIABLE (variable, kernel, set & sides)
         if (!variable->is_whole && bound_of(variable->extent) > widest)
             return false;
@@ -357,7 +357,7 @@ Proposal propose_fusing(FusionPlanner *planner, const Value *value, const NodeLi
     FusedKernel *kernel = demands->items[0]->kernel;
     VariableSet factor_repeats = 0;
     bool has_one_kernel = true, stays_in_block = true;
-    FOR_EACH_NODE(node, demands) {
+    FOR_EACH_NODE (node, demands) {
         const char *obstacle = find_obstacle(planner, node, demands->count);
         if (obstacle)
             return (Proposal){.refusal = obstacle};

@@ -18,8 +18,8 @@ static void plan_value(FusionPlanner *planner, const Op *op, const Value *value)
                                          : propose_fusing(planner, value, &plan->demands);
     if (!proposal.refusal) {
         accept_proposal(proposal);
-        FOR_EACH_NODE(node, &plan->demands)
-        expand(planner, node);
+        FOR_EACH_NODE (node, &plan->demands)
+            expand(planner, node);
         return;
     }
     if (!plan->home)

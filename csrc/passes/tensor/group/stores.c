@@ -25,8 +25,8 @@ static int time_of(const FusionPlanner *planner, const FusedKernel *kernel) {
 
 int first_demand(const FusionPlanner *planner, const Value *value) {
     int first = INT_MAX;
-    FOR_EACH_NODE(node, &plan_of(planner, value)->demands)
-    first = MINIMUM(first, time_of(planner, node->kernel));
+    FOR_EACH_NODE (node, &plan_of(planner, value)->demands)
+        first = MINIMUM(first, time_of(planner, node->kernel));
     return first;
 }
 
@@ -120,9 +120,9 @@ static bool covers_value(FusionPlanner *planner, const FusionNode *node) {
 static FusionNode *find_first_user(FusionPlanner *planner, const Value *value) {
     FusionNode *first = NULL;
     int time = first_demand(planner, value), count = 0;
-    FOR_EACH_NODE(node, &plan_of(planner, value)->demands)
-    if (time_of(planner, node->kernel) == time && ++count == 1)
-        first = node;
+    FOR_EACH_NODE (node, &plan_of(planner, value)->demands)
+        if (time_of(planner, node->kernel) == time && ++count == 1)
+            first = node;
     bool can_store = count == 1 && can_wait_for(planner, value->op, value, first->kernel) &&
                      !op_has(first->kernel->op, TRAIT_CONTROL) && covers_value(planner, first);
     return can_store ? first : NULL;
@@ -136,9 +136,9 @@ static bool store_from_user(FusionPlanner *planner, const Value *value) {
     if (!user || proposal.refusal)
         return false;
     accept_proposal(proposal);
-    FOR_EACH_NODE(node, &plan->demands)
-    if (node != user)
-        load_from_home(planner, node);
+    FOR_EACH_NODE (node, &plan->demands)
+        if (node != user)
+            load_from_home(planner, node);
     expand(planner, user);
     add_store(planner, user, address_in(planner, plan->home, value->type, &user->point));
     return true;
@@ -310,8 +310,8 @@ static void store_by_itself(FusionPlanner *planner, const Value *value) {
 void store_definition(FusionPlanner *planner, const Value *value) {
     if (!is_empty(planner, value) && store_from_user(planner, value))
         return;
-    FOR_EACH_NODE(node, &plan_of(planner, value)->demands)
-    load_from_home(planner, node);
+    FOR_EACH_NODE (node, &plan_of(planner, value)->demands)
+        load_from_home(planner, node);
     if (is_stored_in_parts(planner, value))
         store_parts(planner, value->op, plan_of(planner, value)->home);
     else if (!is_empty(planner, value))

@@ -40,11 +40,11 @@ static FusionNode *search_chain(FusionNode *node, const Variable *variable, Fusi
     const Op *op = node->address.buffer ? NULL : node->value->op;
     if (!op || depth == 0)
         return NULL;
-    FOR_EACH_NODE(member, &variable->sweep)
-    if (running_operand(node, member, variable)) {
-        *maximum = member;
-        return node;
-    }
+    FOR_EACH_NODE (member, &variable->sweep)
+        if (running_operand(node, member, variable)) {
+            *maximum = member;
+            return node;
+        }
     bool is_link = op->code == OP_CAST || op->code == OP_NEG || op->code == OP_MUL ||
                    op->code == OP_DIV || op->code == OP_SELECT;
     for (int position = 0; is_link && position < node->operands.count; position++) {
@@ -69,8 +69,8 @@ FusionNode *running_exponential_of(FusionNode *member, FusionNode **maximum) {
 static bool sweep_needs(FusionPlanner *planner, const Variable *variable, const FusionNode *node) {
     NodeList pending = {0};
     int visit = ++planner->visits;
-    FOR_EACH_NODE(member, &variable->sweep)
-    LIST_APPEND(planner->context, &pending, member);
+    FOR_EACH_NODE (member, &variable->sweep)
+        LIST_APPEND(planner->context, &pending, member);
     while (pending.count > 0) {
         FusionNode *next = pending.items[--pending.count];
         if (next == node)
@@ -80,8 +80,8 @@ static bool sweep_needs(FusionPlanner *planner, const Variable *variable, const 
         next->visit = visit;
         FusionNode *x = running_operand(next, node, variable);
         const NodeList *needed = x ? &(NodeList){&x, 1, 1} : &next->operands;
-        FOR_EACH_NODE(operand, needed)
-        LIST_APPEND(planner->context, &pending, operand);
+        FOR_EACH_NODE (operand, needed)
+            LIST_APPEND(planner->context, &pending, operand);
         for (int mate = 0; next->along && mate < next->along->sweep.count; mate++)
             LIST_APPEND(planner->context, &pending, next->along->sweep.items[mate]);
     }
@@ -115,7 +115,7 @@ static bool is_in_same_loops(const FusionNode *node, const FusionNode *member) {
 
 static bool can_join(FusionPlanner *planner, const Variable *variable, const FusionNode *node) {
     bool shares = false;
-    FOR_EACH_NODE(member, &variable->sweep) {
+    FOR_EACH_NODE (member, &variable->sweep) {
         if (!is_in_same_loops(node, member))
             return false;
         shares |= shares_operand(planner, node, member);

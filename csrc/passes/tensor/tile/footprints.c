@@ -107,8 +107,8 @@ static VariableSet measure(Tiler *tiler, FusionNode *node) {
     if (node->is_measured)
         return node->reaches;
     VariableSet set = 0;
-    FOR_EACH_NODE(operand, &node->operands)
-    set |= measure(tiler, operand);
+    FOR_EACH_NODE (operand, &node->operands)
+        set |= measure(tiler, operand);
     if (node->address.buffer)
         set = note_address(tiler, node->address.offset);
     else if (node->value->op)

@@ -164,12 +164,12 @@ static void start_sizes(Tiler *tiler) {
             pin_outer_variables(tiler, variable);
     }
     /* A product is best taken one matrix at a time, even if its batch is several axes merged. */
-    FOR_EACH_NODE(product, &tiler->products)
-    FOR_EACH_VARIABLE (variable, tiler->kernel, product_roles(product).batch & ~tiler->settled)
-        if (variable->granule > 1) {
-            resize(tiler, variable, 1);
-            tiler->settled |= variable->bit;
-        }
+    FOR_EACH_NODE (product, &tiler->products)
+        FOR_EACH_VARIABLE (variable, tiler->kernel, product_roles(product).batch & ~tiler->settled)
+            if (variable->granule > 1) {
+                resize(tiler, variable, 1);
+                tiler->settled |= variable->bit;
+            }
 }
 
 void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
