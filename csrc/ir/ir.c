@@ -128,6 +128,11 @@ bool value_equals_integer(const Value *value, int64_t integer) {
     return value_is_integer(value, &actual) && actual == integer;
 }
 
+bool value_is_zero(const Value *value) {
+    uint64_t bits;
+    return value_is_constant(value, &bits) && bits == 0;
+}
+
 bool op_encloses(const Op *op, const Block *block) {
     for (; block->owner; block = block->owner->block)
         if (block->owner == op)

@@ -200,6 +200,7 @@ static inline const Value *written_reference(const Op *write) {
 bool value_is_constant(const Value *value, uint64_t *bits); /* `bits` may be NULL */
 bool value_is_integer(const Value *value, int64_t *integer);
 bool value_equals_integer(const Value *value, int64_t integer);
+bool value_is_zero(const Value *value); /* a constant with no bit set, so not -0.0 */
 
 /* Whether `block` is one of the regions of `op`, or inside one. */
 bool op_encloses(const Op *op, const Block *block);

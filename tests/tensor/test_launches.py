@@ -164,7 +164,7 @@ def test_a_bad_launch_names_its_line(function, message):
 
 
 def test_empty_is_only_for_tensor_functions():
-    with pytest.raises(tw.TileError, match="only inside a function decorated with"):
+    with pytest.raises(tw.TileError, match=r"only inside a function decorated with @tw\.jit"):
         tw.empty(3, tw.float32)
 
 

@@ -374,8 +374,7 @@ static Gemm describe_gemm(CpuGenerator *generator, const Op *op) {
     gemm.rows = type->extents[gemm.row_axis];
     gemm.columns = type->extents[gemm.column_axis];
     gemm.depth = op_operand(op, 0)->type->extents[gemm.column_axis];
-    uint64_t bits;
-    gemm.starts_from_zero = value_is_constant(op_operand(op, 2), &bits) && bits == 0;
+    gemm.starts_from_zero = value_is_zero(op_operand(op, 2));
     choose_microtile(&gemm);
     gemm.depth_bytes = trim_depth(&gemm);
     return gemm;

@@ -173,6 +173,11 @@ static inline Variable *next_variable(const FusedKernel *kernel, VariableSet set
     return number < kernel->variables.count ? kernel->variables.items[number] : NULL;
 }
 
+/* Whether the kernel computes it as a matrix product, and does not load it. */
+static inline bool node_is_product(const FusionNode *node) {
+    return node->along && node->value->op->code == OP_MMA;
+}
+
 /* The list must not grow meanwhile. */
 #define FOR_EACH_NODE(node, list)                                                                  \
     for (FusionNode **node##_at = (list)->items, *node = listed_node(list, node##_at); node;       \

@@ -80,8 +80,8 @@ def _device_for(target: str) -> _core.Device:
         raise TileValueError(f"{error.message}, or 'cpu'") from None
 
 
-def _signature_of(function: Any) -> Any:
-    return (function._kernel if isinstance(function, Tuned) else function)._signature
+def _untuned(function: Any) -> Any:
+    return function._kernel if isinstance(function, Tuned) else function
 
 
 class Call:
@@ -116,7 +116,7 @@ class Call:
     def by_name(cls, function: Any, arguments: dict[str, Any], grid: Any, dims: Any) -> Call:
         """All arguments are named, even those that the function takes only by position."""
         call = cls(function, (), arguments, grid, dims)
-        for name in call.parameter_names()[: _signature_of(function).positional_only]:
+        for name in call.parameter_names()[: _untuned(function)._signature.positional_only]:
             if name not in call.kwargs:
                 break
             call.args.append(call.kwargs.pop(name))
@@ -129,7 +129,7 @@ class Call:
 
     def _annotated(self, positional_count: int) -> dict[str, Tensor]:
         """The annotations of the arrays that no positional argument is given for."""
-        signature = _signature_of(self.function)
+        signature = _untuned(self.function)._signature
         rules = dict(zip(signature.names, signature.rule.items, strict=True))
         return {
             name: Tensor(rule.shape, BY_NAME[rule.dtype])
@@ -184,8 +184,7 @@ class Call:
             raise without_our_frames(error) from error.__cause__
 
     def check_grid(self) -> None:
-        function = self.function._kernel if isinstance(self.function, Tuned) else self.function
-        if self.grid is None and not isinstance(function, jit):
+        if self.grid is None and not isinstance(_untuned(self.function), jit):
             raise TileTypeError(
                 f"the kernel {self.function.__name__} needs a grid: give grid=(...) or --grid"
             )

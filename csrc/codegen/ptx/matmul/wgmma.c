@@ -171,8 +171,7 @@ static void issue(const Matmul *matmul, const TileVariable *sums, bool overwrite
 void generate_mma_async(PtxGenerator *generator, const Op *op) {
     Matmul matmul = describe_matmul(generator, op);
     const TileVariable *sums = accumulator_variable(generator, op_result(op));
-    uint64_t bits;
-    bool starts_at_zero = value_is_constant(op_operand(op, 2), &bits) && bits == 0;
+    bool starts_at_zero = value_is_zero(op_operand(op, 2));
     fetch_factors(&matmul);
     if (!starts_at_zero && !op->attributes.in_place) {
         Tile initial = tile_in(generator, op_operand(op, 2), &matmul.layout);

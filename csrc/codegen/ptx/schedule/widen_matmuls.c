@@ -21,9 +21,8 @@ static Site choose_dtypes(const Rewriter *rewriter, const Op *op, DType sum) {
 
 /* Tensor cores add float8 products with too few bits, so their sum starts afresh each time. */
 static Value *multiply(Builder *builder, const Op *op, Value *left, Value *right, Value *sum) {
-    uint64_t bits;
-    bool adds_apart = fits_float16(left->type->dtype) && !op->attributes.fast_accumulate &&
-                      !(value_is_constant(sum, &bits) && bits == 0);
+    bool adds_apart =
+        fits_float16(left->type->dtype) && !op->attributes.fast_accumulate && !value_is_zero(sum);
     Value *start = adds_apart ? build_constant(builder, sum->type, 0) : sum;
     Value *product =
         build_op(builder, OP_MMA, sum->type, op->attributes, VALUES(left, right, start));

@@ -12,18 +12,13 @@ static EmittedTile emit_take(Emitter *emitter, FusionNode *node) {
     return taken;
 }
 
-static bool is_zero(const FusionNode *node) {
-    uint64_t bits;
-    return value_is_constant(node->value, &bits) && bits == 0;
-}
-
 /* The one part of a `concat` that is not zeros, if its load gives those anyway; else NULL. */
 static FusionNode *zero_padded_part(Emitter *emitter, const FusionNode *concat) {
     FusionNode *found = NULL;
     FOR_EACH_NODE (part, &concat->operands) {
-        if (!is_zero(part) && found)
+        if (!value_is_zero(part->value) && found)
             return NULL;
-        found = is_zero(part) ? found : part;
+        found = value_is_zero(part->value) ? found : part;
     }
     return found && (emit_node(emitter, found).zeros & concat->made) ? found : NULL;
 }

@@ -108,10 +108,11 @@ TileRange range_of(Emitter *emitter, const Variable *variable) {
     if (variable->kind == VARIABLE_COUNTER)
         return *window_of(emitter, variable);
     TileRange range = {.number = wide_integer(emitter, 0)};
-    bool is_of_one = variable->parent && variable->parent->size == 1 && variable->divisor > 1;
-    if (variable->kind == VARIABLE_QUOTIENT || is_of_one)
+    /* A tile of one element of a merged axis is one element of each of its parts. */
+    bool has_unit_parent = variable->parent && variable->parent->size == 1 && variable->divisor > 1;
+    if (variable->kind == VARIABLE_QUOTIENT || has_unit_parent)
         range = range_of(emitter, variable->parent);
-    if (is_of_one)
+    if (has_unit_parent)
         range.number = build_binary(emitter->builder,
                                     variable->kind == VARIABLE_QUOTIENT ? OP_FLOORDIV : OP_MOD,
                                     range.number, wide_integer(emitter, variable->divisor));

@@ -23,10 +23,6 @@ typedef struct {
     Value *const *previous; /* what the trip began with */
 } SweepEmitter;
 
-static bool is_product(const FusionNode *node) {
-    return node->value->op->code == OP_MMA;
-}
-
 static const SweepMember *member_of(const SweepEmitter *sweep, const FusionNode *node) {
     const SweepMember *member = sweep->members.items;
     while (member->node != node)
@@ -51,7 +47,7 @@ static void start_members(SweepEmitter *sweep) {
             continue;
         member.exponential = running_exponential_of(member.node, &member.maximum);
         LIST_APPEND(emitter->context, &sweep->members, member);
-        if (is_product(member.node))
+        if (node_is_product(member.node))
             LIST_APPEND(emitter->context, &sweep->running, start_product(emitter, member.node));
         else
             start_reduction(emitter, member.node, &sweep->running);
@@ -120,7 +116,7 @@ static void correct_member(const SweepEmitter *sweep, const SweepMember *member)
     EmittedTile decay = below_maximum(sweep, member, old);
     Value **sum = sweep->running.items + member->first;
     builder_derive_from(emitter->builder, member->node->value->op);
-    if (is_product(member->node)) {
+    if (node_is_product(member->node)) {
         *sum = scale_product(emitter, member->node, *sum, decay);
     } else {
         EmittedTile total = finish_reduction(emitter, member->node, sum);
@@ -144,7 +140,7 @@ static void emit_sweep(Emitter *emitter, const Variable *variable) {
         builder_derive_from(emitter->builder, member->node->value->op);
         if (member->exponential)
             correct_member(&sweep, member);
-        if (is_product(member->node))
+        if (node_is_product(member->node))
             *running = step_product(emitter, member->node, *running);
         else if (has_family(&sweep, member->node))
             step_maximum(emitter, member->node, running);
@@ -159,13 +155,13 @@ static void emit_sweep(Emitter *emitter, const Variable *variable) {
 
 EmittedTile emit_contraction(Emitter *emitter, FusionNode *node) {
     if (!window_of(emitter, node->along)->first)
-        return is_product(node)
+        return node_is_product(node)
                    ? finish_product(emitter, node,
                                     step_product(emitter, node, start_product(emitter, node)))
                    : emit_whole_reduction(emitter, node);
     if (!node->swept)
         emit_sweep(emitter, node->along);
     builder_derive_from(emitter->builder, node->value->op);
-    return is_product(node) ? finish_product(emitter, node, *node->swept)
-                            : finish_reduction(emitter, node, node->swept);
+    return node_is_product(node) ? finish_product(emitter, node, *node->swept)
+                                 : finish_reduction(emitter, node, node->swept);
 }

@@ -101,7 +101,7 @@ static bool make_whole(const FusionPlanner *planner, FusedKernel *kernel, Variab
 static bool suits_products(const FusedKernel *kernel, VariableSet set, int64_t widest) {
     VariableSet sides = 0;
     FOR_EACH_NODE (node, &kernel->nodes)
-        if (node->along && node->value->op->code == OP_MMA)
+        if (node_is_product(node))
             sides |= node->uses | node->along->bit;
     FOR_EACH_VARIABLE (variable, kernel, set & sides)
         if (!variable->is_whole && bound_of(variable->extent) > widest)

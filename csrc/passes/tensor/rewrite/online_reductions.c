@@ -76,9 +76,8 @@ static Value *rewrite_maximum(Rewriter *rewriter, SoftmaxFamily *family) {
                          op_result(op)->type);
 }
 
-/* The steps from the exponential to `value`, but for those that are put off, which go in `later`
- * with the selects.
- */
+/* Rebuilds the ops from the exponential to `value`, without the deferred ones. Those are appended
+ * to `later`, to be applied after the member. A select is both rebuilt and appended. */
 static Value *rewrite_chain(Rewriter *rewriter, const SoftmaxFamily *family, const Value *value,
                             OpList *later) {
     Builder *builder = rewriter->builder;

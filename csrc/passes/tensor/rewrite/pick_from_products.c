@@ -110,14 +110,14 @@ static const Value *one_hot_labels(const Value *mask) {
 
 static PickedRows match_masked_sum(const Op *sum) {
     const Op *op = op_operand(sum, 0)->op;
-    uint64_t bits;
     if (!op || sum->attributes.axis != op_result(sum)->type->rank - 1)
         return (PickedRows){0};
-    bool is_select =
-        op->code == OP_SELECT && value_is_constant(op_operand(op, 2), &bits) && bits == 0;
-    for (int side = 0; side < (op->code == OP_MUL ? 2 : is_select); side++)
-        if (one_hot_labels(op_operand(op, side)) && has_row_term(op_operand(op, !side), 0))
-            return (PickedRows){op_operand(op, !side), one_hot_labels(op_operand(op, side))};
+    bool is_select = op->code == OP_SELECT && value_is_zero(op_operand(op, 2));
+    for (int side = 0; side < (op->code == OP_MUL ? 2 : is_select); side++) {
+        const Value *labels = one_hot_labels(op_operand(op, side));
+        if (labels && has_row_term(op_operand(op, !side), 0))
+            return (PickedRows){op_operand(op, !side), labels};
+    }
     return (PickedRows){0};
 }
 

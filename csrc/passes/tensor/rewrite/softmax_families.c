@@ -41,22 +41,23 @@ static const Op *find_subtraction(const Value *exponent, double *scale) {
     }
 }
 
+/* The `y` of `x - broadcast y`; or NULL. */
+static const Value *broadcast_subtrahend(const Op *subtraction) {
+    const Op *spread = subtraction ? value_from(op_operand(subtraction, 1), OP_BROADCAST) : NULL;
+    return spread ? op_operand(spread, 0) : NULL;
+}
+
 bool match_running_exponential(const Op *op, RunningExponential *found) {
     if (!is_exponential(op) || !op->attributes.streamed)
         return false;
     const Op *subtraction = find_subtraction(op_operand(op, 0), &found->scale);
-    const Op *spread = subtraction ? value_from(op_operand(subtraction, 1), OP_BROADCAST) : NULL;
-    const Op *guard = spread ? value_from(op_operand(spread, 0), OP_MAX) : NULL;
+    const Value *offset = broadcast_subtrahend(subtraction);
+    const Op *guard = offset ? value_from(offset, OP_MAX) : NULL;
     if (!guard)
         return false;
     found->x = op_operand(subtraction, 0);
     found->maximum = op_operand(guard, 0);
     return true;
-}
-
-static const Value *spread_subtrahend(const Op *subtraction) {
-    const Op *spread = subtraction ? value_from(op_operand(subtraction, 1), OP_BROADCAST) : NULL;
-    return spread ? op_operand(spread, 0) : NULL;
 }
 
 /* The maximum of `x` that `offset` is computed from. */
@@ -75,7 +76,7 @@ const Op *match_exponent(const Op *exponential, Exponent *found) {
     found->extra = NULL;
     for (int level = 0; level < 2 && subtraction; level++) {
         found->x = op_operand(subtraction, 0);
-        found->offset = spread_subtrahend(subtraction);
+        found->offset = broadcast_subtrahend(subtraction);
         const Op *maximum = find_maximum(found->offset, found->x, DEEPEST_OFFSET);
         if (maximum)
             return !found->extra || type_same_shape(found->extra->type, found->offset->type)
@@ -90,21 +91,16 @@ const Op *match_exponent(const Op *exponential, Exponent *found) {
 /* ---- Members ---- */
 
 static bool *find_dependents(const Function *function, const Op *maximum) {
-    bool *waits = NEW_ARRAY(function->context, bool, function->value_count);
-    waits[op_result(maximum)->id] = true;
+    bool *needs_maximum = NEW_ARRAY(function->context, bool, function->value_count);
+    needs_maximum[op_result(maximum)->id] = true;
     for (const Op *op = maximum->next; op; op = op->next) {
         bool depends = op_has(op, TRAIT_CONTROL);
         for (int position = 0; position < op->operands.count; position++)
-            depends |= waits[op_operand(op, position)->id];
+            depends |= needs_maximum[op_operand(op, position)->id];
         for (int position = 0; position < op->results.count; position++)
-            waits[op->results.items[position]->id] = depends;
+            needs_maximum[op->results.items[position]->id] = depends;
     }
-    return waits;
-}
-
-static bool is_zero(const Value *value) {
-    uint64_t bits;
-    return value_is_constant(value, &bits) && bits == 0;
+    return needs_maximum;
 }
 
 static bool is_member(const SoftmaxFamily *family, const Op *op, int side) {
@@ -112,7 +108,7 @@ static bool is_member(const SoftmaxFamily *family, const Op *op, int side) {
         return simple_combine_of(op) == OP_ADD && op->attributes.axis == family->axis &&
                dtype_bytes(op_result(op)->type->dtype) >= 4;
     return side < 2 && family->axis == op_result(op)->type->rank - 1 - side &&
-           !family->waits[op_operand(op, !side)->id] && is_zero(op_operand(op, 2));
+           !family->needs_maximum[op_operand(op, !side)->id] && value_is_zero(op_operand(op, 2));
 }
 
 static bool is_linear_in(const SoftmaxFamily *family, const Op *op, int side) {
@@ -120,12 +116,12 @@ static bool is_linear_in(const SoftmaxFamily *family, const Op *op, int side) {
         return dtype_is(op_result(op)->type->dtype, KIND_FLOAT) ||
                op_result(op)->type->dtype == DTYPE_TFLOAT32;
     if (op->code == OP_SELECT)
-        return side > 0 && is_zero(op_operand(op, 3 - side)) &&
-               !family->waits[op_operand(op, 0)->id];
+        return side > 0 && value_is_zero(op_operand(op, 3 - side)) &&
+               !family->needs_maximum[op_operand(op, 0)->id];
     if (op->code != OP_MUL && !(op->code == OP_DIV && side == 0))
         return false;
     const Value *factor = op_operand(op, !side);
-    return !family->waits[factor->id] || is_uniform_along(factor, family->axis);
+    return !family->needs_maximum[factor->id] || is_uniform_along(factor, family->axis);
 }
 
 int linear_side(const SoftmaxFamily *family, const Op *op) {
@@ -241,8 +237,15 @@ static SoftmaxFamily start_family(const OnlineRewriter *online, const Op *expone
                            maximum,
                            scale,
                            maximum->attributes.axis,
-                           .waits = find_dependents(function, maximum),
+                           .needs_maximum = find_dependents(function, maximum),
                            .is_linear = NEW_ARRAY(function->context, bool, function->value_count)};
+}
+
+/* Records `owner`, which may be NULL, as the family of this one's maximum and members. */
+static void assign_ops(OnlineRewriter *online, const SoftmaxFamily *family, SoftmaxFamily *owner) {
+    online->families[family->maximum->id] = owner;
+    for (int position = 0; position < family->members.count; position++)
+        online->families[family->members.items[position]->id] = owner;
 }
 
 static void find_family(OnlineRewriter *online, const Op *exponential) {
@@ -255,21 +258,18 @@ static void find_family(OnlineRewriter *online, const Op *exponential) {
     if (family.scale != exponent.scale || family.exponential->code != exponential->code ||
         !find_members(online, &family, op_result(exponential), 0))
         return;
-    SoftmaxFamily **kept = &online->families[maximum->id];
-    if (!*kept)
-        *kept = NEW(online->function->context, SoftmaxFamily);
-    **kept = family;
-    for (int position = 0; position < family.members.count; position++)
-        online->families[family.members.items[position]->id] = *kept;
+    SoftmaxFamily *kept = online->families[maximum->id];
+    if (!kept)
+        kept = NEW(online->function->context, SoftmaxFamily);
+    *kept = family;
+    assign_ops(online, kept, kept);
 }
 
 /* Returns whether the family of a maximum is kept. */
 static bool settle_family(OnlineRewriter *online, SoftmaxFamily *family) {
     const Value *x = op_operand(family->maximum, 0);
     if (!is_worthwhile(online, family)) {
-        online->families[family->maximum->id] = NULL;
-        for (int position = 0; position < family->members.count; position++)
-            online->families[family->members.items[position]->id] = NULL;
+        assign_ops(online, family, NULL);
         return false;
     }
     family->parts = count_parts(online, family);

@@ -14,14 +14,16 @@ typedef struct {
     double scale;
 } Exponent;
 
+/* A maximum, the exponentials that subtract it, and its members: the sums and products along the
+ * same axis that are linear in those exponentials. All of them can share one loop. */
 typedef struct {
     const Op *exponential; /* the first; others differ only in their offsets */
     const Op *maximum;
     double scale;
     int axis, parts;
     OpList members;
-    bool *waits;     /* by value id: it depends on the maximum */
-    bool *is_linear; /* by value id: it is on the way from the exponential to a member */
+    bool *needs_maximum; /* by value id */
+    bool *is_linear;     /* by value id: it is on the way from the exponential to a member */
     Value *weights, *part_maxima; /* in the new function */
 } SoftmaxFamily;
 

@@ -11,7 +11,7 @@ enum {
     LONGEST_WHOLE_DEPTH = 256,
     USUAL_WINDOW = 512, /* of a mask with two sides */
     WARPGROUP_ROWS = 64,
-    TWO_WARPGROUPS = 8,
+    WARPS_OF_TWO_WARPGROUPS = 8,
     ROW_STATISTICS_NS = 8,   /* on a CPU, to finish one row's reductions across a vector */
     WIDEST_INNER_TILE = 128, /* whose rows a thread holds twice, while it works on them */
     CPU_WORKING_BYTES = 1300 << 10,
@@ -286,5 +286,5 @@ void size_products(Tiler *tiler) {
     FOR_EACH_NODE (product, &tiler->products)
         if (model->gpu && is_worked_on(tiler, product) &&
             shape_of(tiler, product).rows > WARPGROUP_ROWS)
-            tiler->kernel->warps = TWO_WARPGROUPS;
+            tiler->kernel->warps = WARPS_OF_TWO_WARPGROUPS;
 }

@@ -10,7 +10,7 @@ enum { LEAST_WASTEFUL_SIZE = 64, MOST_EXTENTS = 3 };
 static int64_t short_size(const FusionPlanner *planner, const FusedKernel *kernel) {
     int64_t size = planner->model.gpu ? 16 : 8;
     FOR_EACH_NODE (node, &kernel->nodes)
-        if (planner->model.gpu && node->along && node->value->op->code == OP_MMA)
+        if (planner->model.gpu && node_is_product(node))
             size = MAXIMUM(size, least_rows(&planner->model, node));
     return size;
 }
