@@ -375,6 +375,44 @@ def test_a_float_argument_is_as_precise_as_the_array_beside_it(backend, function
     assert_array_equal(tw.jit(function)(x.copy(), 0.1), function(x.copy(), 0.1), strict=True)
 
 
+def ramp(x, steps):
+    total = 0.0
+    for step in range(steps):
+        x = x + 0.1 * step
+        total += step / 7
+    return x * total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ramp,
+        lambda x, n: x * (1e300 * n / 1e299),
+        lambda x, n: x * (1 / n),
+        lambda x, n: x * (n / (n + 4)),
+        lambda x, n: x * (1 - 0.999**n),
+        lambda x, n: x + (n + 0.1),
+        lambda x, n: x * float(n + 2**24),
+        lambda x, n: x * 0 + (n + 2**24 == 16777220.0),
+        lambda x, n: x * 0 + int((n + 2**24) * 1.0) % 4,
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_floats_made_from_an_int_argument_are_pythons(backend, function, dtype):
+    x = np.array([1, 2, 4], dtype)
+    result, expected = tw.jit(function)(x, 3), function(x, 3)
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, expected, rtol=1e-12 if dtype is np.float64 else 2e-7)
+
+
+def test_a_float_made_from_a_dim_keeps_its_bits(backend):
+    @tw.jit
+    def scaled(x: tw.Tensor[(tw.Dim("N"),), tw.float64]):
+        return x / float(x.shape[0]), x * (1 / float(x.shape[0]))
+
+    assert [result[0] for result in scaled(np.ones(3))] == [1 / 3, 1 / 3]
+
+
 def test_a_float_argument_reaches_float64_through_every_operation(backend):
     @tw.jit
     def spread(x, pair):

@@ -83,7 +83,6 @@ class TensorBuilder:
         self.core.emit("begin_tensor_function")
         self._owner, self._spans = owner or self, spans
         self._aliases = Aliases()
-        self._has_weak_floats = False
         self._strides: dict[int, tuple[Any, ...]] = {}  # of parameters, by the `id` of their state
         self._loops: dict[int, tuple[Any, ...]] = {}  # the operands of each
         self._exit_targets: dict[int, int] = {}
@@ -173,18 +172,12 @@ class TensorBuilder:
         if operation in _VIEWS and (base := _state(arguments[0])) and arguments[0].shape:
             view: Tile = self.core.emit(operation, self.value_of(arguments[0]), *arguments[1:])
             return self.view(view, base, _axes_of_view(operation, arguments[0].ndim, arguments))
-        made = self._emit_on_values(operation, self.use(arguments))
+        made = emit_with_weak_floats(self.core.emit, operation, self.use(arguments))
         if type(made) is not Tile or not made.shape or operation in _VIEWS:
             return made
         return self._variable(made)
 
-    def _emit_on_values(self, operation: str, arguments: tuple[Any, ...]) -> Any:
-        if self._has_weak_floats:
-            return emit_with_weak_floats(self.core.emit, operation, arguments)
-        return self.core.emit(operation, *arguments)
-
     def _weaken(self, operation: str, wide: Tile) -> Tile:
-        self._has_weak_floats = True
         return weaken(self.core.emit, wide)
 
     def _variable(self, initial: Tile) -> Tile:
@@ -238,7 +231,9 @@ class TensorBuilder:
                 "an assignment takes slices and single positions, but no arrays of indices; "
                 "loop over them, or use tw.scatter in a kernel"
             )
-        self._emit_on_values("write", (selection.part, selection.shape, self.use(value)))
+        emit_with_weak_floats(
+            self.core.emit, "write", (selection.part, selection.shape, self.use(value))
+        )
         state.is_in_place = True
         was_read = state.is_read
         place = self._aliases.view(state, selection.axes, selection.cuts)

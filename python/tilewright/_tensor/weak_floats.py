@@ -1,21 +1,29 @@
 """A Python float argument is weak: float32, except beside float64, where it keeps all its bits.
 
-It is a float32 scalar whose `_wide` is the same number in float64. Arithmetic among such numbers is
-done in float64, as Python does it, and gives a weak float again.
+It is a float32 scalar whose `_wide` is the same number in float64. Arithmetic among such numbers,
+integer scalars and literals is done in float64, as Python does it, and gives a weak float again.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
+from .._core import Dim
 from .._language.dtypes import DType, find_dtype, float32, float64
 from .._language.tiles import Tile
 
 Emit = Callable[..., Any]
 
-# How many of its arguments are a name and operands. Options that follow apply only to float32.
-_ARITHMETIC = {"unary": 2, "binary": 3, "where": 3, "truth": 1, "number": 2, "typed": 1}
+# Which arguments of an arithmetic operation are operands. Options after them apply only to float32.
+_OPERANDS = {
+    "unary": slice(1, 2),
+    "binary": slice(1, 3),
+    "where": slice(0, 3),
+    "truth": slice(0, 1),
+    "number": slice(0, 1),
+    "typed": slice(0, 1),
+}
 _DTYPE_POSITIONS = {"astype": 1, "scalar": 1, "full": 2, "astile": 2, "arange": 3}
 
 
@@ -43,20 +51,51 @@ def _is_integral(dtype: DType) -> bool:
     return "float" not in dtype.name
 
 
+def _is_python_number(argument: Any) -> bool:
+    """Whether it is a weak float, an integer scalar, a dim or a literal."""
+    if type(argument) is Tile:
+        return hasattr(argument, "_wide") or (not argument.shape and _is_integral(argument.dtype))
+    return isinstance(argument, (int, float, Dim))
+
+
+def _as_float64(emit: Emit, number: Any) -> Tile:
+    if type(number) in (Tile, Dim):
+        return cast(Tile, emit("astype", number, float64, None))
+    return cast(Tile, emit("scalar", number, float64))
+
+
+def _emit_python_arithmetic(emit: Emit, operation: str, arguments: tuple[Any, ...]) -> Any:
+    operands = _OPERANDS[operation]
+    if operation == "number" and arguments[1] and hasattr(arguments[0], "_wide"):  # float(x)
+        return arguments[0]
+    wide = list(_widened(arguments))
+    wide[operands] = [
+        _as_float64(emit, each) if isinstance(each, float) else each for each in wide[operands]
+    ]
+    result = emit(operation, *wide)
+    if type(result) is Tile and result.dtype is float32:  # from integers alone, as in 1 / n
+        wide[operands] = [_as_float64(emit, each) for each in wide[operands]]
+        result = wide[0] if operation == "number" else emit(operation, *wide)
+    return weaken(emit, result) if type(result) is Tile and result.dtype is float64 else result
+
+
+def _is_python_arithmetic(operation: str, arguments: tuple[Any, ...]) -> bool:
+    operands = _OPERANDS.get(operation)
+    return (
+        operands is not None
+        and (operation == "number" or not any(arguments[operands.stop :]))
+        and all(map(_is_python_number, arguments[operands]))
+        and any(type(each) in (Tile, Dim) for each in arguments[operands])
+    )
+
+
 def emit_with_weak_floats(emit: Emit, operation: str, arguments: tuple[Any, ...]) -> Any:
+    if _is_python_arithmetic(operation, arguments):
+        return _emit_python_arithmetic(emit, operation, arguments)
     tiles = list(_tiles(arguments))
     others = [tile for tile in tiles if not hasattr(tile, "_wide")]
     if len(others) == len(tiles):
         return emit(operation, *arguments)
-    if (
-        operation in _ARITHMETIC
-        and not any(arguments[_ARITHMETIC[operation] :])
-        and all(not tile.shape and _is_integral(tile.dtype) for tile in others)
-    ):
-        if operation == "number" and arguments[1]:  # float(x)
-            return arguments[0]
-        result = emit(operation, *_widened(arguments))
-        return weaken(emit, result) if result.dtype is float64 else result
     wants_wide = any(tile.dtype is float64 for tile in others)
     if operation in _DTYPE_POSITIONS and (
         dtype := find_dtype(arguments[_DTYPE_POSITIONS[operation]])
