@@ -131,7 +131,11 @@ static Facts assumed_facts(const Op *op) {
 static Facts integer_facts(const Op *op, const Type *type, Facts facts) {
     switch (op->code) {
     case OP_CONSTANT: return facts_of_integer(bits_to_integer(type->dtype, op->attributes.bits));
-    case OP_IOTA: return (Facts){{0, type->size < 1 ? INT32_MAX : type->size - 1}, 1, 0};
+    case OP_IOTA:
+        return (Facts){{0, type->size < 1 ? (type->dtype == DTYPE_INT32 ? INT32_MAX : INT64_MAX)
+                                          : type->size - 1},
+                       1,
+                       0};
     case OP_DIM: return (Facts){dim_range(op->attributes.dim), 1, 0};
     case OP_BLOCK_INDEX: return (Facts){{0, INT32_MAX - 1}, 1, 0};
     case OP_BLOCK_COUNT: return (Facts){{1, INT32_MAX}, 1, 0};

@@ -38,7 +38,7 @@ typedef enum {
 #define OPCODES(X) \
     /* Every element is `bits`. */ \
     X(CONSTANT, "constant", constant, KIND_ANY, 0, ATTRIBUTE_BITS) \
-    /* 0, 1, 2, ... as a rank-1 int32 tile. */ \
+    /* 0, 1, 2, ... as a rank-1 int32 tile. A whole array may also be int64. */ \
     X(IOTA, "iota", iota, KIND_SIGNED, 0, 0) \
     /* The value of `dim`, as an index. */ \
     X(DIM, "dim", dim, KIND_SIGNED, 0, ATTRIBUTE_DIM) \

@@ -127,6 +127,13 @@ def with_sinks(q, k, v, sinks):
     return e / (tw.sum(e, -1, keepdims=True) + tw.exp(sinks - top)) @ v
 
 
+def mask_by_assignment(q, k, v):
+    s = q @ k.mT * 0.2
+    s[..., -50:] = -np.inf
+    s[1, :, 3:90:4] = -np.inf
+    return softmax(s) @ v
+
+
 def grouped_by_broadcast(q, k, v):
     out = softmax(causal(q.reshape((2, 3, *q.shape[1:])) @ k[:, None].mT * 0.2)) @ v[:, None]
     return out.reshape(q.shape)
@@ -254,6 +261,7 @@ SPELLINGS = {
     with_table: lambda n: [*three(n), (2, 16)],
     with_dropout: lambda n: [*three(n), (2, n, n)],
     with_sinks: lambda n: [*three(n), (2, 1, 1)],
+    mask_by_assignment: three,
     grouped_by_broadcast: lambda n: [(6, n, 32), *three(n)[1:]],
     grouped_by_repeat: lambda n: [(6, n, 32), *three(n)[1:]],
     heads_last: lambda n: [(n, 64)] * 3,

@@ -65,6 +65,32 @@ def test_a_spelling_is_one_launch(target, function):
         assert report.launches == 1
 
 
+def filled(x, value, row):
+    y = x @ x.T * 2
+    before = y + 1
+    y[row] = value
+    y[::-3, 1::2] = 5
+    y[-2:0:-2, 2::2] = -1
+    y[2:2] = 9
+    y[:, ::1000] = 7
+    before[:: 2**30] = 8
+    y[-1, -1] = value * 4
+    return y + before
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (141, 20)])
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_filled_slices_match_numpy(backend, shape, dtype, is_symbolic):
+    def symbolic(x: tw.Tensor[(tw.Dim("M", 4), tw.Dim("N", 4)), dtype], value, row):
+        return filled(x, value, row)
+
+    x = np.arange(shape[0] * shape[1], dtype=dtype).reshape(shape) % 11
+    function = tw.jit(symbolic if is_symbolic else filled)
+    np.testing.assert_array_equal(function(x, 3, -2), filled(x, 3, -2), strict=True)
+    assert tw.analyze(function, x, 3, -2, target="cpu").launches == 1
+
+
 # ---- Online reductions ----
 
 

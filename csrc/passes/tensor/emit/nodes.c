@@ -91,7 +91,7 @@ static EmittedTile build_node(Emitter *emitter, FusionNode *node) {
     if (plan_of(emitter->planner, node->value)->is_on_host || op->code == OP_CONSTANT)
         return (EmittedTile){.value = host_scalar(emitter, node->value)};
     switch (op->code) {
-    case OP_IOTA: return tile_of_dim(emitter, node->point.coordinates[0], DTYPE_INT32);
+    case OP_IOTA: return tile_of_dim(emitter, node->point.coordinates[0], node->value->type->dtype);
     case OP_TAKE: return emit_take(emitter, node);
     case OP_CONCAT: return emit_concat(emitter, node);
     case OP_SCAN: return emit_whole_scan(emitter, node);

@@ -18,6 +18,7 @@ Function *spread_coordinates(Function *function);
 /* Spells out the sums that blocks share, as a part for each block and then a sum of the parts. */
 Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target);
 
+Function *select_fills(Function *function);
 Function *merge_writes(Function *function);
 Function *view_rows_before_products(Function *function, const Distribution *distributions);
 Function *sum_picked_products(Function *function);
