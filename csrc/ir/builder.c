@@ -107,6 +107,10 @@ Value *build_int32(Builder *builder, int64_t value) {
     return build_integer(builder, type_scalar(builder->function, DTYPE_INT32), value);
 }
 
+Value *build_int64(Builder *builder, int64_t value) {
+    return build_integer(builder, type_scalar(builder->function, DTYPE_INT64), value);
+}
+
 Value *build_real(Builder *builder, const Type *type, double value) {
     return build_constant(
         builder, type,

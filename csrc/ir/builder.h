@@ -43,6 +43,7 @@ Value *build_constant(Builder *builder, const Type *type, uint64_t bits);
 /* A number in any dtype, converted as `cast` would convert an int64 or a float64. */
 Value *build_integer(Builder *builder, const Type *type, int64_t value);
 Value *build_int32(Builder *builder, int64_t value);
+Value *build_int64(Builder *builder, int64_t value);
 Value *build_real(Builder *builder, const Type *type, double value);
 
 Value *build_unary(Builder *builder, Opcode code, Value *operand);

@@ -132,10 +132,7 @@ static Facts integer_facts(const Op *op, const Type *type, Facts facts) {
     switch (op->code) {
     case OP_CONSTANT: return facts_of_integer(bits_to_integer(type->dtype, op->attributes.bits));
     case OP_IOTA:
-        return (Facts){{0, type->size < 1 ? (type->dtype == DTYPE_INT32 ? INT32_MAX : INT64_MAX)
-                                          : type->size - 1},
-                       1,
-                       0};
+        return (Facts){{0, type->size < 1 ? dtype_range(type->dtype).high : type->size - 1}, 1, 0};
     case OP_DIM: return (Facts){dim_range(op->attributes.dim), 1, 0};
     case OP_BLOCK_INDEX: return (Facts){{0, INT32_MAX - 1}, 1, 0};
     case OP_BLOCK_COUNT: return (Facts){{1, INT32_MAX}, 1, 0};

@@ -23,10 +23,6 @@ int64_t record_words(const Op *print) {
     return words;
 }
 
-static Value *word(Builder *builder, int64_t value) {
-    return build_integer(builder, type_scalar(builder->function, DTYPE_INT64), value);
-}
-
 static Value *advance(Builder *builder, Value *pointer, Value *words) {
     return build_op(builder, OP_OFFSET, pointer->type, NO_ATTRIBUTES, VALUES(pointer, words));
 }
@@ -37,8 +33,8 @@ static Value *update_header(const MessageLowering *lowering, int field, AtomicUp
     Builder *builder = lowering->builder;
     Value *always = build_integer(builder, type_scalar(builder->function, DTYPE_BOOL), 1);
     bool compares = update == UPDATE_CAS;
-    Value *operands[] = {lowering->pointer, word(builder, field), always,
-                         compares ? word(builder, 0) : operand, operand};
+    Value *operands[] = {lowering->pointer, build_int64(builder, field), always,
+                         compares ? build_int64(builder, 0) : operand, operand};
     Attributes attributes = {.order = ORDER_RELAXED, .scope = SCOPE_DEVICE, .update = update};
     return build_op(builder, OP_ATOMIC, operand->type, attributes, compares ? 5 : 4, operands);
 }
@@ -46,14 +42,14 @@ static Value *update_header(const MessageLowering *lowering, int field, AtomicUp
 /* Stores an int64 tile in row-major order, `offset` words after `pointer`. */
 static void store_words(Builder *builder, Value *pointer, int64_t offset, Value *tile) {
     Value *operands[ACCESS_FIRST_AXIS + MAX_RANK * ACCESS_OPERANDS_PER_AXIS] = {
-        advance(builder, pointer, word(builder, offset)), tile};
+        advance(builder, pointer, build_int64(builder, offset)), tile};
     int count = ACCESS_FIRST_AXIS;
     int64_t stride = tile->type->size;
     for (int axis = 0; axis < tile->type->rank; axis++) {
         stride /= tile->type->extents[axis];
-        operands[count++] = word(builder, tile->type->extents[axis]);
-        operands[count++] = word(builder, stride);
-        operands[count++] = word(builder, 0);
+        operands[count++] = build_int64(builder, tile->type->extents[axis]);
+        operands[count++] = build_int64(builder, stride);
+        operands[count++] = build_int64(builder, 0);
     }
     build_op(builder, OP_STORE, NULL, (Attributes){.no_tma = true}, count, operands);
 }
@@ -107,12 +103,13 @@ static int add_site(const MessageLowering *lowering, const Op *op) {
 static void lower_print(MessageLowering *lowering, const Op *print, Value *const *tiles) {
     Builder *builder = lowering->builder;
     int64_t length = record_words(print);
-    Value *start = update_header(lowering, LOG_CLAIMED_WORDS, UPDATE_ADD, word(builder, length));
-    Value *last_start = word(builder, lowering->log->capacity - length);
+    Value *start =
+        update_header(lowering, LOG_CLAIMED_WORDS, UPDATE_ADD, build_int64(builder, length));
+    Value *last_start = build_int64(builder, lowering->log->capacity - length);
     Op *fits = begin_if(builder, build_binary(builder, OP_LE, start, last_start));
     Value *record = advance(builder, lowering->pointer, start);
     store_words(builder, record, LOG_HEADER_WORDS + RECORD_SITE,
-                word(builder, add_site(lowering, print)));
+                build_int64(builder, add_site(lowering, print)));
     store_words(builder, record, LOG_HEADER_WORDS + RECORD_BLOCK, block_number(builder));
     int64_t offset = LOG_HEADER_WORDS + RECORD_HEADER_WORDS;
     for (int position = 0; position < print->operands.count; position++) {
@@ -120,8 +117,8 @@ static void lower_print(MessageLowering *lowering, const Op *print, Value *const
         offset += tiles[position]->type->size;
     }
     begin_else(builder, fits, false);
-    update_header(lowering, LOG_DROPPED_WORDS, UPDATE_ADD, word(builder, length));
-    update_header(lowering, LOG_DROPPED_RECORDS, UPDATE_ADD, word(builder, 1));
+    update_header(lowering, LOG_DROPPED_WORDS, UPDATE_ADD, build_int64(builder, length));
+    update_header(lowering, LOG_DROPPED_RECORDS, UPDATE_ADD, build_int64(builder, 1));
     end_if(builder, fits);
 }
 
@@ -141,11 +138,11 @@ static Value *any_is_false(Builder *builder, Value *conditions) {
 static void lower_assertion(MessageLowering *lowering, const Op *assertion, Value *conditions) {
     Builder *builder = lowering->builder;
     Op *failed = begin_if(builder, any_is_false(builder, conditions));
-    Value *site = word(builder, add_site(lowering, assertion) + 1);
+    Value *site = build_int64(builder, add_site(lowering, assertion) + 1);
     Value *earlier = update_header(lowering, LOG_FAILED_SITE, UPDATE_CAS, site);
-    Value *is_first = build_binary(builder, OP_EQ, earlier, word(builder, 0));
+    Value *is_first = build_binary(builder, OP_EQ, earlier, build_int64(builder, 0));
     update_header(lowering, LOG_FAILED_BLOCK, UPDATE_ADD,
-                  build_select(builder, is_first, block_number(builder), word(builder, 0)));
+                  build_select(builder, is_first, block_number(builder), build_int64(builder, 0)));
     begin_else(builder, failed, true);
     end_if(builder, failed);
 }
@@ -153,8 +150,8 @@ static void lower_assertion(MessageLowering *lowering, const Op *assertion, Valu
 /* An atomic, unlike a load, gives every thread of a GPU block the same answer. */
 static void leave_after_any_failure(const MessageLowering *lowering) {
     Builder *builder = lowering->builder;
-    Value *site = update_header(lowering, LOG_FAILED_SITE, UPDATE_OR, word(builder, 0));
-    Op *failed = begin_if(builder, build_binary(builder, OP_NE, site, word(builder, 0)));
+    Value *site = update_header(lowering, LOG_FAILED_SITE, UPDATE_OR, build_int64(builder, 0));
+    Op *failed = begin_if(builder, build_binary(builder, OP_NE, site, build_int64(builder, 0)));
     begin_else(builder, failed, true);
     end_if(builder, failed);
 }

@@ -49,8 +49,7 @@ static Result add_parameter(BuilderCall *call, const char *name, ParameterFacts 
 
 static Result known_size(BuilderCall *call, int64_t size, bool is_static) {
     call->uses_run_time_value = !is_static;
-    return one(
-        build_integer(call->builder, type_scalar(call->builder->function, DTYPE_INT64), size));
+    return one(build_int64(call->builder, size));
 }
 
 static Result open_op(BuilderCall *call, Opcode code, SourceOperands operands) {

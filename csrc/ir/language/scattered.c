@@ -13,10 +13,6 @@ static Value *integer_tile(Builder *builder, SourceOperand operand, const char *
     return build_cast(builder, value, DTYPE_INT64);
 }
 
-static Value *int64_constant(Builder *builder, int64_t integer) {
-    return build_integer(builder, type_scalar(builder->function, DTYPE_INT64), integer);
-}
-
 static Value *always(Builder *builder) {
     return build_integer(builder, type_scalar(builder->function, DTYPE_BOOL), 1);
 }
@@ -28,7 +24,7 @@ static Value *is_between(Builder *builder, Value *low, Value *value, Value *end)
 
 /* `positions` has an int64 tile for each axis. */
 static Elements elements_at(Builder *builder, const ArrayValue *array, Value *const *positions) {
-    Value *zero = int64_constant(builder, 0);
+    Value *zero = build_int64(builder, 0);
     Elements elements = {array->pointer, zero, always(builder)};
     for (int axis = 0; axis < array->rank; axis++) {
         Value *offsets = with_broadcast(builder, OP_MUL, positions[axis], array->strides[axis]);
@@ -70,7 +66,7 @@ Elements elements_at_indices(Builder *builder, const ArrayValue *array, SourceOp
 /* An offset is in bounds if it lies between the array's lowest and highest elements. */
 Elements elements_at_offsets(Builder *builder, const ArrayValue *array, SourceOperand offsets,
                              SourceOperand mask) {
-    Value *low = int64_constant(builder, 0), *end = int64_constant(builder, 1);
+    Value *low = build_int64(builder, 0), *end = build_int64(builder, 1);
     Value *has_elements = always(builder);
     for (int axis = 0; axis < array->rank; axis++) {
         Value *last = with_integer(builder, OP_SUB, array->extents[axis], 1);

@@ -310,9 +310,7 @@ Value *language_take(Builder *builder, Value *array, int axis, SourceOperands po
                      bool wraps) {
     Extents from = extents_of(builder, array->type);
     int count = positions.count;
-    Value *operands[MAX_RANK + 1] = {array},
-                               *together = build_integer(
-                                   builder, type_scalar(builder->function, DTYPE_INT64), 0);
+    Value *operands[MAX_RANK + 1] = {array}, *together = build_int64(builder, 0);
     for (int position = 0; position < count; position++) {
         Value *wanted = operands[1 + position] = wanted_positions(
             builder, positions.items[position], wraps ? from.items[axis + position] : NULL);

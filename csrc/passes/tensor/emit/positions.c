@@ -4,8 +4,7 @@
 /* ---- Scalars ---- */
 
 Value *wide_integer(Emitter *emitter, int64_t integer) {
-    Builder *builder = emitter->builder;
-    return build_integer(builder, type_scalar(builder->function, DTYPE_INT64), integer);
+    return build_int64(emitter->builder, integer);
 }
 
 static Value *scalar_of_atom(Emitter *emitter, const Atom *atom) {

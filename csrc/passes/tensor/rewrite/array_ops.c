@@ -32,8 +32,7 @@ Value *slice_array(Builder *builder, Value *value, int axis, int64_t start, int6
     int64_t *steps = NEW_ARRAY(builder->context, int64_t, value->type->rank);
     for (int other = 0; other < value->type->rank; other++) {
         steps[other] = 1;
-        operands[1 + other] = build_integer(builder, type_scalar(builder->function, DTYPE_INT64),
-                                            other == axis ? start : 0);
+        operands[1 + other] = build_int64(builder, other == axis ? start : 0);
     }
     return build_op(builder, OP_EXTRACT,
                     type_with_extent(builder->function, value->type, axis, length),

@@ -8,6 +8,7 @@
  *     %r = read %v
  */
 #include "ir/language/language.h"
+#include "ir/language/operands.h"
 #include "passes/tensor/rewrite/rewrites.h"
 
 #include <stdlib.h>
@@ -41,7 +42,8 @@ static bool is_only_filled(const OpList *users, const Op *variable, const Value 
     return true;
 }
 
-/* For each value, whether it is a product or is made from one by elementwise ops and views. */
+/* For each value, whether it is a product or is made from one by elementwise ops and views.
+ * Unlike `follows_product`, this looks through transposes, broadcasts and variables. */
 static const bool *find_epilogues(Function *function) {
     bool *is_epilogue = NEW_ARRAY(function->context, bool, function->value_count);
     FOR_EACH_NESTED_OP (op, function->body) {
@@ -67,10 +69,6 @@ typedef struct {
     int64_t step;
 } Progression;
 
-static Value *build_int64(Builder *builder, int64_t number) {
-    return build_integer(builder, type_scalar(builder->function, DTYPE_INT64), number);
-}
-
 static Progression positions_of(Rewriter *rewriter, const Value *place, int axis) {
     Builder *builder = rewriter->builder;
     const Op *slice = value_from(place, OP_EXTRACT);
@@ -84,10 +82,6 @@ static Progression positions_of(Rewriter *rewriter, const Value *place, int axis
                          outer.step * slice->attributes.steps[axis]};
 }
 
-static Value *with_scalar(Builder *builder, Opcode code, Value *line, Value *scalar) {
-    return build_binary(builder, code, line, build_broadcast(builder, scalar, line->type));
-}
-
 /* A bool for each position along `axis` of `whole`, shaped to broadcast against it. */
 static Value *is_inside_along(Rewriter *rewriter, const Value *place, const Type *whole, int axis) {
     Builder *builder = rewriter->builder;
@@ -99,18 +93,18 @@ static Value *is_inside_along(Rewriter *rewriter, const Value *place, const Type
     for (int later = axis + 1; later < whole->rank; later++)
         line = replace_axes(builder, line, line->rank, 0, 1,
                             (const Dim *[]){dim_constant(builder->context, 1)});
-    distance = with_scalar(builder, OP_SUB, reshape_array(builder, distance, line), slice.start);
+    distance = with_broadcast(builder, OP_SUB, reshape_array(builder, distance, line), slice.start);
     if (slice.step < 0)
         distance = build_unary(builder, OP_NEG, distance);
     Value *zero = build_int64(builder, 0), *stride = build_int64(builder, llabs(slice.step));
     Value *count = language_extent(builder, type_dim(function, place->type, axis), DTYPE_INT64);
     Value *inside = build_binary(
-        builder, OP_AND, build_not(builder, with_scalar(builder, OP_LT, distance, zero)),
-        with_scalar(builder, OP_LT, distance, build_binary(builder, OP_MUL, count, stride)));
+        builder, OP_AND, build_not(builder, with_broadcast(builder, OP_LT, distance, zero)),
+        with_broadcast(builder, OP_LT, distance, build_binary(builder, OP_MUL, count, stride)));
     if (llabs(slice.step) == 1)
         return inside;
-    Value *remainder = with_scalar(builder, OP_MOD, distance, stride);
-    return build_binary(builder, OP_AND, inside, with_scalar(builder, OP_EQ, remainder, zero));
+    Value *remainder = with_broadcast(builder, OP_MOD, distance, stride);
+    return build_binary(builder, OP_AND, inside, with_broadcast(builder, OP_EQ, remainder, zero));
 }
 
 static Value *select_fill(Rewriter *rewriter, const Op *write, Value *old) {
