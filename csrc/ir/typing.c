@@ -69,7 +69,7 @@ static void check_iota(Check check) {
     require_counts(check, 0, 1);
     bool is_wide = check.function->is_tensor && result(check)->dtype == DTYPE_INT64;
     require(check, result(check)->rank == 1 && (result(check)->dtype == DTYPE_INT32 || is_wide),
-            "an int32 result of rank 1");
+            "an int32 result of rank 1, or int64 in a tensor function");
 }
 
 static void check_dim(Check check) {
