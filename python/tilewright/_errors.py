@@ -90,7 +90,7 @@ class TileError(Exception):
 
 
 class TileSyntaxError(TileError):
-    """A kernel uses Python that the language leaves out, or its text cannot be found."""
+    """A kernel uses Python that the language leaves out or an undefined name, or has no source."""
 
 
 class TileTypeError(TileError, TypeError):
@@ -98,7 +98,10 @@ class TileTypeError(TileError, TypeError):
 
 
 class TileValueError(TileError, ValueError):
-    """A value or an argument has the right type but cannot be used."""
+    """A value or an argument has the right type but cannot be used.
+
+    For example, a literal does not fit its dtype, an unpacking is uneven, or a tile is too large.
+    """
 
 
 class TileOverflowError(TileValueError, OverflowError):
@@ -106,7 +109,7 @@ class TileOverflowError(TileValueError, OverflowError):
 
 
 class TileRecursionError(TileError):
-    """Calls or control flow nest too deeply."""
+    """A function has too much inlining, unrolling or nesting."""
 
 
 class TileUnsupportedFeatureError(TileError):
@@ -142,7 +145,10 @@ class SimulationError(TileError):
 
 
 class TileWarning(UserWarning):
-    """A line does something other than NumPy or PyTorch would. The message says what to write."""
+    """A line does something other than NumPy or PyTorch would. The message says what to write.
+
+    Each function gives it once. Python's `warnings` filters can hide it or make it an error.
+    """
 
 
 # The warnings that each kernel or tensor function has given.

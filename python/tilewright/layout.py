@@ -145,6 +145,10 @@ class Layout:
         return self._stride
 
     def __call__(self, *coordinate: Any, major: _Major = "col") -> Any:
+        """The offset of a coordinate, or of one index that runs through the modes in `major` order.
+
+        Indices are not checked. Past the layout's size, the slowest mode keeps counting.
+        """
         whole = coordinate[0] if len(coordinate) == 1 else coordinate
         return _offset(self.shape, self.stride, _with_wide_indices(whole, self), major)
 
@@ -174,6 +178,7 @@ class Swizzle:
         self(0)  # the core checks the numbers
 
     def __call__(self, offset: Any) -> Any:
+        """The swizzled offset, or a tile or an array of them."""
         if not _is_array(offset):
             return int(layout_call("swizzle", False, *self._numbers, offset))
         bits, base, shift = self._numbers

@@ -20,7 +20,11 @@ _T = TypeVar("_T")
 
 
 class Measurement(Generic[_T]):
-    """A config and its time in microseconds, with the half-width of a 95% confidence interval."""
+    """A config and its time in microseconds, with the half-width of a 95% confidence interval.
+
+    `mean_us` leaves out the slowest quarter of the samples. A config that is three times as slow as
+    the best so far gets only one sample.
+    """
 
     def __init__(self, config: _T, mean_us: float, num_samples: int, error_margin_us: float):
         self.config = config
@@ -98,7 +102,8 @@ def exhaustive_search(
 
     The functions map a config to its grid, its arguments and its hints; `kernel` may be such a
     function too. A config that does not compile or run is listed among the failures, and so is one
-    whose launch outlasts `single_run_timeout_sec`. `quiet` hides the progress bar and the summary.
+    whose launch outlasts `single_run_timeout_sec`. On "cpu" and "sim" that launch is stopped, as by
+    Ctrl-C; a real GPU has to finish it. `quiet` hides the progress bar and the summary.
 
     Afterwards each array is as one launch would leave it: the fastest that writes to it.
     """

@@ -22,8 +22,12 @@ def analyze(
     """What one call of a kernel or a tensor function costs on `target`, without running it.
 
     A `tw.Tensor[shape, dtype]` may stand in for an array, and an array that is annotated with one
-    may be left out; `dims` gives the values of the dims in those. A kernel needs its `grid`.
-    The target "cpu" is this machine, which is measured for about a second at first use.
+    may be left out; `dims` gives the values of the dims in those. A kernel needs its `grid`,
+    which may hold dims. An autotuned function has the config that it has chosen for such a call, or
+    else its first.
+
+    `target` is a GPU such as "a100", an architecture such as "sm_80", or "cpu". That is this
+    machine, which is measured for about a second at first use.
     """
     from .calls import Call
 

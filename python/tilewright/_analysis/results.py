@@ -10,7 +10,7 @@ LEVELS = ("gmem", "smem", "rmem")
 
 @dataclass(frozen=True)
 class Traffic:
-    """Bytes over all blocks."""
+    """The bytes that all blocks together read from and write to one level of memory."""
 
     read: int
     written: int
@@ -30,14 +30,19 @@ class Line:
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of the predicted time. A loop's `children` are the spans of its first trip."""
+    """A stretch of the predicted time. A loop's `children` are the spans of its first trip.
+
+    A span covers its operation in all blocks. A load that runs ahead gets only the time that is
+    spent waiting for it.
+    """
 
     op: str
     file: str
     line: int
     start_ns: float
     end_ns: float
-    trips: float  # the mean, if blocks differ
+    trips: float
+    """How often a loop runs: the mean, if blocks differ."""
     children: tuple[Span, ...]
 
 
@@ -49,14 +54,18 @@ class Occupancy:
     line: int
     launches: int
     blocks: int
-    flops_per_block: int  # of whole tiles
+    flops_per_block: int
+    """The flops of one block's whole tiles."""
     threads: int
     shared_bytes: int
-    registers: int  # of a thread; an estimate, as the driver allocates them
-    resident_blocks: int  # on one multiprocessor
+    registers: int
+    """An estimate for one thread. The driver allocates them."""
+    resident_blocks: int
+    """The blocks that one multiprocessor holds at once."""
     waves: float
     time_ns: float
-    lines: tuple[tuple[str, int], ...] = ()  # of a tensor function, that were fused into it
+    lines: tuple[tuple[str, int], ...] = ()
+    """The files and lines of a tensor function that were fused into this kernel."""
 
 
 @dataclass(frozen=True)
@@ -83,24 +92,64 @@ class Report:
     """What one call costs. Print it, or show it in a notebook. Times are predictions."""
 
     function: str
+    """The name of the kernel or the tensor function."""
     target: str
+    """The machine that the report is for."""
     flops: int
+    """The float arithmetic of the whole call.
+
+    A matmul is twice its result's elements times its contraction. Other float arithmetic is one for
+    each element of the result, even `exp`, and a reduction one for each element of its input. Casts
+    and comparisons are free. A kernel counts its whole tiles. A tensor function counts its whole
+    arrays, however they are tiled, padded or split.
+    """
     flops_per_block: int
+    """The flops of one block. Among several kernels, it is of the one whose blocks do most."""
     traffic: dict[str, Traffic]
+    """The bytes moved in `"gmem"`, `"smem"` and `"rmem"`: global, shared and register memory.
+
+    Each operation reads its operands and writes its result where they are held. A literal costs its
+    width, and a reshape, a transpose or a broadcast nothing. Shared traffic covers placed values,
+    matmul operands and TMA stores, but not changes of layout or the partial results of reductions.
+    """
     peak: dict[str, int]
+    """The most bytes in use at each level.
+
+    For `"rmem"` that is the tiles that are live at once in a block, for `"smem"` what a launch asks
+    for, and for `"gmem"` the size of a launch's arrays.
+    """
     distinct_bytes: int
-    compute_ns: float  # the floor that the flops set
-    memory_ns: float  # and the one that the distinct bytes set
+    """The global bytes that a perfect cache would still move, added over launches."""
+    compute_ns: float
+    """The time that the flops would take at the hardware's peak."""
+    memory_ns: float
+    """The time that the distinct bytes would take at the hardware's peak."""
     roofline_ns: float
+    """The greater of `compute_ns` and `memory_ns`, which no code can beat."""
     bound: Literal["compute", "memory"]
+    """Which of the two is greater."""
     time_ns: float
+    """The predicted time of the call."""
     launches: int
+    """The number of kernel launches in the call."""
     timeline: tuple[Span, ...]
+    """The predicted time, operation by operation."""
     lines: tuple[Line, ...]
+    """The cost of each line. A launch's fixed cost is on none; it is the `launch` span."""
     kernels: tuple[Occupancy, ...]
+    """The kernels that the call launches."""
     notes: tuple[Note, ...]
+    """Each assumption that was needed, and each hint or placement that was not obeyed.
+
+    A note also warns if registers spill, or if the call cannot fit the GPU's memory.
+    """
     temporaries: tuple[Temporary, ...] = ()
-    device_bytes: int = 0  # the most global memory that the call holds at once, with its arguments
+    """The arrays that a tensor function stores between its kernels."""
+    device_bytes: int = 0
+    """The most global memory that the call holds at once: arguments, results and temporaries.
+
+    Views count their gaps, and count once where they overlap.
+    """
 
     def __repr__(self) -> str:
         from .tables import plain_text, report_tables
@@ -128,16 +177,21 @@ class Placement:
 
 @dataclass(frozen=True)
 class Site:
-    """One operation, and its instructions. `candidates` includes the chosen one."""
+    """One operation, and the instructions that it could become."""
 
     op: Literal["matmul", "load", "store", "reshard", "move", "elementwise"]
     file: str
     line: int
     detail: str
+    """The tile's type, or for a reshard one unit's share."""
     chosen: str
+    """The instruction that the generated code has."""
     candidates: tuple[str, ...]
+    """Those that would work, with the chosen one."""
     refused: dict[str, str]
-    placement: Placement | None  # of a reshard
+    """Each other instruction, and why it would not work."""
+    placement: Placement | None
+    """Where a reshard puts its value."""
 
 
 class Sites(list[Site]):

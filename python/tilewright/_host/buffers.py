@@ -26,20 +26,26 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 class DeviceBuffer(_core.Buffer):
-    """A row-major array on a device. Kernels use it in place; so can other libraries."""
+    """A row-major array on a device. Kernels use it in place.
+
+    So can other libraries, through DLPack or the CUDA Array Interface.
+    """
 
     __slots__ = ("__weakref__",)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Its extent along each axis."""
         return self._facts()[2]
 
     @property
     def ndim(self) -> int:
+        """Its number of axes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of its elements."""
         return numpy_dtype(self._facts()[1])
 
     @property

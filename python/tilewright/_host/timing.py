@@ -48,8 +48,13 @@ def _time_on_gpu(call: Callable[[], object], device: _core.Device, stream: int) 
 def benchmark(call: Callable[[], object]) -> float:
     """The median seconds that `call()` takes, leaving out a first call that may compile.
 
-    Work on a GPU is timed with events in its own stream, starting from a cold L2 cache. On the
-    simulator this is the time to simulate, which says nothing of a GPU's.
+    It takes about 0.3 s, and at least five calls. `call` may be anything, so peers can be timed in
+    the same way.
+
+    Work that Tilewright, PyTorch or CuPy does on a GPU is timed with events in its own stream,
+    starting from a cold L2 cache, or by the host's clock if that is longer. Copies of host arrays
+    count, so pass device arrays to time a kernel alone. On the simulator this is the time to
+    simulate, which says nothing of a GPU's.
     """
     from statistics import median
 

@@ -162,7 +162,9 @@ def load(
     """Cut `array` into tiles of `shape`, and load the one at `index`, which counts tiles.
 
     Elements outside the array are given by `padding_mode`, and are zero by default. The shape `()`
-    loads one element. `order` permutes the array's axes first; "F" reverses them. `check_bounds`,
+    loads one element. `order` permutes the array's axes first; "F" reverses them.
+
+    `memory_order` is `WEAK`, or else `RELAXED` or `ACQUIRE` with a `memory_scope`. `check_bounds`,
     `latency` and `allow_tma` are hints, and change no result. `using` pins one of the GPU
     instructions that `tw.candidates` lists.
     """
@@ -188,7 +190,8 @@ def store(
 ) -> None:
     """Store `tile` where `load` would find it. Elements outside the array are dropped.
 
-    The tile is cast to the array's dtype only if promotion would give that dtype.
+    The tile is cast to the array's dtype only if promotion would give that dtype. `memory_order`
+    is `WEAK`, or else `RELAXED` or `RELEASE` with a `memory_scope`. See `load` for the rest.
     """
     check_latency(latency)
     access = (memory_order, memory_scope, _may_use_tma(allow_tma), using)

@@ -68,8 +68,8 @@ def _refuse_as_value(name: str, usage: str) -> NoReturn:
 def static_eval(expr: T, /) -> T:
     """Evaluate `expr` as ordinary Python, at compile time.
 
-    It sees the kernel's variables. Tiles and arrays have their dtype and rank there, and tiles
-    their shape and arithmetic, but no values.
+    All of Python's syntax works there, and it sees the kernel's variables. Tiles and arrays have
+    their dtype and rank, and tiles their shape and arithmetic, but no values.
     """
     _refuse_as_value("static_eval", "tw.static_eval(...)")
 

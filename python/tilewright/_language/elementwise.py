@@ -75,7 +75,7 @@ def mod(x: Operand, y: Operand, /) -> Tile:
 
 
 def pow(x: Operand, y: Operand, /) -> Tile:
-    """`x ** y`."""
+    """`x ** y`. An integer to a negative power is 0, unless the base is 1 or -1."""
     return binary("pow", x, y)
 
 
@@ -247,7 +247,7 @@ def erf(x: Operand, /) -> Tile:
 
 
 def sigmoid(x: Operand, /) -> Tile:
-    """`1 / (1 + exp(-x))`."""
+    """The logistic function, `1 / (1 + exp(-x))`."""
     return unary("sigmoid", x)
 
 
@@ -262,19 +262,19 @@ def exp(x: Operand, /, *, rounding_mode: RoundingMode | None = None) -> Tile:
 
 
 def exp2(x: Operand, /, *, flush_to_zero: bool = False) -> Tile:
-    """`2 ** x`."""
+    """`2 ** x`, which a GPU computes in fewer instructions than `exp`."""
     return unary("exp2", x, None, flush_to_zero)
 
 
 def sqrt(
     x: Operand, /, *, rounding_mode: RoundingMode | None = None, flush_to_zero: bool = False
 ) -> Tile:
-    """The square root. Integers give float32, here and in the other functions of real numbers."""
+    """The square root, correctly rounded by default."""
     return unary("sqrt", x, rounding_mode, flush_to_zero)
 
 
 def rsqrt(x: Operand, /, *, flush_to_zero: bool = False) -> Tile:
-    """`1 / sqrt(x)`."""
+    """The reciprocal of the square root, `1 / sqrt(x)`."""
     return unary("rsqrt", x, None, flush_to_zero)
 
 

@@ -42,7 +42,11 @@ def _sine(angle: Tile) -> Tile:
 
 
 def bits(seed: Operand, positions: Operand) -> Tile:
-    """A uint32 for each position: the first word that Philox gives for that key and counter."""
+    """A random uint32 for each position.
+
+    It is the first word of Philox 4x32-10, with the seed as the key and the position as the low
+    half of the counter.
+    """
     return _two_words(seed, positions).astype(uint32)
 
 
@@ -54,7 +58,8 @@ def uniform(seed: Operand, positions: Operand) -> Tile:
 def normal(seed: Operand, positions: Operand) -> Tile:
     """A standard normal float32 for each position, by the Box-Muller transform.
 
-    It is independent of neither `bits` nor `uniform` at the same seed and position.
+    Its magnitude is below 6.7. It is made from Philox's first two words, so it is independent of
+    neither `bits` nor `uniform` at the same seed and position.
     """
     words = _two_words(seed, positions)
     above_zero = (_high_bits(words, 31) + 0.5) * 2.0**-31

@@ -131,8 +131,10 @@ def reduce(
     """Reduce a tile, or a tuple of N tiles, along an axis with a function of your own.
 
     `func` takes N earlier scalars and then N later ones, and returns N. It must be associative,
-    and need not commute. It may use only its parameters and constants, and may not branch.
-    `identity` has a constant for each tile that `func` leaves any value unchanged by.
+    and need not commute. It may use only its parameters and compile-time constants. It cannot
+    branch, loop, print or use memory, so choose between values with `where`.
+
+    `identity` has a constant for each tile. Combining them with any values gives those values.
     """
     result: Tiles = interpreter("reduce").combine(
         x, axis, func, identity, is_scan=False, flag=keepdims
@@ -161,6 +163,8 @@ def mma(
 
     `x` and `y` have one dtype, though int8 and uint8 may mix. `acc` is int32 for those, float64
     for float64, and otherwise float32; float16 and float8 may also accumulate in float16.
+    float32 factors are multiplied in full. Cast them to `tfloat32` to use a GPU's tensor cores.
+
     `use_fast_acc` lets a float8 product trade accuracy for speed. `using` pins one of the GPU
     instructions that `tw.candidates` lists.
     """
@@ -176,5 +180,9 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
 
 
 def matmul(x: Tile, y: Tile, /, *, using: str | None = None) -> Tile:
-    """`x @ y` for tiles of rank 1 to 3, as in NumPy, in the dtype that they promote to."""
+    """`x @ y`, as in NumPy, for tiles of rank 1 to 3 or for whole arrays.
+
+    The factors are promoted to one dtype, which is the result's. The sum is taken in the widest
+    accumulator that `mma` allows for it. `using` is as for `mma`.
+    """
     return emit_tile("matmul", x, y, using)

@@ -17,12 +17,12 @@ def full(shape: Shape, fill_value: Operand, dtype: DTypeLike) -> Tile:
 
 
 def zeros(shape: Shape, dtype: DTypeLike) -> Tile:
-    """A tile of zeros."""
+    """A tile of zeros, such as the accumulator that a loop of `mma` starts from."""
     return full(shape, 0, dtype)
 
 
 def ones(shape: Shape, dtype: DTypeLike) -> Tile:
-    """A tile of ones."""
+    """A tile whose every element is 1."""
     return full(shape, 1, dtype)
 
 

@@ -92,7 +92,11 @@ Write `Constant[int]`, or `Constant` for any type. The kernel is compiled once f
 """
 
 IndexedWithInt64 = Annotated[T, ArrayAnnotation(index_dtype=int64)]
-"""An array parameter whose `shape` and `strides` are int64 in the kernel."""
+"""An array parameter whose `shape` and `strides` are int64 in the kernel.
+
+Without it, using a size that int32 cannot hold raises `TileOverflowError`. Loads and stores work
+on such an array either way, and so does `num_tiles` if the count fits.
+"""
 
 ScalarInt64 = Annotated[T, ScalarAnnotation(dtype=int64)]
 """An integer parameter that is int64 in the kernel."""

@@ -9,20 +9,23 @@ from .tiles import Tile
 def argsort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
     """The int32 positions that put `x` in order along `axis`.
 
-    NaN is the largest value. Equal elements keep their order, even if `descending`.
+    NaN is the largest value. Equal elements keep their order, even if `descending`, and the two
+    zeros are equal.
     """
     return emit_tile("argsort", x, axis, descending)
 
 
 def sort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
-    """The elements of `x` along `axis`, in the order that `argsort` gives."""
+    """The elements of `x` along `axis`, bit for bit, in the order that `argsort` gives."""
     return take_along_axis(x, argsort(x, axis, descending), axis)
 
 
 def topk(x: Tile, /, k: int, axis: int = -1) -> tuple[Tile, Tile]:
     """The `k` largest elements along `axis`, largest first, and their int32 positions.
 
-    NaN is the largest value, and a tie goes to the lower position.
+    NaN is the largest value, and a tie goes to the lower position. For a tile, `k` is a constant.
+    For a whole array it may also be a dim or an int argument. The work is then that of the next of
+    8, 32 and 128, and beyond 128 it is slower.
     """
     positions = emit_tile("argtopk", x, k, axis)
     return take_along_axis(x, positions, axis), positions
