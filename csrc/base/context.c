@@ -86,10 +86,10 @@ char *context_format(Context *context, const char *format, ...) {
 }
 
 bool context_try(Context *context, void (*job)(void *data), void *data) {
-    jmp_buf boundary;
-    jmp_buf *outer = context->boundary;
+    sigjmp_buf boundary;
+    sigjmp_buf *outer = context->boundary;
     context->boundary = &boundary;
-    if (setjmp(boundary)) {
+    if (sigsetjmp(boundary, 0)) { /* on macOS, setjmp saves the signal mask by a system call */
         context->boundary = outer;
         return false;
     }
@@ -111,5 +111,5 @@ void context_fail(Context *context, ErrorKind kind, const Location *location, co
 }
 
 void context_fail_again(Context *context) {
-    longjmp(*context->boundary, 1);
+    siglongjmp(*context->boundary, 1);
 }

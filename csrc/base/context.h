@@ -64,7 +64,7 @@ typedef struct {
     Chunk *chunks;
     char *free_start, *free_end;
     size_t total_bytes;
-    jmp_buf *boundary;
+    sigjmp_buf *boundary;
     Interrupt interrupt; /* polled as a large arena grows, which spares every pass its own check */
     Diagnostic error;
 } Context;

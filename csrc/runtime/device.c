@@ -1,6 +1,8 @@
 /* Checked calls into a device's table, and the clean-up that follows them. */
 #include "runtime/device.h"
 
+#include "runtime/processor.h"
+
 #include <stdlib.h>
 
 static const char *advice_on(int status) {
@@ -66,7 +68,7 @@ Target device_target(Context *context, const Device *device) {
     if (device->machine)
         return (Target){.cpu = device->machine};
     const char *name = getenv("TILEWRIGHT_CPU_MACHINE");
-    const Machine *machine = name && *name ? machine_find(name) : machine_of_host();
+    const Machine *machine = name && *name ? machine_find(name) : processor_best_machine();
     if (!machine)
         context_fail(context, ERROR_VALUE, NULL,
                      "TILEWRIGHT_CPU_MACHINE is '%s', which is not a kind of processor; unset it",

@@ -1,10 +1,10 @@
 /* The CUDA Runtime's memory, stream and event calls for a device that is the host itself. Work
  * is done when a call returns, so streams mean nothing and an event is a reading of the clock. */
 #include "runtime/cuda_api.h"
+#include "runtime/system.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 static const char *describe_status(int status) {
     return status == CUDA_OUT_OF_MEMORY ? "out of memory" : "invalid argument";
@@ -77,19 +77,18 @@ static int wait_for_event(void *stream, void *event, unsigned flags) {
 
 static int create_event(void **event, unsigned flags) {
     (void)flags;
-    *event = malloc(sizeof(struct timespec));
+    *event = malloc(sizeof(int64_t));
     return *event ? CUDA_OK : CUDA_OUT_OF_MEMORY;
 }
 
 static int record_event(void *event, void *stream) {
     (void)stream;
-    return clock_gettime(CLOCK_MONOTONIC, event) == 0 ? CUDA_OK : CUDA_INVALID_VALUE;
+    *(int64_t *)event = system_nanoseconds();
+    return CUDA_OK;
 }
 
 static int time_between(float *milliseconds, void *start, void *end) {
-    const struct timespec *first = start, *last = end;
-    *milliseconds = (float)((double)(last->tv_sec - first->tv_sec) * 1e3 +
-                            (double)(last->tv_nsec - first->tv_nsec) * 1e-6);
+    *milliseconds = (float)((double)(*(int64_t *)end - *(int64_t *)start) * 1e-6);
     return CUDA_OK;
 }
 

@@ -10,7 +10,7 @@
  */
 #include "runtime/pool.h"
 
-#include "runtime/host_limits.h"
+#include "runtime/system.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -18,8 +18,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
 enum {
     MOST_THREADS = 1024,
@@ -32,39 +30,9 @@ enum {
     STOP_CHECK_NS = 20000000,
     SCRATCH_ALIGNMENT = 4096,
     MOST_IDLE_SCRATCH = 16 << 20,
+    STACK_BYTES = 8 << 20, /* as a main thread has; macOS and musl would give a helper far less */
+    LONGEST_CACHE_LINE = 128,
 };
-
-static int64_t now_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
-/* ---- The processors that a thread may use ---- */
-
-#ifdef __linux__
-typedef cpu_set_t Affinity;
-
-static int read_affinity(Affinity *affinity) {
-    bool is_known = sched_getaffinity(0, sizeof *affinity, affinity) == 0;
-    return is_known ? CPU_COUNT(affinity) : (int)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-static void adopt_affinity(Affinity *own, const Affinity *wanted) {
-    if (!CPU_EQUAL(own, wanted) && sched_setaffinity(0, sizeof *wanted, wanted) == 0)
-        *own = *wanted;
-}
-#else
-typedef int Affinity;
-
-static int read_affinity(Affinity *affinity) {
-    return *affinity = (int)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-static void adopt_affinity(Affinity *own, const Affinity *wanted) {
-    *own = *wanted;
-}
-#endif
 
 /* ---- The pool's state ---- */
 
@@ -73,14 +41,14 @@ typedef struct {
     int64_t block_count;
     int thread_count, helper_count; /* wanted in all, and offered the job so far */
     const Affinity *affinity;
-    _Alignas(64) _Atomic int64_t next_block;
+    _Alignas(LONGEST_CACHE_LINE) _Atomic int64_t next_block;
 } PoolJob;
 
 /* A mailbox holds 0, or the address of a job that is on offer, or that address plus TAKEN. */
 enum { TAKEN = 1 };
 
 typedef struct {
-    _Alignas(64) _Atomic uintptr_t mailbox;
+    _Alignas(LONGEST_CACHE_LINE) _Atomic uintptr_t mailbox;
     atomic_int sleepers; /* that wait for it to change: the helper, or a launching thread */
     pthread_cond_t changed;
 } Helper;
@@ -89,7 +57,7 @@ static struct {
     pthread_mutex_t lock; /* for sleeping, and for starting threads */
     atomic_int thread_count;
     int chosen_thread_count; /* by the user, or 0 */
-    int quota;               /* in processors */
+    int processor_limit;
     CpuSupport support;
     pthread_key_t idle_scratch;
     Helper helpers[MOST_THREADS];
@@ -111,9 +79,9 @@ static void reset_pool(void) {
 static void set_up_pool(void) {
     const char *setting = getenv("TILEWRIGHT_NUM_THREADS");
     long chosen = setting ? strtol(setting, NULL, 10) : 0;
-    long quota = read_cpu_quota(""), l2_bytes = read_l2_cache_bytes("");
+    long limit = system_processor_limit(""), l2_bytes = system_l2_bytes("");
     pool.chosen_thread_count = (int)MINIMUM(MAXIMUM(chosen, 0), MOST_THREADS);
-    pool.quota = quota ? (int)MINIMUM(quota, MOST_THREADS) : MOST_THREADS;
+    pool.processor_limit = limit ? (int)MINIMUM(limit, MOST_THREADS) : MOST_THREADS;
     pool.support = cpu_support;
     pool.support.l2_bytes = l2_bytes > 0 ? l2_bytes : cpu_support.l2_bytes;
     pthread_key_create(&pool.idle_scratch, free);
@@ -122,7 +90,8 @@ static void set_up_pool(void) {
 }
 
 static int count_threads(int processors) {
-    return pool.chosen_thread_count ? pool.chosen_thread_count : MINIMUM(processors, pool.quota);
+    return pool.chosen_thread_count ? pool.chosen_thread_count
+                                    : MINIMUM(processors, pool.processor_limit);
 }
 
 /* ---- Scratch: each thread keeps one allocation between launches ---- */
@@ -163,7 +132,7 @@ typedef struct {
 
 static Runner start_runner(PoolJob *job, ThreadScratch *scratch) {
     int64_t batch = CPU_OPEN_ENDED_COST / MAXIMUM(job->launch->kernel->block_cost, 1);
-    return (Runner){job, scratch, MAXIMUM(batch, 1), now_ns()};
+    return (Runner){job, scratch, MAXIMUM(batch, 1), system_nanoseconds()};
 }
 
 /* Returns false if no blocks were left. Batches shrink near the end, so threads finish together. */
@@ -181,7 +150,7 @@ static bool run_batch(Runner *runner) {
     launch->kernel->entry(launch->slots, launch->grid, first, first + count, runner->scratch->bytes,
                           &pool.support);
     int64_t started = runner->clock;
-    runner->clock = now_ns();
+    runner->clock = system_nanoseconds();
     runner->batch = runner->clock - started < QUICK_BATCH_NS ? 2 * count : (count + 1) / 2;
     return true;
 }
@@ -197,7 +166,8 @@ static void relax(void) {
 }
 
 static void wait_for_change(Helper *helper, uintptr_t old) {
-    for (int64_t start = now_ns(), waited = 0; waited < SPIN_NS; waited = now_ns() - start) {
+    for (int64_t start = system_nanoseconds(), waited = 0; waited < SPIN_NS;
+         waited = system_nanoseconds() - start) {
         if (atomic_load(&helper->mailbox) != old)
             return;
         if (waited < BUSY_SPIN_NS)
@@ -238,18 +208,32 @@ static void help_with(PoolJob *job) {
 static void *help_for_ever(void *data) {
     Helper *helper = data;
     Affinity affinity = {0};
-    read_affinity(&affinity);
+    system_read_affinity(&affinity);
     for (;;) {
         wait_for_change(helper, 0);
         uintptr_t offer = atomic_load(&helper->mailbox);
         if (!offer || !change_mailbox(helper, offer, offer + TAKEN))
             continue;
-        adopt_affinity(&affinity, ((PoolJob *)offer)->affinity);
+        system_adopt_affinity(&affinity, ((PoolJob *)offer)->affinity);
         help_with((PoolJob *)offer);
         atomic_store(&helper->mailbox, 0); /* the job may be gone from here on */
         wake_sleepers(helper);
     }
     return NULL;
+}
+
+static bool start_helper(Helper *helper) {
+    helper->mailbox = 0;
+    helper->sleepers = 0;
+    pthread_cond_init(&helper->changed, NULL);
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    bool has_started = pthread_create(&thread, &attributes, help_for_ever, helper) == 0;
+    pthread_attr_destroy(&attributes);
+    return has_started;
 }
 
 /* If the system refuses a thread, launches manage with fewer. Signals are for the host's threads.
@@ -263,14 +247,8 @@ static void start_threads(int count) {
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_mutex_lock(&pool.lock);
-    for (pthread_t thread; pool.thread_count < count; pool.thread_count++) {
-        Helper *helper = &pool.helpers[pool.thread_count];
-        helper->mailbox = helper->sleepers = 0;
-        pthread_cond_init(&helper->changed, NULL);
-        if (pthread_create(&thread, NULL, help_for_ever, helper) != 0)
-            break;
-        pthread_detach(thread);
-    }
+    while (pool.thread_count < count && start_helper(&pool.helpers[pool.thread_count]))
+        pool.thread_count++;
     pthread_mutex_unlock(&pool.lock);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
@@ -286,7 +264,7 @@ static void offer_job(PoolJob *job) {
 
 static void plan_sharing(PoolJob *job, int64_t now) {
     if (!caller.processors || now - caller.affinity_read_at > AFFINITY_AGE_NS) {
-        caller.processors = read_affinity(&caller.affinity);
+        caller.processors = system_read_affinity(&caller.affinity);
         caller.affinity_read_at = now;
     }
     int64_t blocks_left = job->block_count - atomic_load(&job->next_block);
@@ -343,12 +321,12 @@ static PoolOutcome lead_job(const CpuLaunch *launch, ThreadScratch *scratch) {
                 atomic_store(&job.next_block, job.block_count);
                 outcome = POOL_STOPPED;
             }
-            check_time = now_ns() + STOP_CHECK_NS;
+            check_time = system_nanoseconds() + STOP_CHECK_NS;
         }
     } while (run_batch(&runner));
     if (job.helper_count > 0)
         dismiss_helpers(&job);
-    caller.finished_at = now_ns();
+    caller.finished_at = system_nanoseconds();
     caller.busy_ns += caller.finished_at - start;
     return outcome;
 }
@@ -361,7 +339,7 @@ static void require_pool(void) {
 int pool_thread_count(void) {
     Affinity affinity;
     require_pool();
-    return count_threads(read_affinity(&affinity));
+    return count_threads(system_read_affinity(&affinity));
 }
 
 PoolOutcome pool_run(const CpuLaunch *launch) {

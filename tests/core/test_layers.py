@@ -56,3 +56,12 @@ def test_the_files_of_the_launch_path_do_not_call_one_another_in_a_circle():
     }
     assert SOURCE / "runtime/run.c" in uses[SOURCE / "binding/launch/running.c"]
     graphlib.TopologicalSorter(uses).prepare()
+
+
+def test_only_the_system_layer_knows_the_operating_system():
+    in_c = r"__linux|__APPLE|#include <(sys|linux|mach)/|\"/?(proc|sys)/|sched_[gs]etaffinity"
+    in_python = r"sys\.platform|platform\.system|\"/(proc|sys)/|sched_[gs]etaffinity"
+    files = {path: in_c for path in SOURCE.rglob("*.[ch]")}
+    files |= {path: in_python for path in SOURCE.with_name("python").rglob("*.py")}
+    knowing = {path.name for path, pattern in files.items() if re.search(pattern, path.read_text())}
+    assert knowing == {"system.c", "system.h", "system.py"}

@@ -1,12 +1,10 @@
 """The thread pool reads its settings once, so most of these run in a new process."""
 
-import ctypes
 import os
 import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import kernels
 import numpy as np
@@ -85,45 +83,6 @@ def test_helpers_stay_awake_through_a_run_of_small_launches(run):
     print(sleeps() - before)
     """
     assert int(*run(body, threads="2")) < 1000
-
-
-@pytest.fixture(scope="module")
-def host_limits(tmp_path_factory):
-    source, path = Path(__file__).parents[2] / "csrc", tmp_path_factory.mktemp("c") / "limits.so"
-    command = [
-        "cc",
-        "-shared",
-        "-fPIC",
-        f"-I{source}",
-        source / "runtime/host_limits.c",
-        "-o",
-        path,
-    ]
-    subprocess.run(command, check=True)
-    return ctypes.CDLL(str(path))
-
-
-V1 = {"cpu,cpuacct/cpu.cfs_period_us": "100000"}
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "processors"),
-    [
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "max 100000"}, 0),
-        ("0::/", {"cpu.max": "5000 100000"}, 1),
-        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "200000 50000"}, 4),
-        ("5:memory:/x\n3:cpu,cpuacct:/x", V1 | {"cpu,cpuacct/cpu.cfs_quota_us": "200000"}, 2),
-        ("3:cpu,cpuacct:/", V1 | {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, 0),
-        ("nonsense", {}, 0),
-    ],
-)
-def test_a_containers_quota(host_limits, tmp_path, groups, files, processors):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | {"proc/self/cgroup": groups}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert host_limits.read_cpu_quota(bytes(tmp_path)) == processors
 
 
 def test_the_pool_keeps_within_the_affinity(run):

@@ -14,6 +14,7 @@ def simulated_cuda(tmp_path_factory):
     folder, source = tmp_path_factory.mktemp("cuda"), ROOT / "csrc"
     files = [Path(__file__).with_name("simulated_cudart.c"), source / "runtime/host_api.c"]
     files += [source / "target/target.c", source / "target/features.c"]
+    files += [source / "runtime/system.c"]
     files += [*source.glob("base/*.c"), *source.glob("sim/*/*.c")]
     runtime, shared = folder / "libcudart.so.13", [*CC, "-shared", "-fPIC", "-Wl,--no-as-needed"]
     flags = ["-O1", "-std=c11", "-D_GNU_SOURCE", "-fvisibility=hidden", f"-I{source}"]

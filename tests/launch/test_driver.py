@@ -18,6 +18,7 @@ SOURCE = Path(__file__).parents[2] / "csrc"
 OTHER_CPUS = {
     "x86_64": ("neon", "aarch64-linux-gnu", 183),
     "aarch64": ("avx2", "x86_64-linux-gnu", 62),
+    "arm64": ("avx2", "x86_64-linux-gnu", 62),
 }
 
 
@@ -55,7 +56,9 @@ def test_the_hosts_settings_do_not_reach_another_cpus_code(monkeypatch):
 
 
 def test_nothing_below_the_runtime_reads_the_host():
-    readers = r"\b(getenv|sysconf|sched_getaffinity|pool_thread_count|machine_of_host)\((?!void)"
+    readers = (
+        r"\b(getenv|sysconf|sched_getaffinity|pool_thread_count|processor_best_machine)\((?!void)"
+    )
     for layer in ("base", "algebra", "ir", "target", "passes", "codegen", "driver"):
         for path in (SOURCE / layer).rglob("*.[ch]"):
             assert not re.search(readers, path.read_text()), path

@@ -3,12 +3,6 @@
 
 #include <string.h>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 #define AVX2_FLAGS "-mavx2 -mfma -mf16c -mtune=haswell"
 #define AVX512_FLAGS                                                                               \
     "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512 "               \
@@ -40,52 +34,6 @@ static const Machine machines[] = {
     {"portable-neon-dot", ISA_PORTABLE, 16, 32, "-lm", DOT_ARM_DOTPROD},
     {"portable-neon-i8mm", ISA_PORTABLE, 16, 32, "-lm", WITH_I8MM},
 };
-
-#if defined(__x86_64__)
-/* Older compilers have no name for it. */
-static bool has_avx_vnni(void) {
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-}
-
-static const char *detect(void) {
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl")) {
-        if (!__builtin_cpu_supports("avx512vnni"))
-            return "avx512";
-        /* Intel's cores multiply no faster with the BF16 instruction than in float32. */
-        bool gains = __builtin_cpu_supports("avx512bf16") && !__builtin_cpu_is("intel");
-        return gains ? "avx512-bf16" : "avx512-vnni";
-    }
-    /* Every processor with these two also has F16C. */
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return has_avx_vnni() ? "avx2-vnni" : "avx2";
-    return "portable";
-}
-#elif defined(__aarch64__) && defined(__linux__)
-static const char *detect(void) {
-    const unsigned long dot = 1ul << 20, i8mm_and_bf16 = 3ul << 13;
-    if (!(getauxval(AT_HWCAP) & dot))
-        return "neon";
-    return (getauxval(AT_HWCAP2) & i8mm_and_bf16) == i8mm_and_bf16 ? "neon-i8mm" : "neon-dot";
-}
-#elif defined(__aarch64__)
-static const char *detect(void) {
-#ifdef __ARM_FEATURE_DOTPROD /* as on every Mac */
-    return "neon-dot";
-#else
-    return "neon";
-#endif
-}
-#else
-static const char *detect(void) {
-    return "portable";
-}
-#endif
-
-const Machine *machine_of_host(void) {
-    return machine_find(detect());
-}
 
 const Machine *machine_find(const char *name) {
     for (int i = 0; i < COUNT_OF(machines); i++)

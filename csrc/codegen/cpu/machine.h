@@ -28,7 +28,6 @@ typedef struct {
     unsigned dot_products;
 } Machine;
 
-const Machine *machine_of_host(void);
 const Machine *machine_find(const char *name); /* NULL if there is none */
 
 #endif

@@ -2,6 +2,8 @@
  * state here is that of one function. */
 #include "runtime/export/exported.h"
 
+#include "runtime/processor.h"
+
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,13 +27,10 @@ static bool try_with_lock(Context *context, void (*job)(void *data), void *data)
 /* ---- The CPU ---- */
 
 void exported_open_cpu(Context *context, const Exported *exported, int ordinal, Device *device) {
-    InstructionSet needed = machine_find(exported->machine)->instructions;
-    InstructionSet present = machine_of_host()->instructions;
-    if (needed != present && needed != ISA_PORTABLE &&
-        !(needed == ISA_AVX2 && present == ISA_AVX512))
+    if (!processor_can_run(machine_find(exported->machine)))
         context_fail(context, ERROR_UNSUPPORTED, NULL,
                      "this code needs %s, which this processor lacks; export it for cpu:%s",
-                     exported->machine, machine_of_host()->name);
+                     exported->machine, processor_best_machine()->name);
     *device = (Device){DEVICE_CPU, host_api(), ordinal, .name = "cpu"};
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._core import Program
 from .linker import Namespace, link_kernel, link_runtime
@@ -37,21 +38,42 @@ _QUIET = (
 )
 
 
+class _Extensions(NamedTuple):
+    """A machine's compiler flags, as `target` attributes spell them."""
+
+    macro: str  # that a compiler for this architecture defines
+    architecture: str
+    for_gcc: str
+    for_clang: str
+
+
+def _extensions(flags: Sequence[str], machine: str) -> _Extensions:
+    if machine.startswith("neon"):
+        named = "".join(flag[2:] for flag in flags if flag.startswith("-march="))
+        return _Extensions("__aarch64__", "an Arm", named, ",".join(named.split("+")[1:]))
+    features = [flag[2:] for flag in flags if re.fullmatch(r"-m\w+", flag)]
+    tuning = [flag[2:] for flag in flags if "=" in flag]
+    return _Extensions("__x86_64__", "an x86-64", ",".join(features + tuning), ",".join(features))
+
+
 def _with_features(kernels: str, flags: Sequence[str], machine: str) -> str:
     """Only the kernels use the processor's extensions, so the check for those runs anywhere."""
-    features = ",".join(flag[2:] for flag in flags if re.fullmatch(r"-m(?!no-)\w+", flag))
-    if not features:
+    if machine.startswith("portable"):
         return kernels
-    tuning = "".join(f",{flag[2:]}" for flag in flags if "=" in flag)
-    return f"""\
-#ifndef __x86_64__
-#error "this file was exported for cpu:{machine}, which is an x86-64 processor"
+    macro, architecture, for_gcc, for_clang = _extensions(flags, machine)
+    check = f"""\
+#ifndef {macro}
+#error "this file was exported for cpu:{machine}, which is {architecture} processor"
 #endif
+"""
+    if not for_clang:
+        return check + kernels
+    return f"""{check}\
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("{features}"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("{for_clang}"))), apply_to = function)
 #else
 #pragma GCC push_options
-#pragma GCC target("{features}{tuning}")
+#pragma GCC target("{for_gcc}")
 #endif
 {kernels}
 #ifdef __clang__
