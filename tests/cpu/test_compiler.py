@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +114,7 @@ def test_many_processes_share_one_cache():
     )
     processes = [subprocess.Popen([sys.executable, "-c", script, source(8)]) for _ in range(4)]
     assert [process.wait() for process in processes] == [8] * 4
-    assert len(entries()) == 1
+    assert len({entry.stem for entry in entries()}) == 1
 
 
 @pytest.mark.parametrize(
@@ -137,12 +138,14 @@ def test_a_missing_compiler(monkeypatch, settings, cause):
         ({"ID": "linuxmint", "ID_LIKE": "ubuntu debian"}, "`apt-get install gcc`"),
         ({"ID": "alpine"}, "`apk add gcc`"),
         ({"ID": "linux"}, "package manager"),
+        (None, "`xcode-select --install`"),
     ],
 )
 def test_a_cold_cache_says_how_to_install_a_compiler(monkeypatch, release, command):
-    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
+    monkeypatch.setattr(sys, "platform", "darwin" if release is None else "linux")
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release or {"ID": ""})
     monkeypatch.setenv("CC", "no-such-compiler")
-    with pytest.raises(tw.TileCompilerExecutionError, match=command):
+    with pytest.raises(tw.TileCompilerExecutionError, match=f"not in the cache at.*{command}"):
         run(9)
 
 
@@ -172,6 +175,46 @@ def test_a_filled_cache_needs_no_compiler_and_no_writing(tmp_path):
     assert [cache.directory(), *cache.directory().rglob("*")] == stored
     for path in stored:
         path.chmod(0o700)
+
+
+# It becomes `nobody` after its imports, as the interpreter may be in a folder that only root reads.
+IMAGE = """
+import os, subprocess
+import numpy as np, tilewright as tw
+from tilewright._host import trials
+
+def serve():
+    @tw.autotune([{"T": 4}, {"T": 8}])
+    @tw.kernel
+    def double(x, T: tw.Constant[int]):
+        tw.store(x, 0, 2 * tw.load(x, 0, T))
+
+    @tw.jit
+    def centre(x):
+        return x - x.mean()
+
+    x = np.arange(3.0)
+    double[1](x)
+    print(centre(x))
+
+serve()
+subprocess.run(["chmod", "-R", "a+rX", os.environ["TILEWRIGHT_CACHE_DIR"]], check=True)
+os.environ["PATH"] = ""
+trials._measure = None  # nothing may be timed again
+os.setgid(65534)
+os.setuid(65534)
+serve()
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_an_unprivileged_user_runs_on_what_root_compiled_and_tuned():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder, "image.py").write_text(IMAGE)
+        settings = {"TILEWRIGHT_BACKEND": "cpu", "TILEWRIGHT_CACHE_DIR": folder, "CC": ""}
+        command = [sys.executable, f"{folder}/image.py"]
+        assert subprocess.check_output(command, env=os.environ | settings) == b"[-2.  0.  2.]\n" * 2
+        assert sorted(os.listdir(folder)) == ["image.py", "kernels-0", "tuning-0"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the cache must belong to root")
@@ -210,6 +253,13 @@ def test_a_compiler_that_fails_is_quoted(compiler):
     with pytest.raises(tw.TileCompilerExecutionError, match=r"(?s)status 3.*out of cheese"):
         run(10)
     assert not entries()
+
+
+def test_the_cache_stands_in_for_a_compiler_that_fails(compiler):
+    """As `cc` does on a Mac with no developer tools."""
+    run(14)
+    compiler.write("exit 1")
+    assert (run(14), compiler.runs) == (14, 2)
 
 
 def test_a_compiler_that_hangs_is_stopped(compiler):

@@ -1,9 +1,10 @@
 """The disk cache: files named by a hash of everything that shaped them.
 
-An entry is written under another name and then renamed, so readers see all of it or none. It ends
-with a digest of its key and contents, which is checked before each use. Entries are spread over
-256 folders that are trimmed one at a time, so storing one never reads the whole cache. The cache
-only saves time: whatever goes wrong with it counts as a miss.
+An entry is written under another name and then renamed, so readers see all of it or none. Its name
+ends with a digest of its key and contents, which is checked before each use. The file itself is
+left as it was given, since macOS checks a library's signature. Entries are spread over 256 folders
+that are trimmed one at a time, so storing one never reads the whole cache. The cache only saves
+time: whatever goes wrong with it counts as a miss.
 """
 
 from __future__ import annotations
@@ -17,7 +18,6 @@ from pathlib import Path
 
 _MOST_BYTES = 512 << 20
 _FOLDER_COUNT = 256
-_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def directory(kind: str = "kernels") -> Path:
@@ -34,27 +34,30 @@ def make_key(parts: Iterable[object]) -> str:
     return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()
 
 
-def find(key: str) -> Path | None:
-    """The file that starts with what was stored under `key`, if it is there and undamaged."""
-    return next(filter(_is_intact, (folder / key for folder in _readable_folders(key))), None)
+def readable_directories(kind: str = "kernels") -> dict[int, Path]:
+    """By owner: our own, and then root's, which usually builds the image that another user runs."""
+    found = {os.geteuid(): directory(kind)}
+    found.setdefault(0, directory(kind).with_name(f"{kind}-0"))
+    return found
 
 
-def find_any(prefix: str) -> Path | None:
-    """The same for any key that starts with `prefix`."""
-    paths = (path for folder in _readable_folders(prefix) for path in _listing(folder, prefix))
+def find(prefix: str) -> Path | None:
+    """An undamaged file that was stored under a key that starts with `prefix`."""
+    roots = readable_directories().items()
+    paths = (path for user, root in roots for path in _listing(root, user, prefix))
     return next(filter(_is_intact, paths), None)
 
 
-def _listing(folder: Path, prefix: str) -> list[Path]:
+def _listing(root: Path, user: int, prefix: str) -> list[Path]:
     with contextlib.suppress(OSError):
-        return sorted(folder.glob(f"{prefix}*"))
+        folder = _private(root, user) / prefix[:2]
+        return [folder / name for name in sorted(os.listdir(folder)) if name.startswith(prefix)]
     return []
 
 
 def _is_intact(path: Path) -> bool:
     with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if entry[-_DIGEST_BYTES:] == _digest(path.name, entry[:-_DIGEST_BYTES]):
+        if path.name == _entry_name(path.stem, path.read_bytes()):
             with contextlib.suppress(OSError):
                 os.utime(path)
             return True
@@ -65,10 +68,10 @@ def store(key: str, contents: bytes) -> Path | None:
     """Publish an entry and return its file, or None if the cache cannot take it."""
     with contextlib.suppress(OSError):
         directory().mkdir(0o700, parents=True, exist_ok=True)
-        folder = _folder(key, os.geteuid())
+        folder = _private(directory(), os.geteuid()) / key[:2]
         folder.mkdir(0o700, exist_ok=True)
         _trim(folder, _MOST_BYTES // _FOLDER_COUNT - len(contents))
-        return publish(folder / key, contents + _digest(key, contents))
+        return publish(folder / _entry_name(key, contents), contents)
     return None
 
 
@@ -83,26 +86,16 @@ def publish(path: Path, contents: bytes) -> Path:
         draft.unlink(missing_ok=True)
 
 
-def _digest(key: str, contents: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + contents).digest()
+def _entry_name(key: str, contents: bytes) -> str:
+    return f"{key}.{hashlib.sha256(key.encode() + contents).hexdigest()[:32]}"
 
 
-def _folder(key: str, user: int) -> Path:
+def _private(root: Path, user: int) -> Path:
     """Entries are code that we will run, so nobody but their owner may be able to write them."""
-    root = directory().with_name(f"kernels-{user}")
     status = root.stat()
     if status.st_uid != user or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise PermissionError(f"{root} is not private")
-    return root / key[:2]
-
-
-def _readable_folders(key: str) -> list[Path]:
-    """Our own, and then root's, which usually builds the image that another user runs."""
-    folders = []
-    for user in dict.fromkeys([os.geteuid(), 0]):
-        with contextlib.suppress(OSError):
-            folders.append(_folder(key, user))
-    return folders
+    return root
 
 
 def _trim(folder: Path, room: int) -> None:

@@ -16,7 +16,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 import weakref
@@ -25,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilewright._errors import TileCompilerExecutionError, TileCompilerTimeoutError, TileValueError
-from tilewright._host import cache
+from tilewright._host import cache, system
 
 _ENTRY_NAME = "tilewright_entry"
 _MOST_COMPILERS = 8
@@ -35,22 +34,6 @@ _USUAL_COMPILERS = ("cc", "gcc", "clang")
 
 # The source is already vectorised, fused and hoisted, so -O2 would mostly add compile time.
 _FLAGS = ["-O1", "-falign-loops=32", "-ffp-contract=off", "-fno-math-errno", "-fno-stack-protector"]
-_LIBRARY_FLAGS = ["-fPIC", "-shared"]
-if sys.platform == "linux":
-    # No start-up files or libraries to read, and two mappings for each kernel instead of five.
-    _LIBRARY_FLAGS += ["-nostdlib", "-Wl,-z,norelro,-z,noseparate-code"]
-
-# By the names in /etc/os-release.
-_INSTALL_COMMANDS = {
-    "debian": "apt-get install gcc",
-    "ubuntu": "apt-get install gcc",
-    "fedora": "dnf install gcc",
-    "rhel": "dnf install gcc",
-    "suse": "zypper install gcc",
-    "arch": "pacman -S gcc",
-    "alpine": "apk add gcc",
-    "darwin": "xcode-select --install",
-}
 
 
 class _Job(NamedTuple):
@@ -75,26 +58,33 @@ def _load_cached(path: Path | None) -> Library | None:
 
 
 def _source_key(source: str) -> str:
-    return cache.make_key([source, _FLAGS, _LIBRARY_FLAGS, os.uname().machine])
+    return cache.make_key([source, _FLAGS, system.library_flags(), os.uname().machine])
 
 
 def _job_for(source: str, compiler: list[str]) -> _Job:
     features = source.partition("\n")[0].removeprefix(_FLAGS_PREFIX).split()
-    command = [*compiler, *_FLAGS, *_LIBRARY_FLAGS, "-pipe", "-x", "c", "-", *features]
+    command = [*compiler, *_FLAGS, *system.library_flags(), "-pipe", "-x", "c", "-", *features]
     builder = cache.make_key([compiler, *map(_identify, compiler)])
     return _Job(f"{_source_key(source)}-{builder[:32]}", command, source)
 
 
 def load_all(sources: Sequence[str], timeout: float | None) -> list[Library]:
-    """With no compiler, what any other has left in the cache will do."""
+    """With no compiler that works, what any other has left in the cache will do."""
     _check_thread_setting()
     try:
-        compiler = _find_compiler()
-    except TileCompilerExecutionError:
-        found = [_load_cached(cache.find_any(_source_key(source))) for source in sources]
+        return _load_or_build(sources, _find_compiler(), timeout)
+    except TileCompilerExecutionError as error:
+        found = [_load_cached(cache.find(_source_key(source))) for source in sources]
         if None in found:
-            raise
+            raise TileCompilerExecutionError(
+                f"the kernel is not in the cache at {cache.directory().parent}, and {error.message}"
+            ) from error.__cause__
         return [library for library in found if library]
+
+
+def _load_or_build(
+    sources: Sequence[str], compiler: list[str], timeout: float | None
+) -> list[Library]:
     jobs = [_job_for(source, compiler) for source in sources]
     libraries = {job.key: each for job in jobs if (each := _load_cached(cache.find(job.key)))}
     missing = {job.key: job for job in jobs if job.key not in libraries}
@@ -102,7 +92,7 @@ def load_all(sources: Sequence[str], timeout: float | None) -> list[Library]:
         libraries |= _build_all(list(missing.values()), timeout) if missing else {}
     except OSError as error:
         raise TileCompilerExecutionError(
-            f"could not build and load the kernel with `{shlex.join(compiler)}`: {error}. "
+            f"it could not be built and loaded with `{shlex.join(compiler)}`: {error}. "
             "Check CC, and that TMPDIR has free space and may hold programs"
         ) from error
     return [libraries[job.key] for job in jobs]
@@ -110,13 +100,7 @@ def load_all(sources: Sequence[str], timeout: float | None) -> list[Library]:
 
 def _advice() -> str:
     """With the command that installs a compiler on this system, if that is known."""
-    import platform
-
-    names = [sys.platform]
-    with contextlib.suppress(OSError):
-        release = platform.freedesktop_os_release()
-        names += [release["ID"], *release.get("ID_LIKE", "").split()]
-    command = next((_INSTALL_COMMANDS[name] for name in names if name in _INSTALL_COMMANDS), None)
+    command = system.command_to_install_compiler()
     how = f" with `{command}`" if command else " with this system's package manager"
     return f"Install gcc or clang{how}, or set CC to the command of one"
 
@@ -177,7 +161,8 @@ class _Compiler:
     def __exit__(self, *error: object) -> None:
         with self._process:
             if self._process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
+                # macOS refuses to signal a group that has ended but not been waited for.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._process.pid, signal.SIGKILL)
 
     def fileno(self) -> int:
@@ -211,12 +196,12 @@ class _Compiler:
 
 def _build_all(jobs: list[_Job], timeout: float | None) -> dict[str, Library]:
     """Runs several compilers at once, from this thread, so that any error stops them all."""
-    most, entries = min(os.cpu_count() or 1, _MOST_COMPILERS), {}
+    most, entries = min(system.processor_count(), _MOST_COMPILERS), {}
     running: list[_Compiler] = []
     jobs.sort(key=lambda job: len(job.source))
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewright-"))
-        selector = stack.enter_context(selectors.PollSelector())
+        selector = stack.enter_context(selectors.DefaultSelector())
         while jobs or running:
             while jobs and len(running) < most:
                 running.append(stack.enter_context(_Compiler(jobs.pop(), folder, timeout)))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._errors import TileError
 from .._threads import start_thread
-from . import cache, tuning_results
+from . import cache, system, tuning_results
 from .compiling import make_program
 from .devices import facts_of
 from .kernels import Compilable
@@ -52,18 +52,12 @@ def mean_seconds(samples: list[float]) -> float:
     return sum(typical(samples)) / len(typical(samples))
 
 
-def _processors() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def _disk_key(trial: Trial) -> str:
     device, parameters = trial.kernel._describe(None, *trial.args, **trial.kwargs)
     source = make_program(trial.kernel, device, parameters).source()
     backend, _, _, *model = facts_of(device)
     if backend != "cuda":
-        model += [_processors(), *map(os.environ.get, ("CC", "TILEWRIGHT_NUM_THREADS"))]
+        model += [system.processor_count(), *map(os.environ.get, ("CC", "TILEWRIGHT_NUM_THREADS"))]
     return cache.make_key([_METHOD_VERSION, backend, model, source, trial.problem])
 
 
@@ -115,7 +109,7 @@ def _ready_all(
     makers: Sequence[Callable[[], Trial]], stream: object, advance: Callable[[], None]
 ) -> list[Future[tuple[str, list[float] | None]]]:
     """Only a few trials exist at a time, as each may hold its own copies of large arrays."""
-    device, workers = _core.current_device(), _processors()
+    device, workers = _core.current_device(), system.processor_count()
     futures, running = [], deque[Future[Any]]()
     for make in makers:
         if len(running) >= workers:

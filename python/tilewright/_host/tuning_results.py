@@ -17,10 +17,6 @@ from . import cache
 _VERSION = 1
 
 
-def path_of(key: str) -> Path:
-    return cache.directory("tuning") / f"{key}.json"
-
-
 def _read(path: Path) -> dict[str, Any]:
     """A file that is missing or damaged says nothing."""
     try:
@@ -36,7 +32,12 @@ def _is_time(value: object) -> bool:
 
 def recall(key: str) -> list[float] | None:
     """The sorted seconds that were kept under `key`."""
-    fields = _read(path_of(key))
+    folders = cache.readable_directories("tuning").values()
+    return next(filter(None, (_seconds_in(folder / f"{key}.json") for folder in folders)), None)
+
+
+def _seconds_in(path: Path) -> list[float] | None:
+    fields = _read(path)
     seconds = fields.get("seconds")
     if fields.get("version") != _VERSION or not isinstance(seconds, list):
         return None
@@ -45,7 +46,7 @@ def recall(key: str) -> list[float] | None:
 
 def keep(key: str, kernel: str, seconds: list[float]) -> None:
     """A later release's file is left alone, and a folder that cannot be written is no fault."""
-    path = path_of(key)
+    path = cache.directory("tuning") / f"{key}.json"
     version = _read(path).get("version")
     if isinstance(version, int) and version > _VERSION:
         return
