@@ -1,11 +1,8 @@
-"""The five kernels on awkward shapes, and the code in the README and the tutorial."""
-
-import re
-import runpy
-from pathlib import Path
+"""The five kernels on awkward shapes, and the code in the README and the manual."""
 
 import demo
 import kernels
+import manual
 import numpy as np
 import pytest
 from kernels import assert_close, poison, wide
@@ -13,7 +10,6 @@ from ml_dtypes import bfloat16
 
 import tilewright as tw
 
-ROOT = Path(__file__).parents[1]
 each_float = pytest.mark.parametrize("dtype", [np.float32, np.float16, bfloat16])
 
 
@@ -62,28 +58,9 @@ def test_the_demo_checks_every_kernel(backend, capsys):
     assert capsys.readouterr().out.count(": right") == 15
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/tutorial.md",
-        "docs/tensor-functions.md",
-        "docs/launching.md",
-        "docs/tuning.md",
-        "docs/analysis.md",
-        "docs/layouts.md",
-        "docs/placement.md",
-        "docs/export.md",
-        "docs/gradients.md",
-        "docs/integrations.md",
-        "docs/from-triton.md",
-        "docs/debugging.md",
-        "docs/numpy.md",
-        "docs/structures.md",
-    ],
-)
+PAGES = [page for page in manual.PAGES if page not in ("docs/cutile.md", "docs/simulator.md")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if manual.python_before_torch(page)])
 def test_the_code_in_a_page_runs(page, tmp_path):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    assert "assert" in code
-    (tmp_path / "page.py").write_text(code)
-    runpy.run_path(str(tmp_path / "page.py"))
+    manual.run_python(manual.python_before_torch(page), tmp_path)

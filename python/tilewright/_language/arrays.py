@@ -225,7 +225,7 @@ class TiledView(Composite):
 
     @property
     def tile_shape(self) -> tuple[int, ...]:
-        """The shape of each tile."""
+        """The extents of each tile, which are compile-time constants."""
         return self._tile_shape
 
     @property

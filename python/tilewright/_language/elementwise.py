@@ -6,7 +6,7 @@ Operands broadcast together and are promoted to one dtype. `rounding_mode` is fo
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -292,10 +292,10 @@ def astype(x: Operand, dtype: DTypeLike, /, *, rounding_mode: RoundingMode | Non
     return emit_tile("astype", x, dtype, rounding_mode)
 
 
-# Every function that is defined here is public. Type checkers assume as much with no list.
-if not TYPE_CHECKING:
-    __all__ = [
-        name
-        for name, value in globals().items()
-        if getattr(value, "__module__", None) == __name__ and not name.startswith("_")
-    ]
+# Every function that is defined here is public. Type checkers and the manual's generator assume as
+# much if they see no list, and cannot read a computed one.
+globals()["__all__"] = [
+    name
+    for name, value in globals().items()
+    if getattr(value, "__module__", None) == __name__ and not name.startswith("_")
+]
