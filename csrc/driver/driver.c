@@ -19,7 +19,31 @@ static const Function *observed(const PassObserver *observer, const char *pass,
     return function;
 }
 
-static void add_kernel(Artefact *artefact, Function *function, const PassObserver *observer) {
+static int count_launches(const StepList *steps) {
+    int count = 0;
+    for (const Step *step = steps->items; step < steps->items + steps->count; step++) {
+        int inside = count_launches(step->regions) + count_launches(step->regions + 1);
+        count += (step->kind == STEP_LAUNCH) + (inside && op_is_loop(step->op) ? 2 : inside);
+    }
+    return count;
+}
+
+static bool target_has(Target target, GpuFeature feature) {
+    return target.gpu && gpu_has(target.gpu, feature);
+}
+
+/* A kernel that waits gives up read-only loads, which a lone launch would get nothing for. */
+static LaunchOverlap choose_overlap(const Artefact *artefact) {
+    if (!target_has(artefact->target, FEATURE_OVERLAP))
+        return OVERLAP_NONE;
+    if (!artefact->schedule)
+        return OVERLAP_AS_WRITTEN;
+    return count_launches(&artefact->schedule->steps) > 1 ? OVERLAP_IN_SEQUENCE : OVERLAP_NONE;
+}
+
+static void add_kernel(Artefact *artefact, Function *function, LaunchOverlap overlap,
+                       const PassObserver *observer) {
+    place_grid_dependencies(function, overlap);
     CompiledKernel kernel = {.optimised = optimise(function, observer)};
     const Function *lowered = lower_messages(kernel.optimised, &kernel.log);
     if (kernel.log.is_used)
@@ -39,7 +63,7 @@ static void add_kernel(Artefact *artefact, Function *function, const PassObserve
 }
 
 static void compile_kernel(Artefact *artefact, Function *function, const PassObserver *observer) {
-    add_kernel(artefact, function, observer);
+    add_kernel(artefact, function, choose_overlap(artefact), observer);
     artefact->optimised = artefact->kernels.items[0].optimised;
     artefact->effects = find_parameter_effects(artefact->optimised);
     artefact->source = artefact->kernels.items[0].source;
@@ -60,6 +84,14 @@ static bool has_fetch(const StepList *steps) {
     return false;
 }
 
+/* Its temporaries may then grow, and so move, in the middle of a call. */
+static bool rebinds_dims(const Function *function) {
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (op->code == OP_BIND_DIM)
+            return true;
+    return false;
+}
+
 typedef struct {
     Artefact *artefact;
     Function *function;
@@ -74,8 +106,10 @@ static void plan_and_generate(void *data) {
     artefact->schedule = NULL;
     artefact->schedule =
         schedule_tensor_function(compile->function, compile->target, compile->observer);
+    LaunchOverlap overlap = choose_overlap(artefact);
     for (int number = 0; number < artefact->schedule->programs.count; number++)
-        add_kernel(artefact, artefact->schedule->programs.items[number], compile->observer);
+        add_kernel(artefact, artefact->schedule->programs.items[number], overlap,
+                   compile->observer);
 }
 
 /* The planner only estimates what a kernel needs. If a GPU cannot hold one, it plans smaller. */
@@ -101,6 +135,9 @@ static void compile_tensor_function(Artefact *artefact, Function *function,
     artefact->depends_on_data = has_fetch(&schedule->steps);
     for (int number = 0; number < artefact->kernels.count; number++)
         artefact->depends_on_data |= artefact->kernels.items[number].log.is_used;
+    artefact->can_be_graph = target_has(artefact->target, FEATURE_GRAPHS) &&
+                             !artefact->depends_on_data && !rebinds_dims(schedule->function) &&
+                             count_launches(&schedule->steps) > 1;
     artefact->optimised = schedule->function;
     artefact->effects = schedule->effects;
     artefact->source = text_string(&sources);

@@ -53,6 +53,7 @@ typedef struct {
     int first_dim_slot;
     bool
         depends_on_data; /* the host reads a value back, for a branch, a bound, an index or a log */
+    bool can_be_graph;   /* its launches follow from the call's slots and addresses alone */
 } Artefact;
 
 /* The artefact, its target included, lives in the function's context. */

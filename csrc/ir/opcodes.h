@@ -175,6 +175,9 @@ typedef enum {
     X(PROBE, "probe", probe, KIND_ANY, TRAIT_WRITES, ATTRIBUTE_OFFSET) \
     /* A bool tile. If any element is false the block stops and the launch reports `text`. */ \
     X(ASSERT, "assert", assert, KIND_BOOL, TRAIT_WRITES, ATTRIBUTE_TEXT) \
+    /* Where launches overlap: waits until the kernel before has finished; lets the next start. */ \
+    X(GRID_WAIT, "grid_wait", wait, KIND_ANY, TRAIT_ASYNC, 0) \
+    X(LAUNCH_DEPENDENTS, "launch_dependents", wait, KIND_ANY, TRAIT_ASYNC, 0) \
     \
     /* Made only by the passes that schedule a kernel for a GPU, in codegen/ptx/schedule. */ \
     /* A circular queue in shared memory, as an int32 handle: `stages` of `bytes` each, filled */ \

@@ -1,4 +1,4 @@
-/* Passes that only work together with the launch: each appends parameters that it must fill. */
+/* Passes that only work together with the launch. Most append parameters that it must fill. */
 #ifndef TILEWRIGHT_PASSES_LAUNCH_PASSES_H
 #define TILEWRIGHT_PASSES_LAUNCH_PASSES_H
 
@@ -40,6 +40,15 @@ const Function *lower_messages(const Function *function, MessageLog *log);
 /* Makes the kernel run on a one-dimensional grid of as many blocks. The original extents of the
  * grid become three last int32 parameters. */
 Function *flatten_grid(const Function *function);
+
+typedef enum {
+    OVERLAP_NONE,
+    OVERLAP_AS_WRITTEN,  /* by the kernel's author */
+    OVERLAP_IN_SEQUENCE, /* among the launches of a tensor function, whatever they touch */
+} LaunchOverlap;
+
+/* Leaves at most one `grid_wait` and one `launch_dependents`, directly in the body. */
+void place_grid_dependencies(Function *function, LaunchOverlap overlap);
 
 enum { MAX_CUDA_GRID_HEIGHT = 65535 }; /* along y and z */
 

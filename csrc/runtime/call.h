@@ -6,6 +6,7 @@
 #define TILEWRIGHT_RUNTIME_CALL_H
 
 #include "runtime/array.h"
+#include "runtime/graphs.h"
 
 typedef enum {
     ENTRY_DEVICE, /* always first; `layout` holds the CALL_ bits, and `alias_group` tells apart the
@@ -60,6 +61,8 @@ typedef struct {
     bool is_tensor;  /* it is of a tensor function, whose key holds shapes */
     char *workspace; /* for its temporaries, from the arrays' own library; or NULL */
     Interrupt interrupt;
+    bool may_overlap;  /* a kernel that has a `grid_wait` may start before the one before ends */
+    GraphDraft *graph; /* that takes its launches in place of the stream; or NULL */
 
     void *stream;
     bool has_stream;

@@ -43,6 +43,9 @@
     X(CUDA_MEMORY_UNKNOWN, cudaMemoryTypeUnregistered, 0)                                          \
     X(CUDA_MEMORY_DEVICE, cudaMemoryTypeDevice, 2)                                                 \
     X(CUDA_LEGACY_STREAM, cudaStreamLegacy, 1)                                                     \
+    X(CUDA_LAUNCH_OVERLAPS, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)              \
+    X(CUDA_PORT_PROGRAMMATIC, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                           \
+    X(CUDA_EDGE_PROGRAMMATIC, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                            \
     X(CUDA_MAP_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                            \
     X(CUDA_MAP_UINT16, CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                          \
     X(CUDA_MAP_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                                          \
@@ -79,6 +82,33 @@ typedef struct {
     int allocation_type, handle_types, location_type, device;
     void *reserved[9];
 } CudaPoolProperties;
+
+typedef struct {
+    int name;
+    alignas(8) int value;
+    char rest_of_value[60];
+} CudaLaunchAttribute;
+
+typedef struct {
+    CudaExtents grid, block;
+    unsigned shared_bytes;
+    void *stream;
+    CudaLaunchAttribute *attributes;
+    unsigned attribute_count;
+} CudaLaunchConfig;
+
+/* With no `function`, it is `kernel` in `context`; and no `context` means the current one. */
+typedef struct {
+    void *function;
+    CudaExtents grid, block;
+    unsigned shared_bytes;
+    void **arguments, **extra;
+    void *kernel, *context;
+} CudaKernelNode;
+
+typedef struct {
+    unsigned char from_port, to_port, type, reserved[5];
+} CudaGraphEdge;
 
 /* Each row: the result, the name and the parameters. */
 /* clang-format off */
@@ -141,11 +171,26 @@ typedef struct {
     X(int, cuDevicePrimaryCtxRetain, (void **context, int device)) \
     X(int, cuCtxGetCurrent, (void **context)) \
     X(int, cuCtxSetCurrent, (void *context)) \
+    X(int, cuLaunchKernelEx, (const CudaLaunchConfig *config, void *kernel, void **arguments, \
+                              void **extra)) \
     X(int, cuTensorMapEncodeTiled, (CudaTensorMap *map, int data_type, uint32_t rank, \
                                     void *address, const uint64_t *extents, \
                                     const uint64_t *strides, const uint32_t *box, \
                                     const uint32_t *element_strides, int interleave, int swizzle, \
                                     int promotion, int fill))
+
+/* A driver from before 12.3 lacks edges that overlap, and is given no graphs. These are the
+ * driver's calls because the runtime's changed their parameters in CUDA 13. */
+#define CUDA_GRAPH_FUNCTIONS(X) \
+    X(int, cuGraphCreate, (void **graph, unsigned flags)) \
+    X(int, cuGraphAddKernelNode_v2, (void **node, void *graph, void *const *dependencies, \
+                                     size_t count, const CudaKernelNode *parameters)) \
+    X(int, cuGraphAddDependencies_v2, (void *graph, void *const *from, void *const *to, \
+                                       const CudaGraphEdge *edges, size_t count)) \
+    X(int, cuGraphInstantiateWithFlags, (void **instance, void *graph, unsigned long long flags)) \
+    X(int, cuGraphLaunch, (void *instance, void *stream)) \
+    X(int, cuGraphDestroy, (void *graph)) \
+    X(int, cuGraphExecDestroy, (void *instance))
 /* clang-format on */
 
 #define CUDA_FUNCTION_FIELD(Result, name, parameters) Result(*name) parameters;
@@ -154,6 +199,7 @@ typedef struct {
     CUDA_RUNTIME_FUNCTIONS(CUDA_FUNCTION_FIELD)
     CUDA_KERNEL_FUNCTIONS(CUDA_FUNCTION_FIELD)
     CUDA_DRIVER_FUNCTIONS(CUDA_FUNCTION_FIELD)
+    CUDA_GRAPH_FUNCTIONS(CUDA_FUNCTION_FIELD)
 
     /* Only the simulator has these. It can say more than a status, can be stopped, and can treat
      * the gaps of a view, whose strides count bytes, as out of bounds. */

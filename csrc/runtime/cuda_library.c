@@ -5,6 +5,7 @@
  * number their statuses, options and attributes alike. A driver from before 12.8 is asked directly
  * too, as a newer runtime may refuse its newer calls on one. */
 #include "runtime/cuda_api.h"
+#include "target/target.h"
 
 #include <dlfcn.h>
 
@@ -66,6 +67,10 @@ static void find_driver_functions(const CudaLibrary *library, CudaApi *table) {
     CUDA_DRIVER_FUNCTIONS(FIND)
 }
 
+static void find_graph_functions(const CudaLibrary *library, CudaApi *table) {
+    CUDA_GRAPH_FUNCTIONS(FIND)
+}
+
 static void substitute_kernel_functions(const CudaLibrary *library, CudaApi *api) {
     __typeof__(older) *table = &older;
     CUDA_KERNEL_SUBSTITUTES(FIND)
@@ -91,6 +96,8 @@ void cuda_library_open(Context *context, const char *path, CudaApi *api) {
     }
     CudaLibrary driver = open_library(context, "libcuda.so.1");
     find_driver_functions(&driver, api);
+    if (driver_version >= FIRST_DRIVER_WITH_OVERLAP_IN_GRAPHS)
+        find_graph_functions(&driver, api);
     if (MINIMUM(version, driver_version) < FIRST_VERSION_WITH_KERNELS)
         substitute_kernel_functions(&driver, api);
 }

@@ -10,7 +10,8 @@ Executable executable_new(Context *context, const Artefact *artefact, const Devi
         const CpuProgram *program = &artefact->kernels.items[number].cpu;
         kernels[number].cpu = (CpuKernel){NULL, program->scratch_bytes, program->block_cost};
     }
-    return (Executable){artefact, device, kernels};
+    bool has_graphs = artefact->can_be_graph && gpu_has(&device->target, FEATURE_GRAPHS);
+    return (Executable){artefact, device, kernels, has_graphs ? graph_cache_new(context) : NULL};
 }
 
 /* ---- Loading ---- */
@@ -83,6 +84,24 @@ static CudaTensorMap *allocate_tensor_map(Context *context) {
     return (CudaTensorMap *)(room + -room % alignof(CudaTensorMap));
 }
 
+static void submit(Session *session, const PtxProgram *ptx, void *function, CudaExtents grid,
+                   void **values, const Call *call) {
+    CudaExtents block = {ptx->threads, 1, 1};
+    bool overlaps = call->may_overlap && ptx->has_grid_wait &&
+                    gpu_has(&session->device->target, FEATURE_OVERLAP);
+    if (!overlaps && !call->graph) {
+        CUDA_CALL(session, cudaLaunchKernel, function, grid, block, values,
+                  (size_t)ptx->shared_bytes, session->stream);
+        return;
+    }
+    CudaLaunchAttribute overlap = {CUDA_LAUNCH_OVERLAPS, .value = 1};
+    CudaLaunchConfig config = {grid, block, ptx->shared_bytes, session->stream, &overlap, overlaps};
+    if (call->graph)
+        graph_add_launch(call->graph, function, &config, values);
+    else
+        CUDA_CALL(session, cuLaunchKernelEx, &config, function, values, NULL);
+}
+
 static void launch_on_gpu(Session *session, const CompiledKernel *kernel, void *function,
                           Call *call) {
     const PtxProgram *ptx = &kernel->ptx;
@@ -105,8 +124,7 @@ static void launch_on_gpu(Session *session, const CompiledKernel *kernel, void *
             tensor_map_get(session, plan, call->slots.items, values[position]);
         }
     }
-    CUDA_CALL(session, cudaLaunchKernel, function, grid, (CudaExtents){ptx->threads, 1, 1}, values,
-              (size_t)ptx->shared_bytes, session->stream);
+    submit(session, ptx, function, grid, values, call);
 }
 
 CpuLaunch executable_cpu_launch(const Executable *executable, int number, const Call *call) {

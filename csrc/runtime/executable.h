@@ -22,6 +22,7 @@ typedef struct {
     const Artefact *artefact;
     const Device *device;
     LoadedKernel *kernels; /* one for each of the artefact's */
+    GraphCache *graphs;    /* NULL unless its calls may become CUDA graphs */
 } Executable;
 
 /* With nothing loaded yet. */

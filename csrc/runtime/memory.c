@@ -127,6 +127,8 @@ static void wait_and_free_all(void *data) {
 void memory_synchronize(Session *session) {
     if (session->device->kind == DEVICE_CUDA)
         with_state(session, wait_and_free_all);
+    else
+        session_wait(session);
 }
 
 void *session_upload(Session *session, const void *host, size_t bytes) {

@@ -163,7 +163,8 @@ static void run_in_session(Session *session, void *data) {
     void *clock = run->is_timing_run ? session_start_clock(session) : NULL;
     run->may_be_queued = call->device->kind == DEVICE_CUDA && !clusters && !log && !clock;
     if (run->executable->artefact->schedule)
-        sequence_run(session, run->executable, call, &run->messages);
+        sequence_run(session, run->executable, call, &run->messages,
+                     !clusters && !clock && call->rows.count == 0);
     else
         executable_launch(session, run->executable, 0, call);
     if (run->is_timing_run)

@@ -66,6 +66,7 @@ typedef struct {
     Messages *messages;
     int64_t **logs; /* by program; made at the first launch that has one */
     unsigned trips;
+    int64_t launches;
 } Host;
 
 static int64_t size_of(const void *data, const Dim *size) {
@@ -142,6 +143,7 @@ static void launch(Host *host, const Step *step) {
     Call *call = host->call;
     if (!set_grid(host, step, launch))
         return;
+    host->launches++;
     call->slots.count = 0;
     for (int position = 0; position < launch->sources.count; position++) {
         ParameterSource source = launch->sources.items[position];
@@ -334,7 +336,16 @@ static void restore_buffers(const Host *host) {
     }
 }
 
-void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages) {
+static int64_t run_schedule(void *data, GraphDraft *graph) {
+    Host *host = data;
+    host->call->graph = graph;
+    host->launches = 0;
+    run_steps(host, &host->executable->artefact->schedule->steps);
+    return host->launches;
+}
+
+void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages,
+                  bool may_replay) {
     const Schedule *schedule = executable->artefact->schedule;
     const Function *function = schedule->function;
     int count = call->slots.count + function->value_count + schedule->buffers.count +
@@ -359,6 +370,12 @@ void sequence_run(Session *session, const Executable *executable, Call *call, Me
                                      : slots[position];
     }
     place_buffers(&host, host.addresses + schedule->buffers.count);
-    run_steps(&host, &schedule->steps);
+    call->may_overlap = true;
+    if (may_replay && executable->graphs)
+        graph_run_or_replay(session, executable->graphs,
+                            &(RepeatableCall){slots, host.addresses, call->slots.count,
+                                              schedule->buffers.count, run_schedule, &host});
+    else
+        run_schedule(&host, NULL);
     restore_buffers(&host);
 }

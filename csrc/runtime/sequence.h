@@ -16,6 +16,8 @@ size_t sequence_workspace_bytes(const Artefact *artefact, Call *call);
 /* On a CPU: whether it has no loop, and each of its kernels is brief. */
 bool sequence_is_brief(const Executable *executable, Call *call);
 
-void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages);
+/* With `may_replay`, a call that has been made before may run as one CUDA graph. */
+void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages,
+                  bool may_replay);
 
 #endif

@@ -88,12 +88,17 @@ typedef struct {
     size_t shared_bytes;     /* dynamic; checked against the target's opt-in limit */
     void *const *parameters; /* a pointer to each value, as cudaLaunchKernel takes them */
     Interrupt interrupt;     /* polled many times a second */
+    const void *stream;
+    bool is_dependent; /* it may overlap the launch before it, if that was in the same stream */
 } SimLaunch;
 
 /* Runs to the end, on the calling thread. A fault is an ERROR_SIMULATION, whose location is the
  * user's line by `.file` and `.loc`, and lives in the module. Being stopped is an ERROR_RUNTIME.
  * `context` is scratch space: release it once the error has been read. */
 bool sim_launch(Context *context, SimDevice *device, const SimLaunch *launch);
+
+/* Makes the device's next launch overlap none, as a copy or a wait between the two does. */
+void sim_finish_launches(SimDevice *device);
 
 /* Sums over every `sim_launch` that the calling thread has made. A profile is a difference. */
 SimCounters sim_thread_counters(void);

@@ -7,13 +7,14 @@
 #include <string.h>
 
 enum {
-    TURING = FEATURE_LARGE_PARAMETERS,
+    TURING = FEATURE_LARGE_PARAMETERS | FEATURE_GRAPHS | FEATURE_SPLIT_K,
     AMPERE = TURING | FEATURE_CP_ASYNC | FEATURE_WIDE_MMA | FEATURE_HALF_MIN_MAX |
         FEATURE_BFLOAT16 | FEATURE_NAN_MIN_MAX,
     ADA = AMPERE | FEATURE_FLOAT8_CASTS | FEATURE_FLOAT8_MMA,
     SINCE_HOPPER = AMPERE | FEATURE_FLOAT8_CASTS | FEATURE_BFLOAT16_ADD | FEATURE_STMATRIX |
-        FEATURE_VECTOR_ATOMICS,
-    WITH_TMA = SINCE_HOPPER | FEATURE_TMA | FEATURE_GLOBAL_TENSOR_MAPS | FEATURE_SETMAXNREG,
+        FEATURE_VECTOR_ATOMICS | FEATURE_OVERLAP,
+    WITH_TMA = SINCE_HOPPER | FEATURE_TMA | FEATURE_PERSISTENT | FEATURE_GLOBAL_TENSOR_MAPS |
+        FEATURE_SETMAXNREG,
     HOPPER = WITH_TMA | FEATURE_WGMMA | FEATURE_CLUSTERS | FEATURE_TURNS,
     BLACKWELL = WITH_TMA | FEATURE_TMA_WITHIN_BLOCK | FEATURE_TMA_FOR_MMA_SYNC,
 };
@@ -51,9 +52,18 @@ static const struct {
     const char *name;
     GpuFeature feature;
 } OPTIONAL_PATHS[] = {
-    {"tma", FEATURE_TMA},           {"wgmma", FEATURE_WGMMA},     {"cp.async", FEATURE_CP_ASYNC},
-    {"clusters", FEATURE_CLUSTERS}, {"tcgen05", FEATURE_TCGEN05}, {"float8", FEATURE_FLOAT8_MMA},
-    {"turns", FEATURE_TURNS},       {"pairs", FEATURE_PAIRS},
+    {"tma", FEATURE_TMA},
+    {"wgmma", FEATURE_WGMMA},
+    {"cp.async", FEATURE_CP_ASYNC},
+    {"clusters", FEATURE_CLUSTERS},
+    {"tcgen05", FEATURE_TCGEN05},
+    {"float8", FEATURE_FLOAT8_MMA},
+    {"turns", FEATURE_TURNS},
+    {"pairs", FEATURE_PAIRS},
+    {"overlap", FEATURE_OVERLAP},
+    {"graphs", FEATURE_GRAPHS},
+    {"persistent", FEATURE_PERSISTENT},
+    {"split-k", FEATURE_SPLIT_K},
 };
 
 const GpuArchitecture *gpu_architecture(const GpuTarget *target) {
@@ -82,6 +92,8 @@ void gpu_limit_to_driver(GpuTarget *target, int driver_version) {
     for (int row = 0; row < COUNT_OF(LATE_FEATURES); row++)
         if (gpu_feature_version(target, LATE_FEATURES[row].feature) > newest)
             target->disabled |= LATE_FEATURES[row].feature;
+    if (driver_version < FIRST_DRIVER_WITH_OVERLAP_IN_GRAPHS)
+        target->disabled |= FEATURE_OVERLAP | FEATURE_GRAPHS;
 }
 
 static GpuFeature find_optional_path(Context *context, const char *name) {

@@ -26,6 +26,10 @@ typedef enum {
     FEATURE_FLOAT8_MMA = 1 << 15, /* `mma.sync` on it, at full speed */
     FEATURE_TURNS = 1 << 19,      /* two warpgroups take turns at wgmma */
     FEATURE_PAIRS = 1 << 20,      /* two blocks make one tcgen05 product */
+    FEATURE_OVERLAP = 1 << 24,    /* programmatic dependent launch */
+    FEATURE_GRAPHS = 1 << 25,     /* a repeated call of a tensor function is one CUDA graph */
+    FEATURE_PERSISTENT = 1 << 26, /* a block of a tensor function's matmul loops over tiles */
+    FEATURE_SPLIT_K = 1 << 27,    /* blocks share the contraction of one with few tiles */
 
     FEATURE_WIDE_MMA = 1 << 5, /* `mma.sync` 32 bytes deep, on bfloat16, tfloat32 and int8 too */
     FEATURE_HALF_MIN_MAX = 1 << 6, /* `min` and `max` on float16 */
@@ -74,6 +78,8 @@ bool gpu_has(const GpuTarget *target, GpuFeature feature);
 
 /* The version of PTX that code needs in order to use a feature on this target. */
 int gpu_feature_version(const GpuTarget *target, GpuFeature feature);
+
+enum { FIRST_DRIVER_WITH_OVERLAP_IN_GRAPHS = 12030 };
 
 /* Turns off what a CUDA driver cannot assemble. Its version is written as 12040 for 12.4. */
 void gpu_limit_to_driver(GpuTarget *target, int driver_version);

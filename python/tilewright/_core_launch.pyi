@@ -81,6 +81,7 @@ class Tuner:
     def __getitem__(self, grid: _Grid | Callable[[dict[str, Any]], _Grid] | None, /) -> Launcher:
         """`grid` may be a function of the chosen config. A tensor function has None."""
 
+def count_graphs() -> tuple[int, int]: ...
 def launch(
     stream: object,
     grid: _Grid | Callable[[dict[str, Any]], _Grid],

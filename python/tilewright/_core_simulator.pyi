@@ -11,6 +11,7 @@ def simulate(
     block: tuple[int, ...],
     shared_bytes: int,
     arguments: tuple[_Argument, ...],
+    dependents: int = 0,
     /,
 ) -> None: ...
 def simulator_counters() -> tuple[int, int, int]: ...

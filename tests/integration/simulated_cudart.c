@@ -1,5 +1,6 @@
 /* A libcudart whose one GPU is a simulated H100, so that the `cuda` back end can run anywhere.
- * If BROKEN_INSTRUCTION is set, a kernel that holds that text is launched and does nothing. */
+ * If BROKEN_INSTRUCTION is set, a kernel that holds that text is launched and does nothing. If it
+ * is `cuGraphLaunch`, graphs do nothing. */
 #include "sim/device/cuda_table.h"
 
 #include <stdlib.h>
@@ -75,6 +76,23 @@ static int launch(const void *kernel, CudaExtents grid, CudaExtents block, void 
     return simulator.cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
 }
 
+static int launch_with_attributes(const CudaLaunchConfig *config, void *kernel, void **arguments,
+                                  void **extra) {
+    if (kernel == broken_kernel)
+        return CUDA_OK;
+    return simulator.cuLaunchKernelEx(config, kernel, arguments, extra);
+}
+
+__attribute__((visibility("default"))) int simulated_graph_launches;
+
+static int launch_graph(void *instance, void *stream) {
+    const char *broken = getenv("BROKEN_INSTRUCTION");
+    simulated_graph_launches++;
+    if (broken && strcmp(broken, "cuGraphLaunch") == 0)
+        return CUDA_OK;
+    return simulator.cuGraphLaunch(instance, stream);
+}
+
 __attribute__((constructor)) static void start(void) {
     gpu = gpu_target_find("h100");
     sim_cuda_add_device(&(Context){0}, gpu);
@@ -90,6 +108,8 @@ __attribute__((constructor)) static void start(void) {
     table.cudaEventQuery = query_event;
     table.cudaLibraryLoadData = load;
     table.cudaLaunchKernel = launch;
+    table.cuLaunchKernelEx = launch_with_attributes;
+    table.cuGraphLaunch = launch_graph;
 }
 
 /* `dlsym` calls the resolver of an indirect function, and so gives the table's entry. */
@@ -101,3 +121,4 @@ __attribute__((constructor)) static void start(void) {
 CUDA_RUNTIME_FUNCTIONS(EXPORT)
 CUDA_KERNEL_FUNCTIONS(EXPORT)
 CUDA_DRIVER_FUNCTIONS(EXPORT)
+CUDA_GRAPH_FUNCTIONS(EXPORT)

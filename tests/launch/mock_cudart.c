@@ -348,6 +348,88 @@ cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **p
     return cudaSuccess;
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void **parameters,
+                          void **extra) {
+    if (config->numAttrs != 1 ||
+        config->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION ||
+        config->attrs->value.programmaticStreamSerializationAllowed != 1 ||
+        !strstr((const char *)kernel, "griddepcontrol.wait"))
+        return CUDA_ERROR_INVALID_VALUE;
+    note("dependent ");
+    return (CUresult)cudaLaunchKernel(
+        kernel, (dim3){config->gridDimX, config->gridDimY, config->gridDimZ},
+        (dim3){config->blockDimX, config->blockDimY, config->blockDimZ}, parameters,
+        config->sharedMemBytes, config->hStream);
+}
+
+/* A graph, and an instance, is a count of its nodes and edges. A node is its number. */
+typedef struct {
+    size_t nodes, edges, programmatic_edges;
+} MockGraph;
+
+static void check_relaxed(void) {
+    if (mock_capture_mode != cudaStreamCaptureModeRelaxed)
+        note("risk another thread's capture\n");
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
+    MAY_FAIL
+    check_relaxed();
+    *graph = calloc(1, sizeof(MockGraph));
+    mock_live_objects++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *given) {
+    MAY_FAIL
+    if (given->func || given->ctx || given->extra || !given->kernelParams || !given->gridDimX ||
+        given->blockDimX % 32 || given->blockDimZ != 1 || !strstr((char *)given->kern, ".entry"))
+        return CUDA_ERROR_INVALID_VALUE;
+    *node = (CUgraphNode)++((MockGraph *)graph)->nodes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                const CUgraphEdgeData *edge, size_t count) {
+    MAY_FAIL
+    int is_programmatic = edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    if (count != 1 || (size_t)*from + 1 != (size_t)*to || edge->to_port ||
+        edge->from_port != (is_programmatic ? CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC : 0))
+        return CUDA_ERROR_INVALID_VALUE;
+    ((MockGraph *)graph)->edges++;
+    ((MockGraph *)graph)->programmatic_edges += is_programmatic;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph,
+                                     unsigned long long flags) {
+    MAY_FAIL
+    note("instantiate\n");
+    *instance = memcpy(malloc(sizeof(MockGraph)), graph, sizeof(MockGraph));
+    mock_live_objects++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
+    MAY_FAIL
+    const MockGraph *graph = (MockGraph *)instance;
+    note("graph of %zu nodes and %zu edges, %zu programmatic, in stream %zu\n", graph->nodes,
+         graph->edges, graph->programmatic_edges, (size_t)stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    check_relaxed();
+    free(graph);
+    mock_live_objects--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec instance) {
+    return cuGraphDestroy((CUgraph)instance);
+}
+
 CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
                                 void *address, const cuuint64_t *extents, const cuuint64_t *strides,
                                 const cuuint32_t *box, const cuuint32_t *steps,

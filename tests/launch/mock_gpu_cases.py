@@ -9,7 +9,7 @@ import itertools
 import os
 import re
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import kernels
@@ -362,3 +362,84 @@ def test_analysis_reports_the_threads_and_shared_memory_that_a_launch_asks_for(d
         asked = re.findall(r"of (\d+)x1x1 with (\d+) shared bytes", "\n".join(calls()))
         report = tw.analyze(kernel, *arguments, grid=grid, target=target)
         assert asked == [(str(report.kernels[0].threads), str(report.peak["smem"]))]
+
+
+# ---- Launches that overlap, and graphs ----
+
+
+@tw.kernel
+def waiting_copy(x, out):
+    tw.grid_dependency_control_wait()
+    tw.store(out, (0,), tw.load(x, (0,), (8,)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "device", "asks", "expected"),
+    [
+        (waiting_copy, 1, True, "dependent launch on 1 in stream 3"),
+        (waiting_copy, 1, False, "launch on 1 in stream 3"),
+        (waiting_copy, 0, True, "launch on 0 in stream 3"),
+        (copy, 1, True, "launch on 1 in stream 3"),
+    ],
+)
+def test_a_launch_overlaps_only_if_it_asks_and_waits_and_the_gpu_can(
+    kernel, device, asks, expected
+):
+    x = in_stream(buffer(device), 3)
+    options = {"programmatic_dependent_launch": asks}
+    assert calls_of(lambda: tw.launch(3, 1, kernel, (x, x), **options)) == [expected]
+
+
+def make_five_launches():
+    @tw.jit
+    def five_launches(x, out):
+        for _ in range(5):
+            copy[1](x, out)
+
+    return five_launches
+
+
+def kinds_of_calls(function, *arguments):
+    calls()
+    function(*arguments)
+    return [line.split()[0] for line in calls() if not line.startswith(("load", "allow"))]
+
+
+@pytest.mark.parametrize(("device", "programmatic"), [(0, 0), (1, 4)])
+def test_the_third_like_call_is_one_graph(device, programmatic):
+    function, x = make_five_launches(), in_stream(buffer(device), 5)
+    one_by_one = ["dependent" if programmatic else "launch"] * 5
+    assert [kinds_of_calls(function, x, x) for _ in range(2)] == [one_by_one] * 2
+    graph = f"graph of 5 nodes and 4 edges, {programmatic} programmatic, in stream 5"
+    function(x, x), function(x, x)
+    assert calls() == ["instantiate", graph, graph]
+    # Launches of one graph run in turn, so another stream must not share it.
+    assert kinds_of_calls(function, *[in_stream(x.owner, 6)] * 2) == one_by_one
+    variable("is_capturing").value = 1
+    assert kinds_of_calls(function, x, x) == one_by_one
+
+
+def test_a_graph_that_cannot_be_built_leaves_the_call_to_plain_launches():
+    x, failed = in_stream(buffer(), 5), set()
+    for countdown in range(24):
+        function = make_five_launches()
+        function(x, x), function(x, x), calls()
+        variable("fail_at").value = countdown
+        with suppress(tw.TileRuntimeError):
+            function(x, x)
+        variable("fail_at").value = -1
+        log = calls()
+        names = {line.split()[1] for line in log if line.startswith("failed cuGraph")}
+        if names - {"cuGraphLaunch"}:
+            assert sum(line.startswith("launch") for line in log) == 5
+            assert kinds_of_calls(function, x, x) == ["launch"] * 5
+        failed |= names
+    assert len(failed) == 5
+
+
+def test_calls_that_soon_stop_repeating_stop_getting_graphs():
+    function, x, built = make_five_launches(), buffer(), 0
+    for stream in range(2, 40):
+        for _ in range(3):
+            built += kinds_of_calls(function, *[in_stream(x, stream)] * 2).count("instantiate")
+    assert built == 8

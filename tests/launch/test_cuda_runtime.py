@@ -52,6 +52,14 @@ def test_constants_and_structures_are_nvidias(include, tmp_path):
         SAME(sizeof(CudaPointerAttributes) >= sizeof(Theirs), 1)
         SAME(offsetof(CudaPointerAttributes, memory_type), offsetof(Theirs, type))
         SAME(offsetof(CudaPointerAttributes, device), offsetof(Theirs, device))
+        SAME(sizeof(CudaLaunchAttribute), sizeof(CUlaunchAttribute))
+        SAME(offsetof(CudaLaunchAttribute, value), offsetof(CUlaunchAttribute, value))
+        SAME(sizeof(CudaLaunchConfig), sizeof(CUlaunchConfig))
+        SAME(offsetof(CudaLaunchConfig, shared_bytes), offsetof(CUlaunchConfig, sharedMemBytes))
+        SAME(sizeof(CudaKernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS))
+        SAME(offsetof(CudaKernelNode, shared_bytes),
+             offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes))
+        SAME(sizeof(CudaGraphEdge), sizeof(CUgraphEdgeData))
     }
     """
     compile_c(HEADERS + program, include, f"-I{CSRC}", "-o", tmp_path / "check")
@@ -68,7 +76,7 @@ def test_functions_are_declared_as_nvidia_declares_them(include):
     listing = """
     #define X(Result, name, parameters) OURS name parameters;
     CUDA_RUNTIME_FUNCTIONS(X) CUDA_KERNEL_FUNCTIONS(X)
-    CUDA_KERNEL_SUBSTITUTES(X) CUDA_DRIVER_FUNCTIONS(X)
+    CUDA_KERNEL_SUBSTITUTES(X) CUDA_DRIVER_FUNCTIONS(X) CUDA_GRAPH_FUNCTIONS(X)
     """
     text = compile_c(HEADERS + listing, include, f"-I{CSRC}", "-E", "-P")
     ours = re.findall(r"OURS (\w+) \(([^)]*)\)", text)

@@ -79,6 +79,12 @@ static Result callee_writes(const BuilderCall *call, int64_t number, int64_t slo
     return (Result){RESULT_INTEGER, .integer = find_parameter_effects(kernel)[slot].is_written};
 }
 
+/* A tensor function orders its own launches, and a combine function touches no memory. */
+static Result order_launches(Builder *builder, Opcode code) {
+    bool is_needed = !builder->function->is_tensor && !builder->closed_scope->owner;
+    return one(is_needed ? build_op(builder, code, NULL, NO_ATTRIBUTES, 0, NULL) : NULL);
+}
+
 /* In the order of `_host.compiling.hints_for`. */
 static Hints hints_of(Integers given) {
     return (Hints){(int)given.items[0], (int)given.items[1], (int)given.items[2],
@@ -243,6 +249,8 @@ static Hints hints_of(Integers given) {
     \
     X(bid, false, "axis:i", one(language_grid(B, OP_BLOCK_INDEX, INTEGER(0)))) \
     X(num_blocks, false, "axis:i", one(language_grid(B, OP_BLOCK_COUNT, INTEGER(0)))) \
+    X(grid_wait, true, "", order_launches(B, OP_GRID_WAIT)) \
+    X(launch_dependents, true, "", order_launches(B, OP_LAUNCH_DEPENDENTS)) \
     X(print, false, "format:s args:O allows_default:b", \
       NOTHING(language_print(B, TEXT(0), OPERANDS(1), FLAG(2)))) \
     X(probe, false, "number:i values:O", \

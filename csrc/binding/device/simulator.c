@@ -17,6 +17,7 @@ typedef struct {
     PyObject *given;
     SimArgument *arguments;
     int acquired;
+    int dependents; /* more launches of the same, each of which may overlap the one before */
     SimLaunch launch;
 } SimCall;
 
@@ -91,6 +92,9 @@ static void run_call(void *data) {
     Watch watch;
     call->launch.interrupt = watch_begin(&watch, 0);
     bool has_finished = sim_launch(context, call->device, &call->launch);
+    call->launch.is_dependent = true;
+    for (int number = 0; has_finished && number < call->dependents; number++)
+        has_finished = sim_launch(context, call->device, &call->launch);
     watch_end(&watch);
     if (!has_finished)
         context_fail_again(context);
@@ -105,9 +109,9 @@ static PyObject *simulate(PyObject *core, PyObject *arguments) {
     SimCall call = {0};
     uint32_t *grid = call.launch.grid, *block = call.launch.block;
     const char *target_name;
-    if (!PyArg_ParseTuple(arguments, "ss(III)(III)nO!", &call.ptx, &target_name, &grid[0], &grid[1],
-                          &grid[2], &block[0], &block[1], &block[2], &call.launch.shared_bytes,
-                          &PyTuple_Type, &call.given))
+    if (!PyArg_ParseTuple(arguments, "ss(III)(III)nO!|i", &call.ptx, &target_name, &grid[0],
+                          &grid[1], &grid[2], &block[0], &block[1], &block[2],
+                          &call.launch.shared_bytes, &PyTuple_Type, &call.given, &call.dependents))
         return NULL;
     const GpuTarget *target = gpu_target_find(target_name);
     if (!target)

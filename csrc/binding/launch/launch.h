@@ -142,6 +142,7 @@ typedef struct {
     PyObject *stream;  /* NULL or None leaves it to the arrays */
     int32_t grid[3];
     const Device *device; /* overrides the choice of one, to compile for a target */
+    bool is_dependent;    /* it may overlap the launch before it */
     double time_limit;    /* of a timing run, in seconds; 0 for none */
 } LaunchRequest;
 

@@ -26,7 +26,11 @@ static PyObject *launch(PyObject *core, PyObject *const *given, Py_ssize_t count
     bool is_tuned = PyObject_TypeCheck(kernel, &TunerType);
     if (!is_tuned && !PyObject_TypeCheck(kernel, &DispatcherType))
         return raise_error(ERROR_TYPE, "launch takes a function under @tw.kernel, not %R", kernel);
-    LaunchRequest request = {.kernel = (DispatcherObject *)kernel, .stream = stream};
+    int is_dependent = keywords && PyTuple_GET_SIZE(keywords) ? PyObject_IsTrue(given[count]) : 0;
+    if (is_dependent < 0)
+        return NULL;
+    LaunchRequest request = {
+        .kernel = (DispatcherObject *)kernel, .stream = stream, .is_dependent = is_dependent};
     arguments = is_tuned || parse_grid(grid, request.grid) ? PySequence_Tuple(arguments) : NULL;
     if (!arguments)
         return NULL;
@@ -58,7 +62,14 @@ static PyObject *example_extent(PyObject *core, PyObject *dim) {
     return invoke(&(LaunchRequest){.arguments = &dim}, give_example_extent);
 }
 
+static PyObject *count_graphs(PyObject *core, PyObject *unused) {
+    (void)core, (void)unused;
+    GraphCounts counts = graph_counts();
+    return Py_BuildValue("KK", counts.launched, counts.refused);
+}
+
 static PyMethodDef functions[] = {
+    {"count_graphs", count_graphs, METH_NOARGS, "How many CUDA graphs were launched, and refused."},
     {"to_device", to_device, METH_VARARGS, NULL},
     {"set_nan_checks", set_nan_checks, METH_O, NULL},
     {"example_extent", example_extent, METH_O, NULL},
@@ -66,8 +77,9 @@ static PyMethodDef functions[] = {
      "launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launch=False)\n--\n\n"
      "Run `kernel` once for each block of `grid`, with the tuple `kernel_args`.\n\n"
      "`stream` is a CUDA stream of any library, its handle, or None for the current stream of the\n"
-     "arrays' own library. On host arrays the results are there when this returns. A dependent\n"
-     "launch is accepted, and runs after the kernel before it, as any other does."},
+     "arrays' own library. On host arrays the results are there when this returns.\n\n"
+     "With `programmatic_dependent_launch`, on sm_90 and later, a kernel that calls\n"
+     "`grid_dependency_control_wait` may run up to that call while the kernel before it finishes."},
     {0},
 };
 

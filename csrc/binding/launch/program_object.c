@@ -220,6 +220,8 @@ static void program_free(PyObject *object) {
     ProgramObject *self = (ProgramObject *)object;
     PyObject_GC_UnTrack(object);
     Executable *executable = &self->executable;
+    if (executable->graphs && executable->kernels[0].library)
+        device_tidy(executable->device, graph_cache_clear, executable->graphs);
     if (executable->artefact && executable->artefact->kernels.count > 0 &&
         executable->kernels[0].library && !self->may_be_queued)
         device_tidy(executable->device, executable_unload, executable);

@@ -72,6 +72,7 @@ double time_program(Invocation *invocation) {
 void run_program(Invocation *invocation) {
     Call *call = &invocation->call;
     note_queue(call->device, call->stream);
+    call->may_overlap = invocation->request->is_dependent;
     Run run = {0};
     execute(invocation, &run);
     write_back_repairs(invocation);

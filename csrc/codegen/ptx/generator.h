@@ -143,6 +143,7 @@ void generate_mma_wait(PtxGenerator *generator, const Op *op);
 void generate_mma_result(PtxGenerator *generator, const Op *op);
 void generate_mma_scale(PtxGenerator *generator, const Op *op);
 void generate_turn(PtxGenerator *generator, const Op *op);
+void generate_grid_dependency(PtxGenerator *generator, const Op *op);
 void generate_block_indices(PtxGenerator *generator);
 void generate_prologue(PtxGenerator *generator);
 

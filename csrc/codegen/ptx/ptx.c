@@ -55,6 +55,8 @@ static PtxGenerator *generator_new(const GpuSchedule *schedule, SharedBudget bud
 static PtxGenerator *generate(const GpuSchedule *schedule, SharedBudget budget) {
     PtxGenerator *generator = generator_new(schedule, budget);
     const Block *body = schedule->function->body;
+    FOR_EACH_OP (op, schedule->lowered->body)
+        generator->program.has_grid_wait |= op->code == OP_GRID_WAIT;
     plan_layouts(generator);
     plan_accumulators(generator);
     scope_open(generator->code, SCOPE_PLAIN);

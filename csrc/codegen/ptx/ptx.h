@@ -38,9 +38,10 @@ typedef struct {
 typedef struct {
     const char *source;
     const char *entry;
-    int threads;      /* of one block, along x */
-    int shared_bytes; /* dynamic */
-    int parts;        /* blocks along x for each block of the kernel's grid */
+    int threads;        /* of one block, along x */
+    int shared_bytes;   /* dynamic */
+    int parts;          /* blocks along x for each block of the kernel's grid */
+    bool has_grid_wait; /* so it may start before the kernel before it has finished */
     LIST_OF(PtxParameter) parameters;
     CodeRecord record;
 } PtxProgram;

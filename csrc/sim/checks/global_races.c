@@ -14,7 +14,6 @@
 #include "sim/execute/machine.h"
 
 enum {
-    PAGE_SHIFT = 10,
     WIDEST_CELL = 16,
     /* After this many events, a list that has reads from two blocks takes no more plain reads. Two
      * are enough to find every race between blocks that do not synchronise. */
@@ -26,8 +25,9 @@ enum {
 typedef struct {
     SimAccess access;
     uint32_t serial, age; /* of its block, and of the ordering graph when it was made */
-    uint32_t previous : 31;
+    uint32_t previous : 30;
     uint32_t spans_blocks : 1; /* the list that starts here has events of several blocks */
+    uint32_t has_write : 1;    /* it has a redundant write */
 } GlobalEvent;
 
 typedef struct {
@@ -43,6 +43,7 @@ typedef struct {
 
 struct GlobalShadow {
     Table pages;
+    LIST_OF(ShadowPage *) listed; /* the same pages */
     ShadowPage *latest_page;
     LIST_OF(GlobalEvent) events;
 };
@@ -60,8 +61,8 @@ static bool has_number(const void *item, const void *number) {
 }
 
 static void narrow_cells(Context *context, ShadowPage *page, int shift) {
-    GlobalCell *finer = NEW_ARRAY(context, GlobalCell, 1 << (PAGE_SHIFT - shift));
-    for (int cell = 0; page->cells && cell < 1 << (PAGE_SHIFT - shift); cell++)
+    GlobalCell *finer = NEW_ARRAY(context, GlobalCell, 1 << (SHADOW_PAGE_SHIFT - shift));
+    for (int cell = 0; page->cells && cell < 1 << (SHADOW_PAGE_SHIFT - shift); cell++)
         finer[cell] = page->cells[cell >> (page->shift - shift)];
     page->cells = finer;
     page->shift = shift;
@@ -72,8 +73,9 @@ static ShadowPage *find_page(SimGrid *grid, uintptr_t number) {
     ShadowPage *page = table_find(&shadow->pages, hash_word(0, number), has_number, &number);
     if (!page) {
         page = NEW(grid->context, ShadowPage);
-        *page = (ShadowPage){number, PAGE_SHIFT, NULL};
+        *page = (ShadowPage){number, SHADOW_PAGE_SHIFT, NULL};
         table_put(grid->context, &shadow->pages, hash_word(0, number), has_number, &number, page);
+        LIST_APPEND(grid->context, &shadow->listed, page);
     }
     return page;
 }
@@ -82,12 +84,12 @@ static ShadowPage *find_page(SimGrid *grid, uintptr_t number) {
 static inline GlobalCell *cell_at(SimGrid *grid, const uint8_t *at, int widest_shift,
                                   size_t *bytes) {
     ShadowPage *page = grid->shadow->latest_page;
-    if (!page || page->number != (uintptr_t)at >> PAGE_SHIFT)
-        page = grid->shadow->latest_page = find_page(grid, (uintptr_t)at >> PAGE_SHIFT);
+    if (!page || page->number != (uintptr_t)at >> SHADOW_PAGE_SHIFT)
+        page = grid->shadow->latest_page = find_page(grid, (uintptr_t)at >> SHADOW_PAGE_SHIFT);
     if (page->shift > widest_shift)
         narrow_cells(grid->context, page, widest_shift);
     *bytes = (size_t)1 << page->shift;
-    return &page->cells[((uintptr_t)at & ((1 << PAGE_SHIFT) - 1)) >> page->shift];
+    return &page->cells[((uintptr_t)at & ((1 << SHADOW_PAGE_SHIFT) - 1)) >> page->shift];
 }
 
 /* ---- Events ---- */
@@ -116,9 +118,12 @@ static uint32_t add_event(const Accessor *accessor, uint32_t previous, bool is_r
     if (grid->shadow->events.count == MOST_EVENTS)
         return 0;
     const GlobalEvent *rest = event_at(accessor, previous);
-    GlobalEvent event = {accessor->access, accessor->warp->cluster->serial, sim_ordering_age(grid),
+    GlobalEvent event = {accessor->access,
+                         accessor->warp->cluster->serial,
+                         sim_ordering_age(grid),
                          previous,
-                         previous && (rest->spans_blocks || !is_own_block(accessor, rest))};
+                         previous && (rest->spans_blocks || !is_own_block(accessor, rest)),
+                         is_redundant || rest->has_write};
     event.access.lane = ANY_LANE;
     event.access.is_redundant = is_redundant;
     LIST_APPEND(grid->context, &grid->shadow->events, event);
@@ -137,7 +142,7 @@ static bool may_race(const GlobalEvent *event, const Accessor *accessor) {
 
 /* ---- Faults ---- */
 
-static size_t offset_of(const Accessor *accessor, const uint8_t *at) {
+size_t sim_offset_in_array(const Accessor *accessor, const uint8_t *at) {
     sim_locate(accessor->warp, accessor->access.lane, SPACE_GLOBAL, (uintptr_t)at, 1, 1);
     return at - grid_of(accessor)->latest_allocation->start;
 }
@@ -150,14 +155,14 @@ static _Noreturn void report_race(const Accessor *accessor, const uint8_t *at, b
         sim_fault(warp, accessor->access.lane,
                   "race between blocks: this %s byte %zu of a global array, which %s %s in %s, "
                   "with no release and acquire between them",
-                  writes ? "changes" : "reads", offset_of(accessor, at),
+                  writes ? "changes" : "reads", sim_offset_in_array(accessor, at),
                   sim_describe_cluster(warp->cluster->grid, earlier->serial),
                   earlier_writes ? "wrote" : "read", other);
     bool is_copy = earlier->access.kind == ACCESS_ASYNC_PROXY;
     sim_fault(
         warp, accessor->access.lane,
         "race on global memory: this %s byte %zu of an array, which %s %s, with no %s between them",
-        writes ? "writes" : "reads", offset_of(accessor, at), other,
+        writes ? "writes" : "reads", sim_offset_in_array(accessor, at), other,
         earlier_writes ? "writes" : "reads",
         is_copy ? "wait for that asynchronous copy" : "barrier");
 }
@@ -186,7 +191,7 @@ static void check_read_after_write(const Accessor *accessor, const GlobalCell *c
     if (warp->instruction->modifiers.is_read_only)
         sim_fault(warp, accessor->access.lane,
                   "a read-only load reads byte %zu of an array, which %s wrote in this launch",
-                  offset_of(accessor, at), sim_describe_access(warp, &write.access));
+                  sim_offset_in_array(accessor, at), sim_describe_access(warp, &write.access));
     if (may_race(&write, accessor) && !is_value_fixed(accessor, cell))
         report_race(accessor, at, false, &write, true);
     if (accessor->access.kind == ACCESS_ASYNC_PROXY && is_own_block(accessor, &write) &&
@@ -195,7 +200,7 @@ static void check_read_after_write(const Accessor *accessor, const GlobalCell *c
         sim_fault(warp, accessor->access.lane,
                   "missing proxy fence: global byte %zu was written by %s, and no "
                   "fence.proxy.async comes between",
-                  offset_of(accessor, at), sim_describe_access(warp, &write.access));
+                  sim_offset_in_array(accessor, at), sim_describe_access(warp, &write.access));
 }
 
 /* Whether recording the access after `event` would tell later accesses nothing more. */
@@ -241,6 +246,8 @@ static inline void record_read(Accessor *accessor, GlobalCell *cell, bool is_red
 }
 
 void sim_check_global_read(Accessor *accessor, const uint8_t *memory, size_t bytes) {
+    if (grid_of(accessor)->running)
+        sim_check_overlap(accessor, memory, bytes, false);
     int shift = lowest_bit((uintptr_t)memory | bytes | WIDEST_CELL);
     for (size_t done = 0, width; done < bytes; done += width) {
         GlobalCell *cell = cell_at(grid_of(accessor), memory + done, shift, &width);
@@ -290,6 +297,8 @@ void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t by
                             const uint8_t *fresh) {
     SimGrid *grid = grid_of(accessor);
     int shift = lowest_bit((uintptr_t)memory | bytes | WIDEST_CELL);
+    if (grid->running)
+        sim_check_overlap(accessor, memory, bytes, true);
     bool changes = memcmp(memory, fresh, bytes) != 0;
     grid->changes += changes;
     for (size_t done = 0, width; done < bytes; done += width) {
@@ -298,5 +307,27 @@ void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t by
             change_cell(accessor, cell, memory + done);
         else
             record_read(accessor, cell, true);
+    }
+}
+
+/* ---- What a whole launch touched ---- */
+
+/* A write of the value that was there counts, since on another run it may differ. */
+static bool was_written(const GlobalShadow *shadow, GlobalCell cell) {
+    return cell.write || shadow->events.items[cell.reads].has_write;
+}
+
+void sim_list_touched_pages(const GlobalShadow *shadow,
+                            void (*take)(void *data, const TouchedPage *page), void *data) {
+    for (int position = 0; position < shadow->listed.count; position++) {
+        const ShadowPage *page = shadow->listed.items[position];
+        TouchedPage touched = {.number = page->number};
+        for (int byte = 0, width = 1 << page->shift; byte < SHADOW_PAGE_BYTES; byte += width) {
+            GlobalCell cell = page->cells[byte >> page->shift];
+            uint64_t bits = (((uint64_t)1 << width) - 1) << byte % 64;
+            touched.read[byte / 64] |= cell.reads ? bits : 0;
+            touched.written[byte / 64] |= was_written(shadow, cell) ? bits : 0;
+        }
+        take(data, &touched);
     }
 }

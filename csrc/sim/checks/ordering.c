@@ -147,6 +147,7 @@ void sim_join(const SimCluster *cluster, VectorClock *into, const VectorClock *f
         into->fenced_global[warp] = MAXIMUM(into->fenced_global[warp], from->fenced_global[warp]);
     }
     into->acquired = unite(cluster->grid, into->acquired, from->acquired);
+    into->follows_grid_wait |= from->follows_grid_wait;
 }
 
 void sim_release(Warp *warp, VectorClock *into) {

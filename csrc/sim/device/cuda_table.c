@@ -2,10 +2,9 @@
  *
  * It refuses what the real one refuses, so that a fault in the launch code shows here too. As
  * there, the devices belong to the process and the current one to the thread. Work is finished
- * when a call returns, so streams and events are the host's. */
+ * when a call returns, so streams and events are the host's. But a dependent launch is checked
+ * against the one before it, unless a copy or a wait has come between them. */
 #include "sim/device/cuda_table.h"
-
-#include "sim/simulator.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -102,6 +101,7 @@ static int allocate(void **address, size_t bytes) {
 }
 
 static int release(void *address) {
+    sim_finish_launches(current());
     return !address || sim_free(current(), address) ? CUDA_OK : CUDA_INVALID_VALUE;
 }
 
@@ -116,6 +116,7 @@ static bool can_copy(const void *to, size_t to_bytes, const void *from, size_t f
 static int copy(void *to, const void *from, size_t bytes, int kind, void *stream) {
     if (!can_copy(to, bytes, from, bytes))
         return CUDA_INVALID_VALUE;
+    sim_finish_launches(current());
     return host_api().cudaMemcpyAsync(to, from, bytes, kind, stream);
 }
 
@@ -124,8 +125,24 @@ static int copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pi
     if (width > MINIMUM(to_pitch, from_pitch) || MAXIMUM(to_pitch, from_pitch) > INT32_MAX ||
         !can_copy(to, (height - 1) * to_pitch + width, from, (height - 1) * from_pitch + width))
         return CUDA_INVALID_VALUE;
+    sim_finish_launches(current());
     return host_api().cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind,
                                         stream);
+}
+
+static int fill(void *address, int byte, size_t bytes, void *stream) {
+    sim_finish_launches(current());
+    return host_api().cudaMemsetAsync(address, byte, bytes, stream);
+}
+
+static int wait_for_device(void) {
+    sim_finish_launches(current());
+    return CUDA_OK;
+}
+
+static int wait_for_stream(void *stream) {
+    (void)stream;
+    return wait_for_device();
 }
 
 static int declare_view(const void *first_element, int element_bytes, int rank,
@@ -177,9 +194,12 @@ static int set_kernel_attribute(const void *kernel, int attribute, int value) {
     return CUDA_OK;
 }
 
-static int launch(const void *kernel, CudaExtents grid, CudaExtents block, void **arguments,
-                  size_t shared_bytes, void *stream) {
-    (void)stream;
+const SimModule *sim_cuda_module_of(const void *kernel) {
+    return ((const SimLibrary *)kernel)->module;
+}
+
+static int run_kernel(const void *kernel, CudaExtents grid, CudaExtents block, void **arguments,
+                      size_t shared_bytes, void *stream, bool is_dependent) {
     const SimLibrary *library = kernel;
     if (shared_bytes > (size_t)library->dynamic_shared_limit)
         return CUDA_INVALID_VALUE;
@@ -190,11 +210,27 @@ static int launch(const void *kernel, CudaExtents grid, CudaExtents block, void 
         .shared_bytes = shared_bytes,
         .parameters = arguments,
         .interrupt = thread.interrupt,
+        .stream = stream,
+        .is_dependent = is_dependent,
     };
     Context scratch = {0};
     int status = sim_launch(&scratch, current(), &request) ? CUDA_OK : report(&scratch);
     context_release(&scratch);
     return status;
+}
+
+static int launch(const void *kernel, CudaExtents grid, CudaExtents block, void **arguments,
+                  size_t shared_bytes, void *stream) {
+    return run_kernel(kernel, grid, block, arguments, shared_bytes, stream, false);
+}
+
+static int launch_with_attributes(const CudaLaunchConfig *config, void *kernel, void **arguments,
+                                  void **extra) {
+    const CudaLaunchAttribute *overlap = config->attribute_count ? config->attributes : NULL;
+    if (extra || config->attribute_count > 1 || (overlap && overlap->name != CUDA_LAUNCH_OVERLAPS))
+        return CUDA_INVALID_VALUE;
+    return run_kernel(kernel, config->grid, config->block, arguments, config->shared_bytes,
+                      config->stream, overlap && overlap->value);
 }
 
 static int encode_tensor_map(CudaTensorMap *map, int data_type, uint32_t rank, void *address,
@@ -221,11 +257,16 @@ CudaApi sim_cuda_api(void) {
     api.cudaFree = release;
     api.cudaMemcpyAsync = copy;
     api.cudaMemcpy2DAsync = copy_rows;
+    api.cudaMemsetAsync = fill;
+    api.cudaDeviceSynchronize = wait_for_device;
+    api.cudaStreamSynchronize = wait_for_stream;
     api.cudaLibraryLoadData = load;
     api.cudaLibraryGetKernel = get_kernel;
     api.cudaLibraryUnload = unload;
     api.cudaFuncSetAttribute = set_kernel_attribute;
     api.cudaLaunchKernel = launch;
+    api.cuLaunchKernelEx = launch_with_attributes;
+    sim_cuda_add_graphs(&api);
     api.cuTensorMapEncodeTiled = encode_tensor_map;
     api.last_fault = take_fault;
     api.set_interrupt = set_interrupt;

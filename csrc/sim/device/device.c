@@ -12,6 +12,8 @@ struct SimDevice {
     GpuTarget target;
     Allocation **allocations; /* in order of address */
     size_t count, capacity;
+    LaunchRecord *latest_launch;
+    const void *latest_stream;
 };
 
 static pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -46,12 +48,30 @@ static void destroy_allocation(Allocation *allocation) {
 void sim_device_destroy(SimDevice *device) {
     for (size_t position = 0; position < device->count; position++)
         destroy_allocation(device->allocations[position]);
+    sim_record_free(device->latest_launch);
     free(device->allocations);
     free(device);
 }
 
 const GpuTarget *sim_device_target(const SimDevice *device) {
     return &device->target;
+}
+
+LaunchRecord *sim_exchange_record(SimDevice *device, const void *stream, LaunchRecord *record) {
+    sim_lock_memory();
+    LaunchRecord *latest = device->latest_launch;
+    bool is_same_stream = stream == device->latest_stream;
+    device->latest_launch = record;
+    device->latest_stream = stream;
+    sim_unlock_memory();
+    if (is_same_stream)
+        return latest;
+    sim_record_free(latest);
+    return NULL;
+}
+
+void sim_finish_launches(SimDevice *device) {
+    sim_record_free(sim_exchange_record(device, NULL, NULL));
 }
 
 static size_t count_starting_by(const SimDevice *device, uintptr_t address) {

@@ -17,6 +17,13 @@ typedef struct {
 Allocation *sim_hold_nearest(SimDevice *device, uintptr_t address);
 void sim_let_go(Allocation *allocation);
 
+/* What a launch touched (checks/overlap_races.c). The device keeps that of its latest. */
+typedef struct LaunchRecord LaunchRecord;
+void sim_record_free(LaunchRecord *record);
+
+/* Gives the device a record, and returns the one that it had if that is of the same stream. */
+LaunchRecord *sim_exchange_record(SimDevice *device, const void *stream, LaunchRecord *record);
+
 /* One lock, held briefly, guards every list of allocations and makes atomics atomic. */
 void sim_lock_memory(void);
 void sim_unlock_memory(void);

@@ -158,6 +158,7 @@ static void start_block(SimCluster *cluster, ThreadBlock *block, uint64_t number
     block->live_warps = grid->block_warps;
     block->spare_registers = 0;
     block->exited = (VectorClock){0};
+    block->signals_early = false;
     memset(block->visits, 0, grid->warp_count * sizeof *block->visits);
     for (int barrier = 0; barrier < NAMED_BARRIERS; barrier++)
         block->barriers[barrier].arrivals = 0;
@@ -208,6 +209,7 @@ static void check_nothing_in_flight(const SimCluster *cluster, const ThreadBlock
 static void finish_block(const SimCluster *cluster, const ThreadBlock *block) {
     check_nothing_in_flight(cluster, block);
     sim_check_visits(block);
+    cluster->grid->signals_after_wait |= block->exited.follows_grid_wait && !block->signals_early;
     if (block->tensor_memory)
         sim_tensor_memory_finish(block);
 }

@@ -242,6 +242,9 @@ static void run_grid(void *data) {
                 scheduler->most_resident * grid->module->cluster_blocks);
         sim_report_deadlock(scheduler->residents.items[0].cluster, cause);
     }
+    if (gpu_has(sim_device_target(grid->device), FEATURE_OVERLAP))
+        sim_record_free(
+            sim_exchange_record(grid->device, grid->launch->stream, sim_record_launch(grid)));
 }
 
 /* Another library may have left the processor flushing subnormals. */
@@ -249,11 +252,16 @@ bool sim_launch(Context *context, SimDevice *device, const SimLaunch *launch) {
     GridScheduler scheduler = {
         .grid = {.context = context, .device = device, .module = launch->module, .launch = launch}};
     const SimGrid *grid = &scheduler.grid;
+    if (launch->is_dependent)
+        scheduler.grid.running = sim_exchange_record(device, launch->stream, NULL);
+    else
+        sim_finish_launches(device);
     fenv_t environment;
     fegetenv(&environment);
     fesetenv(FE_DFL_ENV);
     bool has_finished = context_try(context, run_grid, &scheduler);
     fesetenv(&environment);
+    sim_record_free(grid->running);
     for (int position = 0; position < grid->allocations.count; position++)
         sim_let_go(grid->allocations.items[position]);
     thread_counters.instructions += grid->counters.instructions;

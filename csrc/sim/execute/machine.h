@@ -53,6 +53,7 @@ typedef uint32_t ReleaseSet;
 
 typedef struct {
     ReleaseSet acquired; /* the releases, by any block, that it has acquired */
+    bool follows_grid_wait;
     uint32_t seen[MOST_AGENTS];
     /* For each warp, the clock up to which a proxy fence covers its writes. */
     uint32_t fenced_shared[MOST_WARPS], fenced_global[MOST_WARPS];
@@ -196,8 +197,9 @@ struct ThreadBlock {
     int live_warps, spare_registers;
     NamedBarrier barriers[NAMED_BARRIERS];
     VectorClock exited;
-    uint32_t at_wgmma; /* the warps that wait for the rest of their warpgroup */
-    SimAccess *visits; /* by warp of another block: its latest access to this one's memory */
+    bool signals_early; /* that dependent launches may start, before its own wait */
+    uint32_t at_wgmma;  /* the warps that wait for the rest of their warpgroup */
+    SimAccess *visits;  /* by warp of another block: its latest access to this one's memory */
     SimTensorMemory *tensor_memory; /* or NULL */
 };
 
@@ -246,7 +248,9 @@ struct SimGrid {
     const Allocation *latest_allocation;
     GlobalShadow *shadow;
     Ordering *ordering;
-    double *matrix_space; /* for wgmma and tcgen05 to work in */
+    LaunchRecord *running;               /* earlier launches that this one may overlap; or NULL */
+    bool has_waited, signals_after_wait; /* in some block */
+    double *matrix_space;                /* for wgmma and tcgen05 to work in */
 
     uint64_t steps;   /* instructions completed, whether counted or not */
     uint64_t changes; /* writes that changed global memory */
@@ -388,6 +392,28 @@ GlobalShadow *sim_global_shadow_create(Context *context);
 void sim_check_global_read(Accessor *accessor, const uint8_t *memory, size_t bytes);
 void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t bytes,
                             const uint8_t *fresh);
+
+size_t sim_offset_in_array(const Accessor *accessor, const uint8_t *at);
+
+enum { SHADOW_PAGE_SHIFT = 10, SHADOW_PAGE_BYTES = 1 << SHADOW_PAGE_SHIFT };
+
+/* A bit for each byte. */
+typedef struct {
+    uintptr_t number;
+    uint64_t read[SHADOW_PAGE_BYTES / 64], written[SHADOW_PAGE_BYTES / 64];
+} TouchedPage;
+
+void sim_list_touched_pages(const GlobalShadow *shadow,
+                            void (*take)(void *data, const TouchedPage *page), void *data);
+
+/* ---- overlap_races.c ---- */
+
+void sim_check_overlap(const Accessor *accessor, const uint8_t *memory, size_t bytes, bool writes);
+void sim_execute_grid_wait(Warp *warp, const SimInstruction *instruction);
+void sim_execute_launch_dependents(Warp *warp, const SimInstruction *instruction);
+
+/* Of a launch that has finished. It takes over what it needs of `grid->running`. */
+LaunchRecord *sim_record_launch(SimGrid *grid);
 
 /* ---- memory.c and atomics.c ---- */
 

@@ -21,8 +21,10 @@ static void emit_shared_fence(const PtxGenerator *generator, const Op *op) {
 
 const char *access_qualifiers(PtxGenerator *generator, const Op *op) {
     static const char *const ORDERS[] = {"relaxed", "relaxed", "acquire", "release", "acq_rel"};
+    /* `.nc` is for data that is constant for as long as the kernel lives, its wait included. */
+    bool is_constant = op->attributes.read_only && !generator->program.has_grid_wait;
     if (op->attributes.order == ORDER_WEAK && op->code != OP_ATOMIC)
-        return op->attributes.read_only ? ".global.nc" : ".global";
+        return is_constant ? ".global.nc" : ".global";
     MemoryOrder order = shares_fences(generator, op) ? ORDER_RELAXED : op->attributes.order;
     return context_format(generator->context, ".%s.%s.global", ORDERS[order],
                           SCOPES[op->attributes.scope]);
@@ -56,6 +58,11 @@ void order_after_access(PtxGenerator *generator, const Op *op, const Tile *resul
         bind_tile(generator, op_result(op), *result);
     if (op_acquires(op))
         emit_barrier(code);
+}
+
+void generate_grid_dependency(PtxGenerator *generator, const Op *op) {
+    emit_effect(generator->code, ALWAYS, "griddepcontrol.%s",
+                op->code == OP_GRID_WAIT ? "wait" : "launch_dependents");
 }
 
 void record_access(PtxGenerator *generator, const Op *op, const ThreadLayout *layout,

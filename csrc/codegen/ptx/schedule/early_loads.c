@@ -20,7 +20,8 @@ static bool is_needed(const Move *move, const Op *op) {
 }
 
 static bool can_pass(const Op *load, const Op *op) {
-    if (op_has(op, TRAIT_CONTROL) || op->code == OP_MMA || op->attributes.order != ORDER_WEAK)
+    if (op_has(op, TRAIT_CONTROL) || op->code == OP_MMA || op->code == OP_GRID_WAIT ||
+        op->attributes.order != ORDER_WEAK)
         return false;
     return !op_has(op, TRAIT_WRITES) || !pointers_may_alias(op_operand(op, 0), op_operand(load, 0));
 }

@@ -91,6 +91,8 @@ static void build_producer(Rewriter *rewriter) {
     FOR_EACH_OP (outer, body)
         FOR_EACH_OP_WITHIN(op, outer)
     last = tma_group(rewriter->data, op) ? outer : last;
+    if (last->next && last->next->code == OP_LAUNCH_DEPENDENTS)
+        last = last->next;
     for (const Op *op = body->first; op != last->next; op = op->next)
         rewrite_op(rewriter, op);
     if (op_falls_through(last))
