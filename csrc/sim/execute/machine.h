@@ -471,7 +471,7 @@ uint32_t *sim_accumulate_in_tensor_memory(const Accessor *accessor, const Thread
 
 /* ---- matrices.c, descriptors.c and warpgroups.c ---- */
 
-enum { WIDEST_MATRIX = 256, DEEPEST_MATRIX = 32 };
+enum { WIDEST_MATRIX = 256, DEEPEST_MATRIX = 64 };
 
 /* One warp's share of a product. Rows of `b` and `sums` are packed, `n` to a row. */
 typedef struct {
