@@ -224,6 +224,7 @@ enum {
     ADAPTER_CHECK_DETACHED,
     ADAPTER_ALLOCATE,
     ADAPTER_ADOPT,
+    ADAPTER_HOST_ALLOCATOR,
 };
 
 /* Fills in `array` from any kind of array, or returns false if it is none (arrays.c). */
