@@ -137,9 +137,11 @@ typedef enum {
     /* (tile, int32 positions): NumPy's `take_along_axis`. The language layer clamps them. */ \
     X(TAKE_ALONG, "take_along", take_along, KIND_ANY, 0, ATTRIBUTE_AXIS) \
     /* (left, right, accumulator), all of rank 2, or of rank 3 with one batch extent. Whole */ \
-    /* arrays may have more batch axes. */ \
+    /* arrays may have more batch axes. Two more operands scale equal runs of left and right */ \
+    /* along the contraction; a uint8 factor then holds two float4 elements in each byte. */ \
+    /* `text` says why scales were applied beforehand instead. */ \
     X(MMA, "mma", mma, KIND_ANY, 0, \
-      ATTRIBUTE_FAST_ACCUMULATE | ATTRIBUTE_USING | ATTRIBUTE_SPLITS) \
+      ATTRIBUTE_FAST_ACCUMULATE | ATTRIBUTE_USING | ATTRIBUTE_SPLITS | ATTRIBUTE_TEXT) \
     /* Its operand, moved to `storage` and divided among threads by `splits`, on a GPU. With no */ \
     /* storage it moves nothing, and only says how the tile is best divided. */ \
     X(PLACE, "place", reshard, KIND_ANY, 0, PLACED) \

@@ -16,7 +16,7 @@ enum {
     WITH_TMA = SINCE_HOPPER | FEATURE_TMA | FEATURE_PERSISTENT | FEATURE_GLOBAL_TENSOR_MAPS |
         FEATURE_SETMAXNREG,
     HOPPER = WITH_TMA | FEATURE_WGMMA | FEATURE_CLUSTERS | FEATURE_TURNS,
-    BLACKWELL = WITH_TMA | FEATURE_TMA_WITHIN_BLOCK | FEATURE_TMA_FOR_MMA_SYNC,
+    BLACKWELL = WITH_TMA | FEATURE_TMA_WITHIN_BLOCK | FEATURE_TMA_FOR_MMA_SYNC | FEATURE_SCALES,
 };
 
 /* Newest first. A GPU belongs to the first row that it reaches. Those between the known
@@ -46,6 +46,7 @@ static const struct {
     {FEATURE_LARGE_PARAMETERS, 81, INT_MAX},
     {FEATURE_GLOBAL_TENSOR_MAPS, 83, INT_MAX},
     {FEATURE_FLOAT8_MMA, 84, INT_MAX},
+    {FEATURE_SCALES, 88, 100},
 };
 
 static const struct {
@@ -64,6 +65,7 @@ static const struct {
     {"graphs", FEATURE_GRAPHS},
     {"persistent", FEATURE_PERSISTENT},
     {"split-k", FEATURE_SPLIT_K},
+    {"scales", FEATURE_SCALES},
 };
 
 const GpuArchitecture *gpu_architecture(const GpuTarget *target) {
@@ -86,9 +88,9 @@ int gpu_feature_version(const GpuTarget *target, GpuFeature feature) {
     return architecture->ptx_version;
 }
 
-/* CUDA 12.n reads PTX 8.n, as far as any feature here tells them apart. */
+/* CUDA 12.n reads PTX 8.n up to 12.5, and one version less from 12.6 on. */
 void gpu_limit_to_driver(GpuTarget *target, int driver_version) {
-    int newest = 80 + (driver_version - 12000) / 10;
+    int newest = 80 + (driver_version - 12000) / 10 - (driver_version >= 12060);
     for (int row = 0; row < COUNT_OF(LATE_FEATURES); row++)
         if (gpu_feature_version(target, LATE_FEATURES[row].feature) > newest)
             target->disabled |= LATE_FEATURES[row].feature;

@@ -30,6 +30,7 @@ typedef enum {
     FEATURE_GRAPHS = 1 << 25,     /* a repeated call of a tensor function is one CUDA graph */
     FEATURE_PERSISTENT = 1 << 26, /* a block of a tensor function's matmul loops over tiles */
     FEATURE_SPLIT_K = 1 << 27,    /* blocks share the contraction of one with few tiles */
+    FEATURE_SCALES = 1 << 21,     /* tensor cores apply the scales of `mma_scaled` */
 
     FEATURE_WIDE_MMA = 1 << 5, /* `mma.sync` 32 bytes deep, on bfloat16, tfloat32 and int8 too */
     FEATURE_HALF_MIN_MAX = 1 << 6, /* `min` and `max` on float16 */
@@ -46,7 +47,8 @@ typedef enum {
     FEATURE_TMA_FOR_MMA_SYNC = 1 << 18, /* TMA is the best way to feed `mma.sync` too */
 
     /* Code that uses one of these runs on its own architecture only, such as `sm_90a`. */
-    ARCHITECTURE_SPECIFIC = FEATURE_WGMMA | FEATURE_TCGEN05 | FEATURE_SETMAXNREG | FEATURE_CLUSTERS,
+    ARCHITECTURE_SPECIFIC = FEATURE_WGMMA | FEATURE_TCGEN05 | FEATURE_SETMAXNREG |
+        FEATURE_CLUSTERS | FEATURE_SCALES,
 } GpuFeature;
 
 /* Capabilities and versions are written without their dot: 90 and 78 for sm_90 and PTX 7.8. */
