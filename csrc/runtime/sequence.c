@@ -102,6 +102,7 @@ static uint64_t given_address(const Host *host, const TensorBuffer *buffer) {
 
 /* Returns whether the grid has any blocks. */
 static bool set_grid(const Host *host, const Step *step, const TensorLaunch *launch) {
+    const Executable *executable = host->executable;
     bool has_blocks = true;
     for (int axis = 0; axis < COUNT_OF(launch->grid); axis++) {
         const Value *given = launch->grid[axis];
@@ -112,7 +113,9 @@ static bool set_grid(const Host *host, const Step *step, const TensorLaunch *lau
             context_fail(&host->call->context, ERROR_VALUE, step->op->location,
                          "this needs %" PRId64 " blocks, but a launch may have from 0 to %d",
                          blocks, INT32_MAX);
-        host->call->grid[axis] = (int32_t)blocks;
+        host->call->grid[axis] = (int32_t)blocks_to_launch(
+            launch, blocks, executable->artefact->kernels.items[launch->program].ptx.parts,
+            &executable->device->target);
         has_blocks &= blocks > 0;
     }
     return has_blocks;

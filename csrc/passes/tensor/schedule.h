@@ -87,6 +87,7 @@ typedef struct TensorLaunch {
     int program;          /* launches whose kernels differ only in locations share one */
     const Dim *blocks;    /* along the grid's one axis; NULL for a kernel of the author's own */
     const Value *grid[3]; /* of such a kernel */
+    bool is_persistent;   /* `blocks` counts tiles, and any number of blocks can share them */
     LIST_OF(ParameterSource) sources;
     LocationList lines; /* of the ops that it computes */
 
@@ -147,6 +148,14 @@ launch_for_sizes(const TensorLaunch *launch, int64_t (*value_of)(const void *cal
             return launch->narrower.items[number];
     }
     return launch;
+}
+
+/* A persistent kernel gets one block for each multiprocessor, counting each of a block's `parts`.
+ */
+static inline int64_t blocks_to_launch(const TensorLaunch *launch, int64_t blocks, int parts,
+                                       const GpuTarget *gpu) {
+    return launch->is_persistent ? MINIMUM(blocks, MAXIMUM(gpu->multiprocessors / parts, 1))
+                                 : blocks;
 }
 
 /* Whether a `launch` is of a kernel that the author wrote, and not of a placed region. */
