@@ -34,8 +34,10 @@ plugins:
         python:
           paths: [python]
           options:
+            extensions: [docs/runtime_docstrings.py]
             filters: ["!^_", "^__call__$", "^__getitem__$"]
             heading_level: 3
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -43,9 +45,10 @@ plugins:
             show_bases: false
             show_labels: false
             show_overloads: false
-            show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
+            show_symbol_type_heading: true
 
 nav:
   - Start:

@@ -158,7 +158,7 @@ class Tile(Value):
     def __getitem__(self, index: Any) -> Tile:
         """Slice with compile-time bounds, as in `t[:, 1:]`, add axes, or pick, as in `t[:, i]`.
 
-        A run-time position that is out of range gives the nearest element.
+        A negative position counts from the end. A run-time one out of range gives the nearest.
         """
         entries = _expand_subscript(index if isinstance(index, tuple) else (index,), self.ndim)
         cuts = [entry for entry in entries if entry is not None]
