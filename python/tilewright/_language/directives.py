@@ -28,13 +28,19 @@ def num_blocks(axis: int) -> Tile:
 
 
 def grid_dependency_control_wait() -> None:
-    """Wait for the kernel that this one depends on. Launches never overlap, so it has finished."""
+    """Wait until the kernel before this one has finished, and its writes can be seen.
+
+    It matters under `tw.launch(..., programmatic_dependent_launch=True)`, on sm_90 and later.
+    Before it, a kernel must not read what the earlier one writes, or write what that touches.
+    """
     interpreter("grid_dependency_control_wait")
+    emit("grid_wait")
 
 
 def grid_dependency_control_launch_dependents() -> None:
-    """Allow the next kernel to start early. This is a hint; it starts when this one ends."""
+    """Allow the next kernel to start early. This is a hint, and makes no write visible."""
     interpreter("grid_dependency_control_launch_dependents")
+    emit("launch_dependents")
 
 
 def assume_divisible_by(x: Operand, divisor: int) -> Tile:
