@@ -8,13 +8,14 @@ C_SOURCES := $(filter csrc/%.c,$(C_FILES))
 BUILD_INPUTS := pyproject.toml setup.py $(filter csrc/%,$(C_FILES))
 INTEGRATION_TOOLS := torch==2.13.0 transformers expecttest jax 'dask[array]' distributed ipykernel nbclient build
 LINTERS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 clang-tidy==23.1.7
+DOC_TOOLS := mkdocs==1.6.1 mkdocs-material==9.8.3 mkdocstrings==1.0.8 mkdocstrings-python==2.0.12
 INCLUDES = $(shell $(BIN)/python -c 'import numpy, sysconfig; \
 	print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
 C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc $(INCLUDES)
 EACH_C_SOURCE = printf '%s\n' $(C_SOURCES) | xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)"
 BUILD_CORE = $(PYTHON) setup.py --quiet build_ext --inplace
 
-.PHONY: demo test test-all test-integration sanitize lint format gpu-check clean
+.PHONY: demo test test-all test-integration sanitize lint format docs gpu-check clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/demo.py
@@ -44,6 +45,10 @@ format: $(VENV)/linters
 	$(BIN)/ruff check --fix .
 	@$(BIN)/clang-format -i $(C_FILES)
 
+# The manual, in build/site. Any warning, such as a broken link, fails it.
+docs: $(VENV)/doc-tools
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
 # For a machine with a GPU and perhaps no network, so it installs nothing. $(PYTHON) needs
 # Tilewright's dependencies, the `test` extra's, setuptools, PyTorch and Triton. PARTS="doctor ptx"
 # runs only those.
@@ -71,6 +76,11 @@ $(VENV)/test-tools: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 
 $(VENV)/integration-tools: $(VENV)/test-tools
 	$(BIN)/pip install --quiet --no-compile $(INTEGRATION_TOOLS)
+	touch $@
+
+# mkdocstrings lays out signatures with ruff.
+$(VENV)/doc-tools: Makefile | $(VENV)/built
+	$(BIN)/pip install --quiet $(DOC_TOOLS) $(filter ruff%,$(LINTERS))
 	touch $@
 
 $(VENV)/linters: Makefile | $(VENV)/built

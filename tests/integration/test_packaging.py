@@ -1,13 +1,13 @@
 """An sdist is built, a wheel from that, and the wheel is used from an empty environment."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import manual
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -46,9 +46,7 @@ def test_the_wheel_is_small_and_typed(wheel):
 
 
 def test_the_readmes_example_runs(python, tmp_path):
-    code = "\n".join(
-        re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    )
+    code = manual.python_before_torch("README.md")
     assert "assert" in code
     (tmp_path / "example.py").write_text(code)
     run(python, "example.py", cwd=tmp_path)
