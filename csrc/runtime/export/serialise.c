@@ -230,6 +230,7 @@ static void write_short_extent(Serialiser *out, const void *object) {
 static void write_launch(Serialiser *out, const void *object) {
     const TensorLaunch *self = object;
     INTEGER(program);
+    INTEGER(is_persistent);
     POINTER(blocks, DIM);
     ARRAY(grid, "", COUNT_OF(self->grid), write_address(out, &VALUE, self->grid[at]));
     STRUCTS(sources, ParameterSource, write_source);
@@ -298,6 +299,7 @@ static void write_kernel(Serialiser *out, const void *object) {
     INTEGER(ptx.threads);
     INTEGER(ptx.shared_bytes);
     INTEGER(ptx.parts);
+    INTEGER(ptx.has_grid_wait);
     STRUCTS(ptx.parameters, PtxParameter, write_ptx_parameter);
     STRING(ptx.source);
 }
@@ -317,6 +319,7 @@ static void write_artefact(Serialiser *out, const void *object) {
     POINTERS(dims, const Atom *, ATOM);
     INTEGER(first_dim_slot);
     INTEGER(depends_on_data);
+    INTEGER(can_be_graph);
     ARRAY(effects, "(ParameterEffects[])", slots,
           write_struct(out, write_effects, &self->effects[at]));
     STRUCTS(kernels, CompiledKernel, write_kernel);
