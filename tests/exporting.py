@@ -70,7 +70,8 @@ class Exported:
     def __init__(self, folder, function, *args, flags=(), **options):
         header, source = tw.export(function, *args, directory=folder, **options)
         library = source.with_suffix(".so")
-        shared = ["-fPIC", "-shared", "-Wl,-z,defs", "-lm", "-ldl", "-pthread"]
+        shared = ["-fPIC", "-shared", "-lm", "-ldl", "-pthread"]
+        shared += ["-Wl,-z,defs"] * (sys.platform == "linux")  # which macOS implies
         subprocess.run([*CC, *STRICT, *flags, source, *shared, "-o", library], check=True)
         self.header = header.read_text()
         symbol, declarations = re.search(r"Status (\w+)\((.*?)\);", self.header, re.S).groups()

@@ -5,10 +5,18 @@ import re
 import shutil
 import site
 import subprocess
+import sys
+import unittest
 from pathlib import Path
 
 
+def require_linux():
+    if sys.platform != "linux":
+        raise unittest.SkipTest("NVIDIA's tools and libraries are for Linux")
+
+
 def find_tool(name):
+    require_linux()
     folders = [
         str(folder)
         for root in site.getsitepackages()

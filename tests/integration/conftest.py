@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from toolkit import require_linux
 
 ROOT = Path(__file__).parents[2]
 CC = os.environ.get("CC", "cc").split()
@@ -11,6 +12,7 @@ CC = os.environ.get("CC", "cc").split()
 @pytest.fixture(scope="session")
 def simulated_cuda(tmp_path_factory):
     """A folder with a libcudart and a libcuda whose one GPU is a simulated H100."""
+    require_linux()
     folder, source = tmp_path_factory.mktemp("cuda"), ROOT / "csrc"
     files = [Path(__file__).with_name("simulated_cudart.c"), source / "runtime/host_api.c"]
     files += [source / "target/target.c", source / "target/features.c"]

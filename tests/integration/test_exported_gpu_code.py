@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from exporting import UNSUPPORTED, check_example_output, run_example
+from toolkit import require_linux
 
 
 @pytest.mark.parametrize("target", ["h100", "t4"])
@@ -23,6 +24,7 @@ def test_a_gpu_that_is_too_old_gets_an_error(simulated_cuda, tmp_path):
 
 
 def test_a_missing_cuda_gets_an_error(tmp_path):
+    require_linux()
     for version in (12, 13):
         (tmp_path / f"libcudart.so.{version}").write_text("not a library")
     done = run_example(tmp_path, "h100", environment={"LD_LIBRARY_PATH": str(tmp_path)})
