@@ -93,7 +93,7 @@ def _describe_cache(folder: Path) -> str:
 
 
 def cache(options: argparse.Namespace) -> Output:
-    """Show or clear the disk cache of compiled kernels and tuning results."""
+    """Show or clear the disk cache of compiled kernels. Tuning results are left."""
     folder = disk_cache.directory()
     contents = _describe_cache(folder)
     if options.action == "show":
