@@ -74,7 +74,9 @@ void stage_factor(Matmul *matmul, Side side, bool must_follow_depth) {
     if (!reads_padding(matmul)) {
         if (!must_follow_depth || !transpose_bytes(matmul, side))
             factor->shared = stage_value(matmul->generator, factor->value, axis);
-        return;
+        /* A part of a tile that is staged whole may be too narrow for a descriptor. */
+        if (matmul->op->code != OP_MMA_ASYNC || factor_view(matmul, side).row_bytes)
+            return;
     }
     Tile tile = factor_tile(matmul, side, &layout);
     factor->shared = stage_tile(matmul->generator, &tile, axis_bits(factor->value->type, axis));
