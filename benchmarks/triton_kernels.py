@@ -71,6 +71,31 @@ def matmul_tma(a, b, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.cons
 
 
 @triton.jit
+def scales_of_tile(scales, i, step, ROWS: tl.constexpr, COUNT: tl.constexpr):
+    """Each 128 rows by 4 scales are stored together, in the order that tensor memory has them."""
+    blocks = scales.load([i * (ROWS // 128), step * (COUNT // 4), 0, 0])
+    blocks = blocks.reshape(ROWS // 128, COUNT // 4, 32, 4, 4)
+    return blocks.trans(0, 3, 2, 1, 4).reshape(ROWS, COUNT)
+
+
+@triton.jit
+def scaled_matmul_tma(
+    a, a_scales, b, b_scales, c, m, n, k,
+    TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr, BLOCK: tl.constexpr, FORMAT: tl.constexpr,
+):  # fmt: skip
+    """c = a @ b.T. Two float4 elements share a byte."""
+    width: tl.constexpr = TK // 2 if FORMAT == "e2m1" else TK
+    i, j = tile_of_block(m, n, TM, TN)
+    acc = tl.zeros((TM, TN), tl.float32)
+    for step in range(tl.cdiv(k, TK)):
+        left, right = a.load([i * TM, step * width]), b.load([j * TN, step * width])
+        left_scales = scales_of_tile(a_scales, i, step, TM, TK // BLOCK)
+        right_scales = scales_of_tile(b_scales, j, step, TN, TK // BLOCK)
+        acc = tl.dot_scaled(left, left_scales, FORMAT, right.T, right_scales, FORMAT, acc)
+    c.store([i * TM, j * TN], acc.to(c.dtype))
+
+
+@triton.jit
 def attend(query, keys, values, scale, top, total, acc, visible, FOLDED: tl.constexpr):
     """One step of the online softmax, spelled as in the example, or as in Triton's tutorial."""
     scores = tl.dot(query, keys.T) if FOLDED else tl.dot(query, keys.T) * scale

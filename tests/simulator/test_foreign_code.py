@@ -142,3 +142,11 @@ def test_distributed_shared_memory():
 def test_tensor_memory_passed_between_warpgroups():
     out = run_cuda("tensor_memory_fences_sm100", 1, 256, np.zeros(128, np.uint32))
     np.testing.assert_array_equal(out, 7 * np.arange(128))
+
+
+def test_each_signedness_of_bytes_in_tcgen05():
+    a, b = (problems.integers((rows, 32), np.int8, rows) for rows in (128, 16))
+    maps = [tw.sim.TensorMap(x, x.shape, 32) for x in (a, b)]
+    out = run_cuda("unsigned_bytes_sm100", 1, 128, *maps, np.zeros((128, 64), np.int32))
+    products = [a.view(left).astype(int) @ b.view(right).T for left in "Bb" for right in "Bb"]
+    np.testing.assert_array_equal(out, np.hstack(products))

@@ -72,6 +72,18 @@ PLANTED = [
     ("tcgen05_8_warps_sm100", LAST_WAIT, "mov.pred complete, 1;", UNFINISHED + ".*mma"),
     ("tcgen05_8_warps_sm100", r"(wait::st.*)([\s\S]*)", without_barriers, "race on tensor memory"),
     ("tcgen05_left_f16_sm100", r"tcgen05\.wait::st.*", "", UNFINISHED + ".*tcgen05.st"),
+    ("scaled_mxfp8_tma_sm100", r"mbarrier\.try_wait.*", "mov.pred complete, 1;", UNFINISHED),
+    ("scaled_mxfp8_tma_sm100", r"(tcgen05\.alloc.*) 256;", r"\1 128;", "not in allocated"),
+    ("scaled_mxfp8_tma_sm100", r"(.*tcgen05\.cp.*\n)", r"\1\1", UNFINISHED + ".*tcgen05.cp"),
+    ("scaled_mxfp8_tma_sm100", r"(tcgen05\.cp.*) \+ 0 ", r"\1 + -8 ", UNFINISHED + ".*tcgen05.cp"),
+    ("scaled_mxfp8_tma_sm100", r"\.version .*", ".version 8.7", "needs .version 8.8"),
+    ("scaled_mxfp4_tma_sm100", r"block32", "block16", "not an instruction"),
+    ("scaled_nvfp4_tma_sm100", r"block16", "block32", "does not know the instruction descriptor"),
+    ("scaled_nvfp4_sm100", r"tcgen05\.wait::st.*", "", UNFINISHED + ".*tcgen05.st"),
+    ("scaled_nvfp4_sm100", r"(32x32b\.x2\.b32 .*), %r\d+}", r"\1, %tid.x}", "same in each 32"),
+    ("scaled_mxfp4_sm120", r"\{ 0, 0 \}", "{ 1, 0 }", "misaligned: 2 scales"),
+    ("scaled_mxfp4_sm120", r"\{ 0, 0 \}", "{ 0, 2 }", "names no lane"),
+    ("scaled_mxfp4_sm120", r"\.target sm_120a", ".target sm_120", "needs .target sm_120a"),
     ("matmul_bf16_transposed_sm100", r"fence\.proxy\.async.*", "", "missing proxy fence"),
 ]
 
@@ -124,3 +136,20 @@ def test_the_answer_depends_on_each_transposition_in_a_descriptor(swizzle, suffi
 
     with pytest.raises((AssertionError, tw.sim.SimulationError)):
         problems.run(f"tcgen05_swizzle{swizzle}{suffix}_sm100", flip)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "replacement"),
+    [
+        ("scaled_mxfp8_tma_sm100", r"(block32 .*), (\[.*?\]), (\[.*?\]),", r"\1, \3, \2,"),
+        ("scaled_mxfp4_tma_sm100", r"1218446496", "144704672"),  # the left scales' byte
+        ("scaled_mxfp4_tma_sm100", r"1218446496", "1218446464"),  # and the right ones'
+        ("scaled_nvfp4_tma_sm100", r", 16392;", ", 16388;"),  # the stride of a copy
+        ("scaled_pair_mxfp8_sm100", r".*tcgen05\.cp.*\n(?![\s\S]*tcgen05\.cp)", ""),
+        ("scaled_mxfp8_sm120", r"\{ 0, 0 \},", "{ 1, 0 },"),
+        ("scaled_nvfp4_sm120", r"(%r\d+), (\{ 0, 0 \}), (%r\d+),", r"\3, \2, \1,"),
+    ],
+)
+def test_the_answer_depends_on_where_the_scales_are(name, pattern, replacement):
+    with pytest.raises(AssertionError, match="Not equal"):
+        problems.run(name, lambda ptx: re.sub(pattern, replacement, ptx))

@@ -6,7 +6,9 @@
  * columns, whatever their width.
  *
  * Products are summed in double and rounded once for each instruction. */
-#include "sim/instructions/lanes.h"
+#include "sim/instructions/block_scales.h"
+
+#include <math.h>
 
 enum { MATRIX_ROW_BYTES = 16 };
 
@@ -174,6 +176,51 @@ void sim_multiply_into(Warp *warp, const SimOperand *list, const PtxType *type, 
     write_accumulator(warp, list, type, product);
 }
 
+/* ---- Block scales ---- */
+
+static double decode_scale(const Warp *warp, uint8_t bits, bool is_e4m3) {
+    if (!is_e4m3)
+        return bits == 0xFF ? NAN : ldexp(1, bits - 127);
+    if (bits >> 7)
+        sim_fault(warp, ANY_LANE,
+                  "a float8_e4m3fn scale is negative, which block-scaled products leave undefined");
+    return float_decode(&(FloatFormat){4, 3, 0, SPECIALS_NAN, false}, bits);
+}
+
+void sim_apply_scales(const Warp *warp, ScaleBytes bytes, uint32_t word, double *elements,
+                      int depth, int step) {
+    if (bytes.first_byte % bytes.count || bytes.first_byte >= 4)
+        sim_fault(warp, ANY_LANE, "misaligned: %d scales cannot start at byte %d of a word",
+                  bytes.count, bytes.first_byte);
+    int run = depth / bytes.count;
+    for (int part = 0; part < bytes.count; part++) {
+        double scale = decode_scale(warp, word >> 8 * (bytes.first_byte + part), bytes.is_e4m3);
+        for (int at = part * run; at < (part + 1) * run; at++)
+            elements[at * step] *= scale;
+    }
+}
+
+/* Of the four lanes that hold a row of A, two give the scales of it and of the row eight below. One
+ * of the four that hold a column of B gives its scales. A selector is a byte, and which lanes. */
+static void scale_fragments(const Warp *warp, const SimInstruction *instruction, WarpMma *product) {
+    for (int side = 0; side < 2; side++) {
+        const SimOperand *scales = &instruction->operands[4 + 2 * side],
+                         *selector = scales[1].items;
+        const Modifiers *modifiers = &instruction->modifiers;
+        ScaleBytes bytes = {(uint16_t)sim_uniform(warp, &selector[0], "a selector"),
+                            product->k / modifiers->scaled_elements, modifiers->has_e4m3_scales};
+        int giver = (uint16_t)sim_uniform(warp, &selector[1], "a selector") * (side ? 1 : 2);
+        if (giver >= 4)
+            sim_fault(warp, ANY_LANE, "out of bounds: a selector names no lane of its four");
+        for (int line = 0; line < (side ? product->n : product->m); line++)
+            sim_apply_scales(
+                warp, bytes, rows_of(warp, scales)->lanes[line % 8 * 4 + giver + line / 8],
+                side ? product->b + line : product->a[line], product->k, side ? product->n : 1);
+    }
+}
+
+/* ---- mma.sync ---- */
+
 static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
     const SimOperand *operands = instruction->operands;
     const PtxType *const *types = instruction->types;
@@ -186,6 +233,8 @@ static void execute_multiply(Warp *warp, const SimInstruction *instruction) {
     for (int item = 0; item < operands[2].count; item++)
         sim_unpack_fragment(rows_of(warp, &operands[2].items[item]), types[2],
                             &b[item * 4 * per_register(types[2]) * 8], 1, 8);
+    if (instruction->modifiers.scaled_elements)
+        scale_fragments(warp, instruction, &product);
     sim_read_accumulator(warp, &operands[3], types[3], &product);
     sim_multiply_into(warp, &operands[0], types[0], &product);
 }
@@ -198,6 +247,12 @@ static const char *check_multiply(const SimInstruction *instruction) {
                                 elements[operand] / LANES))
             return "has a fragment with the wrong number or width of registers";
     return NULL;
+}
+
+static const char *check_scaled_multiply(const SimInstruction *instruction) {
+    return instruction->operands[5].count == 2 && instruction->operands[7].count == 2
+               ? check_multiply(instruction)
+               : "needs a byte and a thread in each selector";
 }
 
 static const char *check_matrix_list(const SimInstruction *instruction) {
@@ -213,6 +268,9 @@ static const char *check_matrix_list(const SimInstruction *instruction) {
 #define MULTIPLY_FORM(words, capability, version)                                                  \
     FORM("mma sync aligned row col " words, "Rrrr", execute_multiply, 0, capability, version,      \
          CONVERGE_WARP, .check = check_multiply)
+#define SCALED_FORM(words)                                                                         \
+    FORM("mma sync aligned row col block_scale " words, "Rrrrurur", execute_multiply, 0,           \
+         SM_120_ONLY, 87, CONVERGE_WARP, .check = check_scaled_multiply)
 
 const Form SIM_MATRIX_FORMS[] = {
     FORM("ldmatrix" MATRICES, "Rm", execute_load_matrix, 0, 75, 65, CONVERGE_WARP,
@@ -234,5 +292,8 @@ const Form SIM_MATRIX_FORMS[] = {
     MULTIPLY_FORM("m16n8k16|m16n8k32 f16" EIGHTS "f16", 89, 87),
     MULTIPLY_FORM("m8n8k4 rn? f64 f64 f64 f64", 80, 70),
     MULTIPLY_FORM("m16n8k4|m16n8k8|m16n8k16 rn? f64 f64 f64 f64", 90, 78),
+    SCALED_FORM("m16n8k32 kind::mxf8f6f4 scale_vec::1X f32" EIGHTS "f32 ue8m0"),
+    SCALED_FORM("m16n8k64 kind::mxf4|kind::mxf4nvf4 scale_vec::2X f32 e2m1 e2m1 f32 ue8m0"),
+    SCALED_FORM("m16n8k64 kind::mxf4nvf4 scale_vec::4X f32 e2m1 e2m1 f32 ue4m3"),
     {0},
 };

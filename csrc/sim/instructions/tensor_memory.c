@@ -8,7 +8,7 @@
  * `tcgen05.fence::before_thread_sync`. What another agent did counts only from the following
  * `after_thread_sync` on. Triton emits neither fence, so a module that has none is not held to
  * them. */
-#include "sim/instructions/lanes.h"
+#include "sim/instructions/block_scales.h"
 
 enum { CELL_LANES = 16, CELL_ROWS = TENSOR_LANES / CELL_LANES, COLUMN_UNIT = 32 };
 enum { WARPGROUPS = BLOCK_WARPS / WARPGROUP_WARPS };
@@ -20,6 +20,8 @@ typedef struct {
     SimAccess reads[WARPGROUPS + 1]; /* the latest by each warpgroup, and by a product */
     uint32_t sums;                   /* if a product wrote it: its first column and its width */
 } TensorCell;
+
+static const uint32_t COPIED = UINT32_MAX; /* as a cell's `sums`: `tcgen05.cp` wrote it */
 
 struct SimTensorMemory {
     uint32_t words[TENSOR_LANES][TENSOR_COLUMNS];
@@ -69,8 +71,23 @@ static void check_order(const Accessor *accessor, const SimAccess *earlier, int 
                   sim_describe_access(warp, earlier), column, cause);
 }
 
+/* A copy follows the products that its own thread has issued on the last copy's scales. The manual
+ * does not promise that, but Triton and CUTLASS both rely on it. */
+static bool recycles_scales(const Accessor *accessor, const TensorCell *cell) {
+    const SimAccess *product = &cell->reads[WARPGROUPS];
+    return product->kind != ACCESS_NONE && product->agent == accessor->access.agent;
+}
+
+/* A product follows the copies that its own thread has issued. */
+static bool is_own_copy(const Accessor *accessor, const TensorCell *cell) {
+    return cell->sums == COPIED && cell->write.agent == accessor->access.agent;
+}
+
 static void write_cell(const Accessor *accessor, TensorCell *cell, int column, uint32_t sums) {
-    if (!sums || cell->sums != sums || cell->write.agent != accessor->access.agent)
+    if (sums == COPIED && is_own_copy(accessor, cell) && recycles_scales(accessor, cell))
+        cell->write.kind = cell->reads[WARPGROUPS].kind = ACCESS_NONE;
+    if (!sums || sums == COPIED || cell->sums != sums ||
+        cell->write.agent != accessor->access.agent)
         check_order(accessor, &cell->write, column);
     for (int reader = 0; reader < COUNT_OF(cell->reads); reader++)
         check_order(accessor, &cell->reads[reader], column);
@@ -100,7 +117,8 @@ static uint32_t *access_cells(const Accessor *accessor, const ThreadBlock *block
         if (writes) {
             write_cell(accessor, cell, column, sums);
         } else {
-            check_order(accessor, &cell->write, column);
+            if (!is_own_copy(accessor, cell))
+                check_order(accessor, &cell->write, column);
             cell->reads[reader] = accessor->access;
         }
     }
@@ -115,6 +133,11 @@ uint32_t *sim_access_tensor_memory(const Accessor *accessor, const ThreadBlock *
 uint32_t *sim_accumulate_in_tensor_memory(const Accessor *accessor, const ThreadBlock *block,
                                           uint32_t address, int columns) {
     return access_cells(accessor, block, address, columns, true, address << 16 | columns);
+}
+
+uint32_t *sim_copy_to_tensor_memory(const Accessor *accessor, const ThreadBlock *block,
+                                    uint32_t address, int columns) {
+    return access_cells(accessor, block, address, columns, true, COPIED);
 }
 
 /* ---- Allocation ---- */

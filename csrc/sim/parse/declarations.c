@@ -81,7 +81,7 @@ static const PtxType *parse_type(PtxParser *parser) {
     Token name = parser->token;
     const PtxType *type =
         name.text[0] == '.' ? sim_type_find(name.text + 1, name.length - 1) : NULL;
-    if (!type)
+    if (!type || type->bits == 4)
         sim_expected(parser, "a type");
     sim_next_token(parser);
     return type;

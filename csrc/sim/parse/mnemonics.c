@@ -36,6 +36,7 @@ static const PtxType TYPES[] = {
     {"e4m3x2", KIND_FLOAT, 16, 2, E4M3},
     {"e5m2", KIND_FLOAT, 8, 1, E5M2},
     {"e5m2x2", KIND_FLOAT, 16, 2, E5M2},
+    {"e2m1", KIND_FLOAT, 4, 1, {2, 1, 0, SPECIALS_NONE, false}},
 };
 
 typedef struct {
@@ -115,6 +116,10 @@ static const ModifierInfo MODIFIERS[] = {
     SETS("cta_group::1", group_blocks, 1),
     SETS("cta_group::2", group_blocks, 2),
     SETS("multicast::cluster", is_multicast, true),
+    SETS("block16|scale_vec::4X", scaled_elements, 16),
+    SETS("block32|scale_vec::1X|scale_vec::2X", scaled_elements, 32),
+    SETS("ue4m3", has_e4m3_scales, true),
+    NEEDS("block16|block32", 0, 88),
     NEEDS("shared::cta", 0, 78),
     NEEDS("shared::cluster|cluster", 90, 78),
     NEEDS("param::entry", 0, 83),

@@ -83,7 +83,9 @@ typedef struct {
     uint8_t combination; /* an AtomicOperation */
     uint8_t count;       /* of .v2, .x4 or .3d; else 1 */
     uint8_t reaches_cluster, is_multicast;
-    uint8_t group_blocks; /* of .cta_group */
+    uint8_t group_blocks;    /* of .cta_group */
+    uint8_t scaled_elements; /* that share a scale, in a block-scaled product */
+    uint8_t has_e4m3_scales;
     uint8_t rounds_to_integer, flushes, saturates, is_satfinite, is_relu, keeps_nan;
     uint8_t is_block_scoped, is_read_only, is_transposed, is_aligned, writes_carry;
 } Modifiers;
@@ -114,8 +116,8 @@ typedef struct {
     const char *(*check)(const SimInstruction *instruction);
 } Form;
 
-/* As a form's capability: sm_90a and no other, sm_100a and no other, or any target of that kind. */
-enum { HOPPER_ONLY = -90, BLACKWELL_ONLY = -100, ANY_SPECIFIC = -1 };
+/* As a form's capability: one of sm_90a, sm_100a and sm_120a, or any target of that kind. */
+enum { HOPPER_ONLY = -90, BLACKWELL_ONLY = -100, SM_120_ONLY = -120, ANY_SPECIFIC = -1 };
 
 #define FORM(pattern_, operands_, ...)                                                             \
     {.pattern = pattern_, .operands = operands_, .execute = __VA_ARGS__}

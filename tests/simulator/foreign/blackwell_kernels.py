@@ -21,6 +21,24 @@ def centre_columns(x, out, SIZE: tl.constexpr):
     tl.store(out + at, values - tl.sum(values))
 
 
+@triton.jit
+def load_rows(x, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+    return tl.load(x + tl.arange(0, ROWS)[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :])
+
+
+@triton.jit
+def scaled_product(
+    a, a_scales, b, b_scales, c,
+    TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr, BLOCK: tl.constexpr, FORMAT: tl.constexpr,
+):  # fmt: skip
+    """c = a @ b.T, of one tile each, with a row of scales for each of their rows."""
+    width: tl.constexpr = TK // 2 if FORMAT == "e2m1" else TK
+    left, left_scales = load_rows(a, TM, width), load_rows(a_scales, TM, TK // BLOCK)
+    right, right_scales = load_rows(b, TN, width), load_rows(b_scales, TN, TK // BLOCK)
+    sums = tl.dot_scaled(left, left_scales, FORMAT, right.T, right_scales, FORMAT)
+    tl.store(c + tl.arange(0, TM)[:, None] * TN + tl.arange(0, TN)[None, :], sums)
+
+
 @gluon.jit
 def new_sums(M: gl.constexpr, N: gl.constexpr):
     layout: gl.constexpr = blackwell.TensorMemoryLayout((M, N), 1)
@@ -133,13 +151,61 @@ def paired_product(a, b, c, steps, TRANSPOSED: gl.constexpr):
     mbarrier.init(full, 1)
     mbarrier.init(done, 1)
     layout: gl.constexpr = blackwell.TensorMemoryLayout((128, 64), 1, [[1, 0]], two_ctas=True)
-    sums = blackwell.allocate_tensor_memory(gl.float32, (256, 64), layout)
+    sums = blackwell.allocate_tensor_memory(c.dtype.element_ty, (256, 64), layout)
     for step in range(steps):
         mbarrier.expect(full, a.nbytes_per_cta + b.nbytes_per_cta)
-        tma.async_load(a, [0, step * 32], full, left)
-        tma.async_load(b, [0, step * 32] if TRANSPOSED else [step * 32, 0], full, right)
+        depth = step * left.shape[1]
+        tma.async_load(a, [0, depth], full, left)
+        tma.async_load(b, [0, depth] if TRANSPOSED else [depth, 0], full, right)
         mbarrier.wait(full, step % 2)
         second = right.permute((1, 0)) if TRANSPOSED else right
         blackwell.tcgen05_mma(left, second, sums, use_acc=step > 0, mbarriers=[done])
         mbarrier.wait(done, step % 2)
+    store_sums(c, sums.load())
+
+
+@gluon.jit
+def fetch_whole(x, full):
+    tile = gl.allocate_shared_memory(x.dtype, x.block_type.shape, x.layout)
+    tma.async_load(x, [0] * len(x.block_type.shape), full, tile)
+    return tile
+
+
+@gluon.jit
+def copy_scales(blocks, SPLIT: gl.constexpr):
+    rows: gl.constexpr = blocks.shape[0] * 128
+    count: gl.constexpr = blocks.shape[1] * 4
+    layout: gl.constexpr = blackwell.TensorMemoryScalesLayout([[SPLIT, 0]])
+    scales = blackwell.allocate_tensor_memory(blocks.dtype, (rows, count), layout)
+    digits = blocks.reshape((rows // 128, count // 4, 32, 4, 4))
+    blackwell.tcgen05_copy(digits.permute((0, 3, 2, 1, 4)).reshape((rows, count)), scales)
+    return scales
+
+
+@gluon.jit
+def scaled_pair(a, a_scales, b, b_scales, c, FORMAT: gl.constexpr):
+    """Two blocks make one block-scaled product, c = a @ b.T."""
+    full, done = mbarrier.allocate_mbarrier(two_ctas=True), mbarrier.allocate_mbarrier()
+    mbarrier.init(full, 1)
+    mbarrier.init(done, 1)
+    layout: gl.constexpr = blackwell.TensorMemoryLayout((128, 128), 1, [[1, 0]], two_ctas=True)
+    sums = blackwell.allocate_tensor_memory(gl.float32, (256, 128), layout)
+    scale_bytes: gl.constexpr = a_scales.nbytes_per_cta + b_scales.nbytes_per_cta
+    mbarrier.expect(full, a.nbytes_per_cta + b.nbytes_per_cta + scale_bytes)
+    left, right = fetch_whole(a, full), fetch_whole(b, full).permute((1, 0))
+    left_blocks, right_blocks = fetch_whole(a_scales, full), fetch_whole(b_scales, full)
+    mbarrier.wait(full, 0)
+    left_scales, right_scales = copy_scales(left_blocks, 1), copy_scales(right_blocks, 0)
+    blackwell.tcgen05_mma_scaled(
+        left,
+        right,
+        sums,
+        left_scales,
+        right_scales,
+        FORMAT,
+        FORMAT,
+        use_acc=False,
+        mbarriers=[done],
+    )
+    mbarrier.wait(done, 0)
     store_sums(c, sums.load())

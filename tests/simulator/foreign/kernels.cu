@@ -171,14 +171,17 @@ KERNEL __cluster_dims__(4) cluster_neighbours(int *out) {
 }
 #endif
 
-#ifdef TENSOR_MEMORY_FENCES // sm_100
-// One warpgroup stores to tensor memory and the other loads, with the fences of the PTX manual.
+#if __CUDA_ARCH__ == 1000
+// A barrier, with the fences for tensor memory that the PTX manual asks for.
 __device__ void pass_on() {
     cuda::ptx::tcgen05_fence_before_thread_sync();
     __syncthreads();
     cuda::ptx::tcgen05_fence_after_thread_sync();
 }
+#endif
 
+#ifdef TENSOR_MEMORY_FENCES // sm_100
+// One warpgroup stores to tensor memory and the other loads.
 KERNEL tensor_memory_fences(uint32_t *out) {
     namespace ptx = cuda::ptx;
     __shared__ uint32_t base;
@@ -198,6 +201,67 @@ KERNEL tensor_memory_fences(uint32_t *out) {
         ptx::tcgen05_wait_ld();
         out[threadIdx.x - 128] = pair[0] * pair[1];
     }
+    pass_on();
+    if (threadIdx.x < 32)
+        ptx::tcgen05_dealloc(ptx::cta_group_1, base, 64);
+}
+#endif
+
+#ifdef UNSIGNED_BYTES // sm_100
+#include <cute/arch/copy_sm90_desc.hpp>
+#include <cute/tensor.hpp>
+
+// CUTLASS gives the descriptors for 128 rows by 16 columns, with rows of 32 swizzled bytes.
+template <typename Left, typename Right>
+__device__ void multiply_bytes(uint8_t *left, uint8_t *right, uint32_t sums) {
+    using namespace cute;
+    constexpr UMMA::Major K = UMMA::Major::K;
+    auto describe = [](uint8_t *tile, auto rows) -> uint64_t {
+        auto layout = tile_to_shape(UMMA::Layout_K_SW32_Atom<uint8_t>{}, make_shape(rows, _32{}));
+        return UMMA::make_umma_desc<K>(make_tensor(make_smem_ptr(tile), layout));
+    };
+    cuda::ptx::tcgen05_mma(cuda::ptx::kind_i8, cuda::ptx::cta_group_1, sums, describe(left, _128{}),
+                           describe(right, _16{}),
+                           uint32_t(UMMA::make_instr_desc<Left, Right, int32_t, 128, 16, K, K>()), false);
+}
+
+// a @ b.T for each signedness of each, side by side. The tensor maps are prefetched.
+KERNEL unsigned_bytes(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
+                      uint32_t *out) {
+    namespace ptx = cuda::ptx;
+    __shared__ alignas(1024) uint8_t left[128 * 32], right[16 * 32];
+    __shared__ uint64_t full, done;
+    __shared__ uint32_t base;
+    if (threadIdx.x < 32)
+        ptx::tcgen05_alloc(ptx::cta_group_1, &base, 64);
+    if (threadIdx.x == 0) {
+        cute::prefetch_tma_descriptor(&a);
+        cute::prefetch_tma_descriptor(&b);
+        ptx::mbarrier_init(&full, 1);
+        ptx::mbarrier_init(&done, 1);
+    }
+    pass_on();
+    if (threadIdx.x == 0) {
+        ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &full,
+                                       sizeof left + sizeof right);
+        ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, left, &a, {0, 0}, &full);
+        ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, right, &b, {0, 0}, &full);
+        while (!ptx::mbarrier_try_wait_parity(&full, 0))
+            ;
+        multiply_bytes<uint8_t, uint8_t>(left, right, base);
+        multiply_bytes<uint8_t, int8_t>(left, right, base + 16);
+        multiply_bytes<int8_t, uint8_t>(left, right, base + 32);
+        multiply_bytes<int8_t, int8_t>(left, right, base + 48);
+        ptx::tcgen05_commit(ptx::cta_group_1, &done);
+    }
+    while (!ptx::mbarrier_try_wait_parity(&done, 0))
+        ;
+    ptx::tcgen05_fence_after_thread_sync();
+    uint32_t sums[64];
+    ptx::tcgen05_ld_32x32b(sums, base + ((threadIdx.x & 96) << 16));
+    ptx::tcgen05_wait_ld();
+    for (int column = 0; column < 64; column++)
+        out[threadIdx.x * 64 + column] = sums[column];
     pass_on();
     if (threadIdx.x < 32)
         ptx::tcgen05_dealloc(ptx::cta_group_1, base, 64);

@@ -2,8 +2,8 @@
 
     python tests/simulator/foreign/make.py [NAME ...]
 
-It needs Triton and nvcc, and no GPU. Triton has dropped Turing's tensor cores, so build
-`matmul_f16_sm75` in a second run, with Triton 3.1 first on PYTHONPATH.
+It needs Triton, nvcc with CUTLASS's headers on CPATH, and no GPU. Triton has dropped Turing's
+tensor cores, so build `matmul_f16_sm75` in a second run, with Triton 3.1 first on PYTHONPATH.
 """
 
 import json

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import block_scaling
 import kernels
 import ml_dtypes
 import numpy as np
@@ -152,16 +153,59 @@ def multicast(kernel, rows):
     return Launch(kernel, (2,), arguments, {}, c, a @ b)
 
 
-def paired_product(transposed):
-    a, b = integers((256, 96), np.float16), integers((96, 64), np.float16, 1)
+def paired_product(transposed, dtype=np.float16):
+    depth = 64 // np.dtype(dtype).itemsize
+    a, b = integers((256, 3 * depth), dtype), integers((3 * depth, 64), dtype, 1)
     right = (
-        Tiled(b.T.copy(), (64, 32), 64, ([1, 0],))
+        Tiled(b.T.copy(), (64, depth), 64, ([1, 0],))
         if transposed
-        else Tiled(b, (32, 64), 64, ([0, 1],))
+        else Tiled(b, (depth, 64), 64, ([0, 1],))
     )
-    c = kernels.poison(256, 64)
-    arguments = [Tiled(a, (256, 32), 64, ([1, 0],)), right, c, 3]
-    return Launch("paired_product", (2,), arguments, {"TRANSPOSED": transposed}, c, a @ b)
+    c = np.full((256, 64), -1, np.int32 if dtype is np.int8 else np.float32)
+    arguments = [Tiled(a, (256, depth), 64, ([1, 0],)), right, c, 3]
+    expected = kernels.wide(a) @ kernels.wide(b)
+    return Launch("paired_product", (2,), arguments, {"TRANSPOSED": transposed}, c, expected)
+
+
+def scaled_operands(format_name, m, n, k):
+    """The two operands, with scales as Triton takes them; and its name for their elements."""
+    dtype, scale_dtype, _ = block_scaling.FORMATS[format_name]
+    operands = [block_scaling.random_operand(format_name, *each) for each in ((m, k), (n, k, 1))]
+    if scale_dtype is not E4M3:
+        operands = [x._replace(scales=x.scales.view(np.uint8)) for x in operands]
+    return *operands, {E4M3: "e4m3", E5M2: "e5m2"}.get(dtype, "e2m1")
+
+
+def scaled(format_name, tiles, steps=0):
+    """With `steps`, a loop takes its scales by TMA. Without, one product takes them in rows."""
+    m, n, k = tiles[0], tiles[1], max(steps, 1) * tiles[2]
+    a, b, name = scaled_operands(format_name, m, n, k)
+    block, expected = k // a.scales.shape[1], a.values @ b.values.T
+    constants = dict(zip(("TM", "TN", "TK"), tiles, strict=True)) | {"BLOCK": block, "FORMAT": name}
+    if not steps:
+        c = kernels.poison(m, n)
+        return Launch("scaled_product", (1,), [*a[:2], *b[:2], c], constants, c, expected)
+    c, arguments = kernels.poison(m, n, dtype=BF16), []
+    for stored, scales, _ in (a, b):
+        rows, width = stored.shape
+        box = (rows // 128, tiles[2] // block // 4, 32, 16)
+        arguments.append(Tiled(stored, (rows, width // steps)))
+        arguments.append(Tiled(block_scaling.interleaved(scales), box))
+    arguments += [Tiled(c, c.shape), m, n, k]
+    return Launch(
+        "scaled_matmul_tma", (1,), arguments, constants, c, kernels.wide(expected.astype(BF16))
+    )
+
+
+def scaled_pair(format_name):
+    """The left scales are split between the blocks, and each has all of the right ones."""
+    a, b, name = scaled_operands(format_name, 256, 128, 128)
+    c, arguments = kernels.poison(256, 128), []
+    for (stored, scales, _), split in ((a, 1), (b, 0)):
+        blocks = block_scaling.interleaved(scales)
+        arguments.append(Tiled(stored, stored.shape, stored.shape[1], ([1, 0],)))
+        arguments.append(Tiled(blocks, blocks.shape, 0, ([split, 0, 0, 0],)))
+    return Launch("scaled_pair", (2,), [*arguments, c], {"FORMAT": name}, c, a.values @ b.values.T)
 
 
 def centre_columns():
@@ -172,71 +216,96 @@ def centre_columns():
 F16, BF16 = np.float16, ml_dtypes.bfloat16
 E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 
-PROBLEMS = {
-    "add_sm75": Problem(75, add),
-    "softmax_sm80": Problem(80, softmax),
-    "rms_norm_sm90": Problem(90, rms_norm),
-    "count_under_lock_sm80": Problem(80, count_under_lock),
-    "matmul_f16_sm75": Problem(75, partial(matmul, F16, (32, 32, 32))),
-    "matmul_f16_sm80": Problem(80, partial(matmul, F16, (32, 32, 32))),
-    "matmul_bf16_transposed_sm80": Problem(80, partial(matmul, BF16, (32, 32, 32), "ab")),
-    "matmul_f16_narrow_sm80": Problem(80, partial(matmul, F16, (32, 16, 16))),
-    "matmul_f16_narrow_transposed_sm80": Problem(80, partial(matmul, F16, (32, 16, 16), "b")),
-    "matmul_f16_narrow_sm90": Problem(90, partial(matmul, F16, (64, 16, 16), "a")),
-    "matmul_tf32_sm80": Problem(80, partial(matmul, np.float32, (32, 16, 16))),
-    "matmul_int8_sm80": Problem(80, partial(matmul, np.int8, (32, 32, 32), "b", np.int32)),
-    "matmul_f64_sm80": Problem(80, partial(matmul, np.float64, (16, 16, 16), "", np.float64)),
-    "matmul_f16_sm90": Problem(90, partial(matmul, F16, (64, 32, 32), "", F16)),
-    "matmul_bf16_transposed_sm90": Problem(90, partial(matmul, BF16, (128, 16, 16), "ab"), 8),
-    "matmul_tf32_sm90": Problem(90, partial(matmul, np.float32, (64, 16, 16), "b")),
-    "matmul_int8_sm90": Problem(90, partial(matmul, np.int8, (64, 16, 64), "b", np.int32)),
-    "matmul_e4m3_sm90": Problem(90, partial(matmul, E4M3, (64, 16, 64), "b")),
-    "matmul_e5m2_sm90": Problem(90, partial(matmul, E5M2, (64, 16, 32), "b")),
-    "matmul_tma_sm90": Problem(90, matmul_tma),
-    "attention_sm80": Problem(80, partial(attention, False)),
-    "attention_tma_sm90": Problem(90, partial(attention, True)),
-    "transpose_sm90": Problem(90, partial(transpose, 64)),
-    "transpose_small_sm90": Problem(90, partial(transpose, 16), 2),
-    "box_1d_sm90": Problem(90, partial(double_box, (301,), (128,))),
-    "box_2d_added_sm90": Problem(90, partial(double_box, (7, 40), (8, 16), True)),
-    "box_3d_sm90": Problem(90, partial(double_box, (2, 7, 72), (2, 8, 32))),
-    "box_4d_sm90": Problem(90, partial(double_box, (2, 3, 8, 20), (2, 4, 8, 8))),
-    "box_5d_sm90": Problem(90, partial(double_box, (2, 1, 2, 3, 12), (2, 2, 2, 4, 4))),
-    "wgmma_wide_sm90": Problem(90, partial(one_product, 128, False, 128)),
-    "wgmma_unswizzled_sm90": Problem(90, partial(one_product, 128, False, 8)),
-    "producer_and_consumer_sm90": Problem(90, producer_and_consumer),
-    "matmul_e4m3_sm89": Problem(89, partial(matmul, E4M3, (32, 16, 32), "b")),
-    "matmul_e5m2_sm89": Problem(89, partial(matmul, E5M2, (32, 16, 32), "b")),
-    "matmul_tma_sm120": Problem(120, matmul_tma),
-    "softmax_sm100": Problem(100, softmax),
-    "cluster_sum_sm90": Problem(90, centre_columns, blocks=4),
-    "multicast_sm90": Problem(90, partial(multicast, "multicast_to_wgmma", 128), blocks=2),
-    "multicast_sm100": Problem(100, partial(multicast, "multicast_to_tcgen05", 256), blocks=2),
-    "pair_sm100": Problem(100, partial(paired_product, False), blocks=2),
-    "pair_transposed_sm100": Problem(100, partial(paired_product, True), blocks=2),
-    "matmul_tma_sm100": Problem(100, partial(matmul_tma, 128)),
-    "matmul_bf16_transposed_sm100": Problem(100, partial(matmul, BF16, (128, 16, 16), "ab")),
-    "matmul_tf32_sm100": Problem(100, partial(matmul, np.float32, (64, 16, 16), "b")),
-    "matmul_int8_sm100": Problem(100, partial(matmul, np.int8, (128, 16, 32), "b", np.int32)),
-    "matmul_e4m3_sm100": Problem(100, partial(matmul, E4M3, (128, 16, 32), "b")),
-    "matmul_e5m2_sm100": Problem(100, partial(matmul, E5M2, (64, 16, 32), "b")),
-    "attention_tma_sm100": Problem(100, partial(attention, True, 128)),
-    "tcgen05_64_rows_sm100": Problem(100, partial(add_product, 128, False, 64, 32, "16x256b")),
-    "tcgen05_8_warps_sm100": Problem(100, partial(add_product, 128, False, 128, 128), 8),
-    "tcgen05_left_f16_sm100": Problem(100, partial(left_in_tensor_memory, F16)),
-    "tcgen05_left_tf32_sm100": Problem(100, partial(left_in_tensor_memory, np.float32)),
-    "tcgen05_left_e4m3_sm100": Problem(100, partial(left_in_tensor_memory, E4M3)),
-} | {
-    f"{instruction}_swizzle{swizzle}{'_transposed' * transposed}_sm{capability}": Problem(
-        capability, partial(build, swizzle, transposed)
-    )
-    for instruction, capability, build in [
-        ("wgmma", 90, one_product),
-        ("tcgen05", 100, add_product),
-    ]
-    for swizzle in (32, 64, 128)
-    for transposed in (False, True)
-}
+PROBLEMS = (
+    {
+        "add_sm75": Problem(75, add),
+        "softmax_sm80": Problem(80, softmax),
+        "rms_norm_sm90": Problem(90, rms_norm),
+        "count_under_lock_sm80": Problem(80, count_under_lock),
+        "matmul_f16_sm75": Problem(75, partial(matmul, F16, (32, 32, 32))),
+        "matmul_f16_sm80": Problem(80, partial(matmul, F16, (32, 32, 32))),
+        "matmul_bf16_transposed_sm80": Problem(80, partial(matmul, BF16, (32, 32, 32), "ab")),
+        "matmul_f16_narrow_sm80": Problem(80, partial(matmul, F16, (32, 16, 16))),
+        "matmul_f16_narrow_transposed_sm80": Problem(80, partial(matmul, F16, (32, 16, 16), "b")),
+        "matmul_f16_narrow_sm90": Problem(90, partial(matmul, F16, (64, 16, 16), "a")),
+        "matmul_tf32_sm80": Problem(80, partial(matmul, np.float32, (32, 16, 16))),
+        "matmul_int8_sm80": Problem(80, partial(matmul, np.int8, (32, 32, 32), "b", np.int32)),
+        "matmul_f64_sm80": Problem(80, partial(matmul, np.float64, (16, 16, 16), "", np.float64)),
+        "matmul_f16_sm90": Problem(90, partial(matmul, F16, (64, 32, 32), "", F16)),
+        "matmul_bf16_transposed_sm90": Problem(90, partial(matmul, BF16, (128, 16, 16), "ab"), 8),
+        "matmul_tf32_sm90": Problem(90, partial(matmul, np.float32, (64, 16, 16), "b")),
+        "matmul_int8_sm90": Problem(90, partial(matmul, np.int8, (64, 16, 64), "b", np.int32)),
+        "matmul_e4m3_sm90": Problem(90, partial(matmul, E4M3, (64, 16, 64), "b")),
+        "matmul_e5m2_sm90": Problem(90, partial(matmul, E5M2, (64, 16, 32), "b")),
+        "matmul_tma_sm90": Problem(90, matmul_tma),
+        "attention_sm80": Problem(80, partial(attention, False)),
+        "attention_tma_sm90": Problem(90, partial(attention, True)),
+        "transpose_sm90": Problem(90, partial(transpose, 64)),
+        "transpose_small_sm90": Problem(90, partial(transpose, 16), 2),
+        "box_1d_sm90": Problem(90, partial(double_box, (301,), (128,))),
+        "box_2d_added_sm90": Problem(90, partial(double_box, (7, 40), (8, 16), True)),
+        "box_3d_sm90": Problem(90, partial(double_box, (2, 7, 72), (2, 8, 32))),
+        "box_4d_sm90": Problem(90, partial(double_box, (2, 3, 8, 20), (2, 4, 8, 8))),
+        "box_5d_sm90": Problem(90, partial(double_box, (2, 1, 2, 3, 12), (2, 2, 2, 4, 4))),
+        "wgmma_wide_sm90": Problem(90, partial(one_product, 128, False, 128)),
+        "wgmma_unswizzled_sm90": Problem(90, partial(one_product, 128, False, 8)),
+        "producer_and_consumer_sm90": Problem(90, producer_and_consumer),
+        "matmul_e4m3_sm89": Problem(89, partial(matmul, E4M3, (32, 16, 32), "b")),
+        "matmul_e5m2_sm89": Problem(89, partial(matmul, E5M2, (32, 16, 32), "b")),
+        "matmul_tma_sm120": Problem(120, matmul_tma),
+        "softmax_sm100": Problem(100, softmax),
+        "cluster_sum_sm90": Problem(90, centre_columns, blocks=4),
+        "multicast_sm90": Problem(90, partial(multicast, "multicast_to_wgmma", 128), blocks=2),
+        "multicast_sm100": Problem(100, partial(multicast, "multicast_to_tcgen05", 256), blocks=2),
+        "pair_sm100": Problem(100, partial(paired_product, False), blocks=2),
+        "pair_transposed_sm100": Problem(100, partial(paired_product, True), blocks=2),
+        "matmul_tma_sm100": Problem(100, partial(matmul_tma, 128)),
+        "matmul_bf16_transposed_sm100": Problem(100, partial(matmul, BF16, (128, 16, 16), "ab")),
+        "matmul_tf32_sm100": Problem(100, partial(matmul, np.float32, (64, 16, 16), "b")),
+        "matmul_int8_sm100": Problem(100, partial(matmul, np.int8, (128, 16, 32), "b", np.int32)),
+        "matmul_e4m3_sm100": Problem(100, partial(matmul, E4M3, (128, 16, 32), "b")),
+        "matmul_e5m2_sm100": Problem(100, partial(matmul, E5M2, (64, 16, 32), "b")),
+        "attention_tma_sm100": Problem(100, partial(attention, True, 128)),
+        "tcgen05_64_rows_sm100": Problem(100, partial(add_product, 128, False, 64, 32, "16x256b")),
+        "tcgen05_8_warps_sm100": Problem(100, partial(add_product, 128, False, 128, 128), 8),
+        "tcgen05_left_f16_sm100": Problem(100, partial(left_in_tensor_memory, F16)),
+        "tcgen05_left_tf32_sm100": Problem(100, partial(left_in_tensor_memory, np.float32)),
+        "tcgen05_left_e4m3_sm100": Problem(100, partial(left_in_tensor_memory, E4M3)),
+        "scaled_mxfp8_tma_sm100": Problem(100, partial(scaled, "mxfp8", (128, 128, 128), 5)),
+        "scaled_mxfp4_tma_sm100": Problem(100, partial(scaled, "mxfp4", (128, 128, 256), 3)),
+        "scaled_nvfp4_tma_sm100": Problem(100, partial(scaled, "nvfp4", (128, 256, 128), 3), 8),
+        "scaled_e5m2_sm100": Problem(100, partial(scaled, "mxfp8_e5m2", (128, 32, 128))),
+        "scaled_nvfp4_sm100": Problem(100, partial(scaled, "nvfp4", (128, 64, 64))),
+        "scaled_pair_mxfp8_sm100": Problem(100, partial(scaled_pair, "mxfp8"), blocks=2),
+        "scaled_pair_mxfp4_sm100": Problem(100, partial(scaled_pair, "mxfp4"), blocks=2),
+        "scaled_pair_nvfp4_sm100": Problem(100, partial(scaled_pair, "nvfp4"), blocks=2),
+    }
+    | {
+        f"pair_{name}_sm100": Problem(100, partial(paired_product, True, dtype), blocks=2)
+        for name, dtype in {
+            "bf16": BF16,
+            "tf32": np.float32,
+            "e4m3": E4M3,
+            "e5m2": E5M2,
+            "int8": np.int8,
+        }.items()
+    }
+    | {
+        f"scaled_{name}_sm120": Problem(120, partial(scaled, name, (32, 16, 128)))
+        for name in block_scaling.FORMATS
+    }
+    | {
+        f"{instruction}_swizzle{swizzle}{'_transposed' * transposed}_sm{capability}": Problem(
+            capability, partial(build, swizzle, transposed)
+        )
+        for instruction, capability, build in [
+            ("wgmma", 90, one_product),
+            ("tcgen05", 100, add_product),
+        ]
+        for swizzle in (32, 64, 128)
+        for transposed in (False, True)
+    }
+)
 
 
 def load(name):
