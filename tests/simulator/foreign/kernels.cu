@@ -19,6 +19,19 @@ template <typename T, typename... Values> __device__ void put(T *out, Values... 
     ((out[row++ * blockDim.x + threadIdx.x] = values), ...);
 }
 
+#ifdef DEPENDENT_LAUNCH // sm_90
+/* One warp waits for the launch before, and the barrier orders the other after it. `step` is
+ * constant, so it may be read first, and through the read-only path. */
+KERNEL dependent_launch(const int *step, int *total) {
+    int added = __ldg(step + threadIdx.x);
+    if (threadIdx.x < 32)
+        cudaGridDependencySynchronize();
+    __syncthreads();
+    cudaTriggerProgrammaticLaunchCompletion();
+    total[blockIdx.x * 64 + threadIdx.x] += added;
+}
+#endif
+
 #ifdef MATH_LIBRARY // sm_75
 KERNEL math_library(const float *xs, double *out) {
     float x = xs[threadIdx.x];
