@@ -21,10 +21,9 @@ static uint64_t descriptor_fields(WgmmaView view) {
     return swizzle_mode << 62 | stride << 32 | leading << 16;
 }
 
-Operand matrix_descriptor(const Matmul *matmul, Side side, uint32_t index, bool is_by_warpgroup,
-                          uint64_t more_fields) {
+Operand shared_descriptor(const Matmul *matmul, const Factor *factor, uint32_t index,
+                          bool is_by_warpgroup, uint64_t fields) {
     Code *code = matmul->code;
-    const Factor *factor = &matmul->factors[side];
     const SharedLayout *layout = &factor->shared.layout;
     uint32_t images[MAX_THREAD_BITS] = {0};
     for (int thread = WARPGROUP_BITS; is_by_warpgroup && thread < code->thread_bits; thread++)
@@ -33,8 +32,13 @@ Operand matrix_descriptor(const Matmul *matmul, Side side, uint32_t index, bool 
     Operand start = integer_add(code, factor->shared.base,
                                 emit_trimming(code, layout, warp_image(code, images)));
     start = compute(code, WIDTH_32, "bfe.u32 %n, %r, 4, 14", start);
-    uint64_t fields = more_fields + descriptor_fields(factor_view(matmul, side)) +
-                      offset_after_trimming(layout, layout_offset(layout, index)) / 16;
+    fields += offset_after_trimming(layout, layout_offset(layout, index)) / 16;
     return integer_add(code, integer_resize(code, UNSIGNED, start, WIDTH_64),
                        immediate(WIDTH_64, (int64_t)fields));
+}
+
+Operand matrix_descriptor(const Matmul *matmul, Side side, uint32_t index, bool is_by_warpgroup,
+                          uint64_t more_fields) {
+    return shared_descriptor(matmul, &matmul->factors[side], index, is_by_warpgroup,
+                             more_fields + descriptor_fields(factor_view(matmul, side)));
 }
