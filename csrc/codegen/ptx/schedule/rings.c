@@ -123,7 +123,11 @@ static bool can_take_turns(const LoadGroup *earlier, const LoadGroup *later) {
            !op_encloses(innermost_loop(second), first->block);
 }
 
+/* Only a multicast tells a block that the others have seen their stage emptied. Without one in
+ * every turn, its releases could reach them a phase early. */
 static bool can_join_ring(const RingPlan *ring, const LoadGroup *group) {
+    if (ring->is_multicast != group->is_multicast)
+        return false;
     for (int position = 0; position < ring->groups.count; position++)
         if (!can_take_turns(ring->groups.items[position], group))
             return false;
@@ -137,6 +141,7 @@ static void join_ring(RingAssignment *assignment, Context *context, LoadGroup *g
     if (!group->ring) {
         group->ring = NEW(context, RingPlan);
         group->ring->is_tma = is_by_tma(group->loads.items[0]);
+        group->ring->is_multicast = group->is_multicast;
         group->ring->is_in_loop = op_is_in_loop(group->loads.items[0]);
         LIST_APPEND(context, &assignment->rings, group->ring);
     }
@@ -161,12 +166,10 @@ RingAssignment assign_rings(const Function *function) {
             LIST_APPEND(context, &groups, group);
         }
         join_group(&assignment, context, group, op);
+        group->is_multicast |= is_multicast(function, op);
     }
     for (int position = 0; position < groups.count; position++)
         join_ring(&assignment, context, groups.items[position]);
-    FOR_EACH_NESTED_OP (op, function->body)
-        if (assignment.group_of[op->id])
-            assignment.group_of[op->id]->ring->is_multicast |= is_multicast(function, op);
     return assignment;
 }
 

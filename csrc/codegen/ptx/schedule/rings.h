@@ -17,6 +17,7 @@ typedef struct {
     const Op
         *last_use; /* the stage is free after this op; NULL for cp.async that does not stream */
     int bytes;
+    bool is_multicast; /* some of its loads are */
     RingPlan *ring;
     Value *stage; /* for the pass that is rewriting */
 } LoadGroup;
