@@ -2,7 +2,8 @@
  *
  * Each stage of a TMA ring has two mbarriers: `full` completes when its bytes have landed, and
  * `empty` when every consumer warp has released it. Each side keeps its own cursor: a stage, and
- * the parity of its lap. A cp.async ring has neither, as the IR names its stages.
+ * the parity of its lap; with a power of two of stages, both are bits of one count. A cp.async ring
+ * has neither, as the IR names its stages.
  *
  * If only tcgen05 reads a ring, only the warps that issue products wait on it, and their commits
  * release it. If the blocks of a cluster fill it for one another, each releases it in all. In a
@@ -16,7 +17,7 @@ struct Ring {
     int stages, stage_bytes;
     SharedBuffer *buffer, *barriers;
     bool is_for_tcgen05, is_multicast, is_paired;
-    Operand stage, phase; /* variables */
+    Operand count, stage, phase; /* variables: the first, or the other two */
 };
 
 static Ring *ring_of(const PtxGenerator *generator, const Op *op) {
@@ -24,9 +25,11 @@ static Ring *ring_of(const PtxGenerator *generator, const Op *op) {
 }
 
 static PtxAddress barrier_at(Code *code, const Ring *ring, BarrierKind kind, Operand stage) {
-    return (PtxAddress){integer_multiply_add(code, stage, word(BARRIER_BYTES),
-                                             buffer_address(code, ring->barriers)),
-                        (int64_t)kind * ring->stages * BARRIER_BYTES};
+    Operand first = buffer_address(code, ring->barriers);
+    int64_t offset = (int64_t)kind * ring->stages * BARRIER_BYTES;
+    if (!stage.is_register)
+        return (PtxAddress){first, offset + stage.value * BARRIER_BYTES};
+    return (PtxAddress){integer_multiply_add(code, stage, word(BARRIER_BYTES), first), offset};
 }
 
 static PtxAddress filled_barrier(Code *code, const Ring *ring, Operand stage) {
@@ -113,17 +116,43 @@ void generate_async_wait(PtxGenerator *generator, const Op *op) {
 
 /* ---- TMA ---- */
 
+static void start_cursor(Code *code, Ring *ring, int lap) {
+    if (is_power_of_two(ring->stages)) {
+        ring->count = emit_copy(code, word((int64_t)lap * ring->stages));
+        return;
+    }
+    ring->stage = emit_copy(code, word(0));
+    ring->phase = emit_copy(code, word(lap));
+}
+
+static Operand cursor_stage(Code *code, const Ring *ring) {
+    return ring->count.is_register
+               ? bitwise_and(code, emit_copy(code, ring->count), word(ring->stages - 1))
+               : emit_copy(code, ring->stage);
+}
+
+static Operand cursor_phase(Code *code, const Ring *ring) {
+    return ring->count.is_register
+               ? compute(code, WIDTH_32, "bfe.u32 %n, %r, %d, 1", emit_copy(code, ring->count),
+                         ceiling_log2(ring->stages))
+               : emit_copy(code, ring->phase);
+}
+
 static void await_stage(PtxGenerator *generator, const Ring *ring, BarrierKind kind,
                         Operand stage) {
     Code *code = generator->code;
     bool is_for_issuer = kind == FULL && ring->is_for_tcgen05;
     int label = is_for_issuer ? open_issuing_warp(generator) : 0;
-    await_barrier(code, barrier_at(code, ring, kind, stage), emit_copy(code, ring->phase));
+    await_barrier(code, barrier_at(code, ring, kind, stage), cursor_phase(code, ring));
     if (is_for_issuer)
         close_issuing_warp(generator, label);
 }
 
 static void advance(Code *code, const Ring *ring, Operand stage) {
+    if (ring->count.is_register) {
+        emit_move(code, ring->count, integer_add(code, emit_copy(code, ring->count), word(1)));
+        return;
+    }
     Operand next = integer_add(code, stage, word(1));
     Operand wraps = integer_compare(code, SIGNED, next, IS_EQUAL, word(ring->stages));
     emit_move(code, ring->stage, choose(code, wraps, word(0), next));
@@ -135,7 +164,7 @@ void generate_next_stage(PtxGenerator *generator, const Op *op) {
     Code *code = generator->code;
     const Ring *ring = ring_of(generator, op);
     bool is_producer = op->code == OP_PRODUCER_ACQUIRE;
-    Operand stage = ring->stages > 1 ? emit_copy(code, ring->stage) : word(0);
+    Operand stage = cursor_stage(code, ring);
     await_stage(generator, ring, is_producer ? EMPTY : FULL, stage);
     if (is_producer)
         emit_effect(code, ALWAYS, "mbarrier.arrive.expect_tx.shared::%s.b64 _, %a, %d",
@@ -186,14 +215,9 @@ void generate_release(PtxGenerator *generator, const Op *op) {
 /* A fresh barrier counts as having passed phase 1, so the producer finds every stage empty. */
 static void generate_side(PtxGenerator *generator, const Op *op, bool is_producer) {
     Code *code = generator->code;
-    for (const Op *earlier = op->previous; earlier; earlier = earlier->previous) {
-        Ring *ring =
-            earlier->code == OP_RING ? value_state(generator, op_result(earlier))->ring : NULL;
-        if (ring) {
-            ring->stage = emit_copy(code, word(0));
-            ring->phase = emit_copy(code, word(is_producer));
-        }
-    }
+    for (const Op *earlier = op->previous; earlier; earlier = earlier->previous)
+        if (earlier->code == OP_RING)
+            start_cursor(code, value_state(generator, op_result(earlier))->ring, is_producer);
     scope_open(code, SCOPE_PLAIN);
     generate_block(generator, op->regions[!is_producer]);
     scope_close(code);
