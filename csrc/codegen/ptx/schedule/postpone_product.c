@@ -105,7 +105,8 @@ static void build_turn(const Postponement *plan, Opcode code) {
     const BlockShape *shape = plan->loop->shape;
     const Type *sums = plan->carried->type;
     if (shape->thread_bits == WARPGROUP_BITS + 1 && shape->producer_threads &&
-        gpu_has(shape->target, FEATURE_TURNS) && sums->extents[sums->rank - 1] <= WIDEST_SUMS)
+        gpu_has(shape->target, FEATURE_TURNS) && !plan->loop->rewriter->old->hints.plain_schedule &&
+        sums->extents[sums->rank - 1] <= WIDEST_SUMS)
         build_op(plan->loop->builder, code, NULL, NO_ATTRIBUTES, 0, NULL);
 }
 
