@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from exporting import (
     BAD_ARGUMENT,
+    CC,
     FAILED,
     OK,
     UNSUPPORTED,
@@ -37,15 +39,22 @@ def test_the_example_runs_in_a_c_program_with_an_empty_environment(tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs AVX2 to be optional")
-def test_a_processor_that_lacks_the_instructions_gets_an_error(tmp_path):
-    done = run_example(tmp_path, "cpu:avx2", "-D__builtin_cpu_supports(feature)=0")
+@pytest.mark.parametrize(("machine", "feature"), [("avx2", "avx2"), ("avx512-vnni", "avx512vnni")])
+def test_a_processor_that_lacks_the_instructions_gets_an_error(tmp_path, machine, feature):
+    all_but_one = f'-D__builtin_cpu_supports(name)=__builtin_strcmp(name, "{feature}")'
+    done = run_example(tmp_path, f"cpu:{machine}", all_but_one)
     assert (done.returncode, done.stdout) == (UNSUPPORTED, "")
-    assert "needs avx2, which this processor lacks; export it for cpu:portable" in done.stderr
+    best = "portable" if machine == "avx2" else "avx512"
+    assert f"needs {machine}, which this processor lacks; export it for cpu:{best}\n" in done.stderr
 
 
 class Layer(NamedTuple):
     weight: object
     scale: object
+
+    @tw.jit
+    def apply(self, x: Matrix):
+        return x @ self.weight * self.scale
 
 
 def plain(x: Matrix, layer, total, steps, count, axis):
@@ -211,6 +220,19 @@ def test_what_cannot_be_exported_writes_nothing(tmp_path, function, args, option
     with pytest.raises(tw.TileError, match=cause):
         tw.export(function, *args, directory=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_method_takes_its_objects_fields_first(tmp_path):
+    header, _ = tw.export(Layer(normal(8, 8), 0.5).apply, directory=tmp_path)
+    words = " ".join(header.read_text().split())
+    assert "tw_apply( const DLTensor *self_weight, double self_scale, const DLTensor *x," in words
+
+
+@pytest.mark.parametrize("flag", ["-Ofast", "-ffinite-math-only"])
+def test_flags_that_change_results_are_refused(tmp_path, flag):
+    _, source = tw.export(double, normal(4), directory=tmp_path)
+    done = subprocess.run([*CC, flag, "-E", source], capture_output=True, text=True)
+    assert done.returncode and "would change its results" in done.stderr
 
 
 def test_what_needs_python_is_left_out_with_a_warning(tmp_path):

@@ -1,10 +1,11 @@
 """Exported C on the CPU, in the cases that take long to compile."""
 
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from exporting import CC, OK, STRICT, Exported
+from exporting import CC, OK, STRICT, UNSUPPORTED, Exported
 from tensor.random_functions.check import Case
 
 import tilewright as tw
@@ -56,3 +57,37 @@ def test_slices_that_grow_in_a_loop(tmp_path):
     x, total = np.arange(36, dtype=np.float32).reshape(9, 4), np.zeros(4, np.float32)
     assert Exported(tmp_path, tw.jit(prefixes))(x, total) == (OK, "")
     np.testing.assert_array_equal(total, prefixes(x))
+
+
+SUMS = """
+#include "dot.h"
+#include <string.h>
+int main(void) {
+    static _Alignas(16) int8_t x[32 * 32];
+    static _Alignas(16) int32_t y[32 * 32];
+    int64_t shape[] = {32, 32};
+    memset(x, -3, sizeof x);
+    int status = tw_dot(&(DLTensor){x, {kDLCPU, 0}, 2, {kDLInt, 8, 1}, shape, NULL, 0},
+                        &(DLTensor){y, {kDLCPU, 0}, 2, {kDLInt, 32, 1}, shape, NULL, 0},
+                        (int32_t[]){1, 1, 1}, NULL, NULL);
+    return status ? status : y[1023] == 9 * 32 ? 0 : 100;
+}
+"""
+
+
+def test_arms_dot_products_need_no_flag_and_are_checked_for(tmp_path):
+    if not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])):
+        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+
+    @tw.kernel
+    def dot(x: tw.Tensor[(32, 32), tw.int8], y: tw.Tensor[(32, 32), tw.int32]):
+        tile = tw.load(x, (0, 0), (32, 32))
+        tw.store(y, (0, 0), tw.mma(tile, tile, tw.zeros((32, 32), tw.int32)))
+
+    _, source = tw.export(dot, directory=tmp_path, target="cpu:neon-dot")
+    assert "sdot" in source.read_text()
+    (tmp_path / "main.c").write_text(SUMS)
+    build = ["aarch64-linux-gnu-gcc", *STRICT, "-static", "main.c", source, "-lm", "-pthread"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    for processor, status in ("neoverse-n1", OK), ("cortex-a53", UNSUPPORTED):
+        assert subprocess.call(["qemu-aarch64", "-cpu", processor, tmp_path / "a.out"]) == status

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 from .. import _core
@@ -169,6 +170,8 @@ def write_export(
     grid: Any,
     name: str | None,
 ) -> tuple[Path, Path]:
+    if isinstance(function, MethodType):
+        function, args = function.__func__, (function.__self__, *args)
     if not isinstance(function, (Compilable, Tuned)):
         raise TileTypeError(
             f"tw.export takes a function under @tw.kernel or @tw.jit, not {function!r}"

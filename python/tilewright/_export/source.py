@@ -14,8 +14,9 @@ _ENTRY_NAME = "tilewright_entry"
 # The code must round as it does in Python's process, whatever the user's flags are.
 _PROLOGUE = """\
 /* Exported by Tilewright. The header of this name has the interface; do not edit either. */
-#ifdef __FAST_MATH__
-#error "compile this file without -ffast-math and -Ofast, which would change its results"
+#if __FINITE_MATH_ONLY__ || defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || \\
+    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error "compile this file without -Ofast, -ffast-math and its parts, which would change its results"
 #endif
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
