@@ -65,6 +65,7 @@ class ScalarArgument(NamedTuple):
     slot: int
     is_weak: bool = False  # a float64 that counts as a float32, except beside float64 arrays
     is_annotated: bool = False  # with a dtype
+    numpy_dtype: str | None = None  # if it is a NumPy scalar that a tensor function was given
     dim: Dim | None = None  # that stands for it; see `_tensor.integers`
 
 

@@ -306,6 +306,29 @@ def test_a_nan_is_found_in_an_update_or_in_math(function):
             tw.jit(function)(np.zeros(2))
 
 
+def root_of_positives(x):
+    y = np.zeros_like(x)
+    y[x > -2] = x[x > -2] ** 0.5
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        root_of_positives,
+        lambda x: np.sqrt(x[x > -2]).sum(),
+        lambda x: np.sqrt(x, out=np.zeros_like(x), where=x > -2),
+        lambda x: x[x > 0].mean(),
+    ],
+)
+def test_only_the_elements_that_a_mask_selects_are_checked(function):
+    with tw.backend("sim"), tw.debug_nans():
+        compiled = tw.jit(function)
+        assert not np.isnan(compiled(np.array([4.0, -9]))).any()
+        with pytest.raises(tw.TileRuntimeError, match="makes a NaN"):
+            compiled(np.array([-1.0, -9]))
+
+
 def test_a_format_may_hold_a_constant(capfd):
     width = 7
     tw.jit(lambda x: print(f"{x[0]:>{width}.{width - 5}f}|"))(np.ones(1))

@@ -154,6 +154,7 @@ def pairs(x, n):
     ("function", "fits", "wraps"),
     [
         (pairs, 46341, 46342),
+        (lambda x, n: (n + n) * np.abs(x), 2**30 - 1, 2**30),
         (lambda x, n: np.abs(x) * 2**n, 30, 31),
         (lambda x, n: np.abs(x) * 2**n, 0, 300),
         (lambda x, n: np.abs(x) * (3 << n), 29, 30),

@@ -110,17 +110,18 @@ def a_slice_past_the_end(x):
         (a_view_from_before_the_loop, "take it inside the loop"),
         (a_shape_that_outlasts_its_loop, "cannot outlast the loop"),
         (a_slice_past_the_end, "does not fit axis 1"),
+        (lambda x: np.quantile(x, [0.5, 50]), "q must be from 0 to 1"),
+        (lambda x: np.quantile(x, x[0] * 2), "q must be from 0 to 1"),
+        (lambda x: np.take(x, x[0]), "must be integers"),
+        (lambda x: np.insert(x[0], 9, 1), "outside an axis"),
+        (lambda x: np.ix_(x[0] > 0), "would depend on data"),
+        (lambda x: np.convolve(x[0, : x[0].argmax() + 2], x[1, :3], "same").sum(), "the longer"),
+        (lambda x: x.reshape(x.argmax() + 2, -1).sum(), r"become \(<run-time value> . 2, -1\)"),
     ],
 )
 def test_it_is_refused(function, words):
     with tw.backend("sim"), pytest.raises(tw.TileError, match=f"(?s){words}.*test_refusals.py"):
         tw.jit(function)(np.ones((4, 4)))
-
-
-def an_update_that_widens(x, y):
-    z = x + y
-    z += y.astype(float)
-    return np.exp(z)
 
 
 def two_names_for_one_buffer(x, y):
@@ -167,7 +168,7 @@ def swapped_buffers(x, y):
         (lambda x, y: x / np.sum(y > 0), r"float32 here.*float64.*np.divide"),
         (lambda x, y: np.arange(4) > 1.7e9, "np.greater"),
         (lambda x, y: x.transpose(0, 1), "x.T"),
-        (an_update_that_widens, "would keep float32"),
+        (lambda x, y: x * isinstance(tw.sum(y), np.floating), "no instance"),
         (two_names_for_one_buffer, "another name"),
         (a_name_that_a_branch_shares, "another name"),
         (a_loop_over_a_slice_that_it_changes, "does not reach a slice"),

@@ -22,17 +22,23 @@ static void check_python(const LaunchArgument *argument) {
 
 /* ---- Numbers ---- */
 
+/* That of a NumPy scalar, and DTYPE_COUNT for anything else. */
+static DType numpy_scalar_dtype(PyObject *object) {
+    if (PyLong_Check(object) || PyFloat_CheckExact(object) || !PyArray_IsScalar(object, Generic))
+        return DTYPE_COUNT;
+    PyArray_Descr *descriptor = PyArray_DescrFromScalar(object);
+    DType own = descriptor ? dtype_from_numpy(descriptor) : DTYPE_COUNT;
+    Py_XDECREF(descriptor);
+    return own;
+}
+
 /* The dtype that a number has unless it is annotated, or DTYPE_COUNT if it is no number. */
 static DType default_dtype(PyObject *object) {
     if (PyLong_Check(object))
         return PyBool_Check(object) ? DTYPE_BOOL : DTYPE_INT32;
     if (PyFloat_Check(object))
         return DTYPE_FLOAT32;
-    if (!PyArray_IsScalar(object, Generic))
-        return DTYPE_COUNT;
-    PyArray_Descr *descriptor = PyArray_DescrFromScalar(object);
-    DType own = descriptor ? dtype_from_numpy(descriptor) : DTYPE_COUNT;
-    Py_XDECREF(descriptor);
+    DType own = numpy_scalar_dtype(object);
     if (own == DTYPE_COUNT || own == DTYPE_BOOL)
         return own;
     return dtype_is(own, KIND_INTEGER) ? DTYPE_INT32 : DTYPE_FLOAT32;
@@ -77,12 +83,25 @@ static uint64_t integer_bits(const LaunchArgument *argument, DType natural, DTyp
     REFUSE(argument, ERROR_OVERFLOW, "does not fit %s", dtype_name(dtype));
 }
 
+static KeyEntry scalar_entry(const LaunchArgument *argument, DType natural) {
+    if (argument->rule->is_typed)
+        return (KeyEntry){.kind = ENTRY_SCALAR, .dtype = argument->rule->dtype};
+    KeyEntry entry = {.kind = ENTRY_SCALAR, .dtype = natural};
+    if (!argument->invocation->call.is_tensor)
+        return entry;
+    if (PyFloat_Check(argument->object)) {
+        entry.dtype = DTYPE_FLOAT64;
+        entry.layout = 1;
+    }
+    DType own = numpy_scalar_dtype(argument->object);
+    entry.value = own == DTYPE_COUNT ? 0 : 1 + own;
+    return entry;
+}
+
 static void flatten_scalar(const LaunchArgument *argument, DType natural) {
     Call *call = &argument->invocation->call;
-    bool is_weak = call->is_tensor && !argument->rule->is_typed && PyFloat_Check(argument->object);
-    DType dtype = argument->rule->is_typed ? argument->rule->dtype
-                  : is_weak                ? DTYPE_FLOAT64
-                                           : natural;
+    KeyEntry entry = scalar_entry(argument, natural);
+    DType dtype = entry.dtype;
     uint64_t bits;
     if (dtype == DTYPE_FLOAT32)
         bits = bits_of_float((float)real_value(argument));
@@ -94,7 +113,7 @@ static void flatten_scalar(const LaunchArgument *argument, DType natural) {
         REFUSE(argument, ERROR_TYPE, "is a float, but its annotation says %s", dtype_name(dtype));
     else
         bits = integer_bits(argument, natural, dtype);
-    call_add_entry(call, (KeyEntry){.kind = ENTRY_SCALAR, .dtype = dtype, .layout = is_weak});
+    call_add_entry(call, entry);
     LIST_APPEND(&call->context, &argument->invocation->numbers,
                 (GivenNumber){call->slots.count, argument->object, argument->name->parameter});
     call_add_slot(call, bits);

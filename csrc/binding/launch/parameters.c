@@ -40,6 +40,13 @@ static PyObject *convert_array(const AbiArgument *array) {
                 PyBool_FromLong(array->entry->layout & LAYOUT_ROW_MAJOR));
 }
 
+static PyObject *convert_scalar(const AbiArgument *scalar) {
+    const KeyEntry *entry = scalar->entry;
+    return MAKE("ScalarArgument", "iNNz", scalar->slot, PyBool_FromLong(entry->layout),
+                PyBool_FromLong(scalar->rule->is_typed),
+                entry->value ? dtype_name((DType)(entry->value - 1)) : NULL);
+}
+
 static PyObject *constant_of(const KeyEntry *entry) {
     switch (entry->kind) {
     case ENTRY_BOOL: return PyBool_FromLong(entry->value != 0);
@@ -58,10 +65,7 @@ static PyObject *convert_argument(const void *item) {
         return MAKE("ListArgument", "iiNN", argument->slot, argument->slot + 1,
                     convert_array(argument->items.items),
                     TUPLE_OF(argument->columns, convert_slot));
-    case ENTRY_SCALAR:
-        return MAKE("ScalarArgument", "iNN", argument->slot,
-                    PyBool_FromLong(argument->entry->layout),
-                    PyBool_FromLong(argument->rule->is_typed));
+    case ENTRY_SCALAR: return convert_scalar(argument);
     case ENTRY_TUPLE:
         return MAKE("TupleArgument", "NN", TUPLE_OF(argument->items, convert_argument),
                     PyBool_FromLong(argument->entry->layout));

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import layout as algebra
 from .._core import Dim
+from .._host.structures import leaves
 from .._mesh import Mesh, describe
 from .charts import box, svg, text
 from .results import Placement
@@ -36,17 +37,13 @@ def _grid(caption: str, rows: int, columns: int, cell_at: Callable[[int, int], _
     return f"<div>{picture}<br/><small>{escape(caption)}</small></div>"
 
 
-def _leaves(tree: Any) -> list[Any]:
-    return [leaf for item in tree for leaf in _leaves(item)] if isinstance(tree, tuple) else [tree]
-
-
 def layout_html(layout: Any) -> str | None:
     """The first mode runs down, and the rest across. None if there are dims to draw."""
     size = algebra.size(layout)
     if isinstance(size, Dim) or isinstance(layout(max(size - 1, 0)), Dim):
         return None
     has_modes = isinstance(layout.shape, tuple) and len(layout.shape) > 1
-    rows = math.prod(_leaves(layout.shape[0])) if has_modes else 1
+    rows = math.prod(leaves(layout.shape[0])) if has_modes else 1
 
     def offset_at(row: int, column: int) -> _Cell:
         offset = layout(row + rows * column)

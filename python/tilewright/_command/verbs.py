@@ -64,9 +64,9 @@ def export(options: argparse.Namespace) -> Output:
     from .._export.exporting import write_export
 
     function, arguments, grid, dims = read_described(options)
-    for name, _ in dims:
+    if dims:
         raise TileValueError(
-            f"an exported function finds its dims from its arrays, so leave out --dim {name}"
+            f"an exported function finds its dims from its arrays, so leave out --dim {dims[0][0]}"
         )
     args, kwargs = split_positional(function, arguments)
     paths = write_export(function, args, kwargs, options.output, options.target, grid, options.name)

@@ -18,7 +18,9 @@ from .._language.dtypes import parse_number
 from .._language.literals import untyped
 from .._language.tiles import Tile, binary, divide_with_remainder, unary
 from .._numpy import frontend as numpy_frontend
+from .._tensor import numpy_code
 from .._tensor.masks import Masked, elementwise
+from .._tensor.python_numbers import is_float_tile, python_type
 from . import formatting, objects, operators, static
 from .joins import tiles_in
 from .parameters import ArrayList
@@ -82,7 +84,7 @@ def _extreme_element(name: str, translator: Translator, array: Any) -> Any:
 
 
 def _divmod(translator: Translator, x: Any, y: Any, /) -> Any:
-    if translator.is_tensor and any(type(z) is Tile and "float" in z.dtype.name for z in (x, y)):
+    if translator.is_tensor and any(map(is_float_tile, (x, y))):
         return translator.call(np.divmod, (x, y), {})
     return divide_with_remainder(x, y)
 
@@ -102,7 +104,9 @@ def _extreme(name: str, translator: Translator, /, *values: Any) -> Any:
             f"Python's {name[:3]}() chooses among its arguments, element by element; "
             f"tw.{name[:3]} reduces one tile"
         )
-    return functools.reduce(functools.partial(binary, name), _tuple(translator, operands))
+    return functools.reduce(
+        functools.partial(numpy_code.extreme, name), _tuple(translator, operands)
+    )
 
 
 def _any_or_all(deciding: bool, translator: Translator, items: Any, /) -> Any:
@@ -125,6 +129,9 @@ def _number(kind: type[int] | type[float], translator: Translator, value: Any = 
         return parse_number(kind, value)
     if isinstance(value, (int, float)):
         return _at_compile_time(kind, translator, value)
+    is_numpys = isinstance(value, Tile) and not value.shape and not python_type(value)
+    if is_numpys and numpy_code.is_numpy_code():
+        return numpy_code.as_python_number(value, kind)
     return translator.emit("number", value, kind is float)
 
 
@@ -172,10 +179,13 @@ def _enumerate(translator: Translator, items: Any, start: Any = 0) -> Any:
 
 def _is_instance(translator: Translator, value: Any, kinds: Any, /) -> bool:
     if translator.is_tensor and translator.host.is_list(value):
-        value = []
-    if _is_whole_array(translator, value) and isinstance(np.empty(0), kinds):
+        return isinstance([], kinds)
+    if isinstance(value, kinds) or not isinstance(translator.stand_in(value), kinds):
+        return isinstance(value, kinds)
+    if _is_whole_array(translator, value) or numpy_code.is_numpy_code():
         return True
-    return isinstance(value, kinds)
+    translator.note_run_time_number(value)
+    return False
 
 
 def _zip(translator: Translator, /, *sequences: Any, strict: bool = False) -> Any:

@@ -229,7 +229,7 @@ def _inline(
 # ---- Anything that is called ----
 
 
-def _call_directly(function: Any, arguments: tuple[Any, ...], keywords: Variables) -> Any:
+def call_directly(function: Any, arguments: tuple[Any, ...], keywords: Variables) -> Any:
     try:
         return function(*arguments, **keywords)
     except TypeError as error:
@@ -253,11 +253,11 @@ def call(
 ) -> Any:
     kind = type(function)
     if kind is FunctionType and function.__globals__.get("__package__") == "tilewright._language":
-        return _call_directly(function, arguments, keywords)
+        return call_directly(function, arguments, keywords)
     if kind is MethodType:
         return call(translator, function.__func__, (function.__self__, *arguments), keywords)
     if kind is DType:
-        return _call_directly(numpy_frontend.convert, (function, *arguments), keywords)
+        return call_directly(numpy_frontend.convert, (function, *arguments), keywords)
     if function is np.errstate:
         return PendingContext(numpy_frontend.no_effect, (), {})
     if numpy_frontend.is_numpys(function):
@@ -265,7 +265,7 @@ def call(
         arguments = _for_numpy(translator, arguments)
         return _numpy.call(function, *arguments, **keywords)
     if builtin := find_builtin(function):
-        return _call_directly(builtin, (translator, *arguments), keywords)
+        return call_directly(builtin, (translator, *arguments), keywords)
     if kind is FunctionType and function.__code__ is _CONTEXT_MANAGER_CODE:
         return PendingContext(function.__wrapped__, arguments, keywords)
     if kind is Closure or (
@@ -285,7 +285,7 @@ def call(
             stored | keywords,
         )
     if isinstance(function, type):
-        return _call_directly(objects.construct, (translator, function, arguments, keywords), {})
+        return call_directly(objects.construct, (translator, function, arguments, keywords), {})
     if method := user_method(translator, function, "__call__"):
         return call(translator, method, arguments, keywords)
     name = getattr(function, "__name__", None)

@@ -12,6 +12,7 @@ from .._core import Dim
 from .._errors import TileSyntaxError, TileTypeError
 from .._language.arrays import Composite
 from .._language.tiles import Tile
+from .._tensor.python_numbers import is_float_tile
 from .scopes import Keywords
 from .values import check_fits, check_length, describe, is_dataclass, is_immutable, is_named_tuple
 from .watching import class_attribute
@@ -132,7 +133,7 @@ def _python_format(value: Any, specification: str) -> str | None:
 def _with_specification(translator: Translator, value: Any, specification: str) -> Text:
     """What a tensor function prints is formatted by Python, and what a kernel prints by printf."""
     if isinstance(value, (Tile, Dim)):
-        example = 0.0 if isinstance(value, Tile) and "float" in value.dtype.name else 0
+        example = 0.0 if is_float_tile(value) else 0
         is_valid = _python_format(example, specification) is not None
         if is_valid and translator.is_tensor:
             return Formatted((Field(value, "%v", specification),))

@@ -18,6 +18,7 @@ from .._errors import TileSyntaxError, TileTypeError
 from .._host.structures import shared_attributes, with_fields
 from .._language.compiler import emit
 from .._language.dtypes import find_dtype
+from .._tensor.numpy_code import is_numpy_code
 from .heap import Heap
 from .scopes import Keywords
 from .values import (
@@ -48,9 +49,9 @@ class _EmptyList(tuple[Any, ...]):
 
 
 class Host:
-    def __init__(self, *, allows_mutation: bool = False) -> None:
+    def __init__(self, *, is_tensor: bool = False) -> None:
         """Only a tensor function may change a dict, or have a dataclass that is not frozen."""
-        self.allows_mutation = allows_mutation
+        self.is_tensor = is_tensor
         self.given_classes: set[type] = set()  # of the records among the arguments
         self.array_slots: dict[int, int] = {}  # of a kernel's arrays, by their pointers' identity
         self.heap = Heap()
@@ -64,8 +65,8 @@ class Host:
 
     def as_list(self, items: tuple[Any, ...], *, is_given: bool = False) -> tuple[Any, ...]:
         """A new tuple, marked as one that stands for a list."""
-        made = (*items,) or (_EmptyList() if self.allows_mutation else ())
-        if made or self.allows_mutation:
+        made = (*items,) or (_EmptyList() if self.is_tensor else ())
+        if made or self.is_tensor:
             self._lists[id(made)] = self.own(made, is_given=is_given)
         return made
 
@@ -76,7 +77,7 @@ class Host:
         """Mark a container whose items are the function's own values. One that it was given, as an
         argument or a global, stands for an object that it cannot change."""
         self._records[id(record)] = record, is_given
-        if self.allows_mutation and not is_given:
+        if self.is_tensor and not is_given:
             self.heap.add(record)
         return record
 
@@ -197,7 +198,7 @@ class Host:
 
     def _outside_dataclass(self, instance: Any) -> Any:
         kind = type(instance)
-        if not self.allows_mutation:
+        if not self.is_tensor:
             check_frozen(kind)
         if kind.__dataclass_params__.frozen:
             return instance
@@ -227,8 +228,8 @@ class Host:
 
 
 def _numpy_scalar(number: np.generic) -> Any:
-    """A typed constant, but for `np.float64`, which is a Python float and so a literal."""
-    if isinstance(number, float):
+    """A typed constant. Outside NumPy code, `np.float64` is a Python float and so a literal."""
+    if isinstance(number, float) and not is_numpy_code():
         return float(number)
     dtype = find_dtype(number.dtype)
     if dtype is None:

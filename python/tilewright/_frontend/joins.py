@@ -23,6 +23,7 @@ from .._language.arrays import Composite
 from .._language.compiler import emit, interpreter
 from .._language.dtypes import float64, index
 from .._language.tiles import Tile
+from .._tensor.python_numbers import is_weak_float
 from .scopes import Closure, Keywords, Path, Scope, Unusable, Variables
 from .values import (
     OPERANDS,
@@ -188,13 +189,9 @@ class Carried:
         return next(tiles)
 
 
-def _is_weak(value: Any) -> bool:
-    return isinstance(value, Tile) and hasattr(value, "_wide")
-
-
 def _adapts(value: Any) -> bool:
     """In a tensor function, a Python number takes the type of what it is joined with."""
-    is_number = type(value) in (int, float) or _is_weak(value)
+    is_number = type(value) in (int, float) or is_weak_float(value)
     return is_number and interpreter("").has_weak_floats
 
 
@@ -205,9 +202,9 @@ class CarriedWeakFloat:
         self.model = model
 
     def flatten(self, value: Any, tiles: list[Tile]) -> None:
-        if not (isinstance(value, float) or type(value) is int or _is_weak(value)):
+        if not (isinstance(value, float) or type(value) is int or is_weak_float(value)):
             raise ConflictError(self.model, value)
-        tiles.append(value._wide if _is_weak(value) else emit("scalar", value, float64))
+        tiles.append(value._wide if is_weak_float(value) else emit("scalar", value, float64))
 
     def unflatten(self, tiles: Iterator[Tile]) -> Any:
         return emit("weaken", next(tiles))
@@ -248,7 +245,9 @@ def unify(values: Sequence[Any], *, carry_numbers: bool = False) -> JoinType:
             is_hidden = isinstance(first, Tile) and not first._is_visible
             if (odd or carry_numbers or is_hidden) and all(isinstance(v, OPERANDS) for v in odd):
                 others = [value for value in values if type(value) is not int]
-                are_floats = others and all(isinstance(x, float) or _is_weak(x) for x in others)
+                are_floats = others and all(
+                    isinstance(x, float) or is_weak_float(x) for x in others
+                )
                 is_weak = are_floats and interpreter("").has_weak_floats
                 return CarriedWeakFloat(first) if is_weak else Carried(values)
         if odd:

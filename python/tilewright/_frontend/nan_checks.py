@@ -16,9 +16,11 @@ import numpy as np
 from .._errors import TileRuntimeError
 from .._language.arrays import Composite
 from .._language.dtypes import float32
-from .._language.elementwise import isnan
+from .._language.elementwise import isnan, where
 from .._language.tiles import Tile
 from .._numpy.frontend import is_ufunc_at
+from .._tensor.masks import Masked
+from .._tensor.python_numbers import is_float_tile
 from .debugging import any_of, only_if
 from .probes import Record
 from .scopes import Closure
@@ -28,12 +30,14 @@ if TYPE_CHECKING:
     from .translator import Translator
 
 
+def _selected(mask: Any, value: Any) -> Any:
+    """With zeros where `mask` is false, as no NaN there counts."""
+    return where(mask, value, 0) if is_float_tile(value) else value
+
+
 def _leaves(value: Any) -> list[Any]:
-    return [leaf.__self__ if isinstance(leaf, MethodType) else leaf for leaf in flatten(value)[0]]
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tile) and "float" in value.dtype.name
+    leaves = (x.__self__ if isinstance(x, MethodType) else x for x in flatten(value)[0])
+    return [_selected(x.mask.flags, x.values) if isinstance(x, Masked) else x for x in leaves]
 
 
 def _has_nan(tile: Tile) -> Tile:
@@ -62,7 +66,7 @@ def _check(
     spans, is_tensor = tuple(translator.spans()), translator.is_tensor
     with only_if(translator, _has_nan(translator.whole(result))):
         inherited: Any = False
-        for operand in filter(_is_float, operands):
+        for operand in filter(is_float_tile, operands):
             inherited = _has_nan(translator.whole(operand)) | inherited
         with only_if(translator, inherited == 0):
             capture = translator.capture()
@@ -85,7 +89,7 @@ def check_result(translator: Translator, result: Any, inputs: Any, *, is_element
     ):
         return
     operands = tuple(each for each in given if isinstance(each, (Tile, int, float)))
-    for made in filter(_is_float, _leaves(result)):
+    for made in filter(is_float_tile, _leaves(result)):
         is_new = not any(made is each for each in operands) and translator.is_computed(made)
         if is_new and any(isinstance(each, Tile) for each in operands):
             _check(translator, made, operands, is_elementwise)
@@ -93,19 +97,29 @@ def check_result(translator: Translator, result: Any, inputs: Any, *, is_element
 
 def _now(value: Any) -> Any:
     """A new array of what it holds, which a later assignment leaves alone."""
-    return value * 1 if _is_float(value) else value
+    return value * 1 if is_float_tile(value) else value
+
+
+def _is_masked_ufunc(function: Any, keywords: dict[str, Any]) -> bool:
+    return isinstance(function, np.ufunc) and isinstance(keywords.get("where"), Tile)
 
 
 def inputs_of(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Taken before the call, which may assign to them."""
+    if _is_masked_ufunc(function, keywords):
+        return tuple(_selected(keywords["where"], each) for each in arguments[: function.nin])
     given = *arguments, *(value for name, value in keywords.items() if name != "out")
     return function, *(map(_now, given) if is_ufunc_at(function) or "out" in keywords else given)
 
 
-def written_by(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """What `ufunc.at` or `out=` has assigned to. Where `where=` is false, that holds anything."""
+def outputs_of(
+    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any
+) -> Any:
+    """What the call has returned or assigned to. Where `where=` is false, that holds anything."""
+    if _is_masked_ufunc(function, keywords):
+        return tuple(_selected(keywords["where"], each) for each in _leaves(result))
     target = arguments[0] if is_ufunc_at(function) else keywords.get("out")
-    return (_now(target),) if _is_float(target) and "where" not in keywords else ()
+    return _now(target) if is_float_tile(target) else result
 
 
 def is_elementwise(function: Any) -> bool:

@@ -30,11 +30,11 @@ def _enum_member(kind: type[Enum], value: Any, /) -> Enum:
         raise TileValueError(f"{kind.__name__} has no member with the value {value!r}") from None
 
 
-def _check_plain_dataclass(kind: Any, allows_mutation: bool) -> None:
+def _check_plain_dataclass(kind: Any, is_tensor: bool) -> None:
     """Its constructor must be the generated one, which only stores its arguments."""
     import dataclasses
 
-    if not allows_mutation:
+    if not is_tensor:
         check_frozen(kind)
     code = getattr(kind.__init__, "__code__", None)
     is_generated = kind.__dataclass_params__.init and code and code.co_filename == "<string>"
@@ -43,7 +43,7 @@ def _check_plain_dataclass(kind: Any, allows_mutation: bool) -> None:
             f"{kind.__name__} has its own constructor, which a kernel cannot run; "
             "use the generated __init__, or make the object outside the kernel"
         )
-    for field in () if allows_mutation else dataclasses.fields(kind):
+    for field in () if is_tensor else dataclasses.fields(kind):
         if not field.init or field.default_factory is not dataclasses.MISSING:
             raise TileTypeError(
                 f"the field '{field.name}' of {kind.__name__} has init=False or a default_factory; "
@@ -63,7 +63,7 @@ def _default(translator: Translator, field: Any) -> Any:
 def _dataclass(translator: Translator, kind: Any, arguments: Any, keywords: Variables) -> Any:
     import dataclasses
 
-    _check_plain_dataclass(kind, translator.host.allows_mutation)
+    _check_plain_dataclass(kind, translator.host.is_tensor)
     given = inspect.signature(kind).bind(*arguments, **keywords).arguments
     fields = {
         field.name: given[field.name] if field.name in given else _default(translator, field)

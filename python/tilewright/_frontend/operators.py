@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from .._arguments import UNBOUND
-from .._errors import TileTypeError, TileValueError
+from .._errors import TileTypeError
 from .._language.arrays import Array, Composite
 from .._language.compiler import emit, interpreter
 from .._language.dtypes import DType
@@ -164,19 +164,11 @@ def _on_sequences(kind: type[ast.AST], left: Any, right: Any) -> Any:
     return NotImplemented
 
 
-def _on_operands(translator: Translator, kind: type[ast.AST], left: Any, right: Any) -> Any:
-    """In a tensor function, integers and bools that our rules refuse to combine follow NumPy's."""
-    name, symbol, _ = OPERATORS[kind]
-    builder = getattr(translator, "tensors", None)
-    try:
-        made = emit(name, left, right, None) if kind is ast.MatMult else binary(name, left, right)
-    except (TileTypeError, TileValueError):
-        if not (builder and numpy_frontend.may_promote(left, right)):
-            raise
-        return numpy_frontend.apply_operator(symbol, left, right)
-    if builder:
-        builder.note_operator(symbol, left, right, made)
-    return made
+def _on_selections(translator: Translator, kind: type[ast.AST], left: Any, right: Any) -> Any:
+    """Every element is computed, so NaNs are looked for only once the mask is back."""
+    with translator.without_nan_checks():
+        made = elementwise(functools.partial(apply_binary, translator, kind), left, right)
+    return translator.check_for_nans(made, (left, right), True)
 
 
 def _is_array_with_list(left: Any, right: Any) -> bool:
@@ -186,14 +178,14 @@ def _is_array_with_list(left: Any, right: Any) -> bool:
 
 
 def apply_binary(translator: Translator, kind: type[ast.AST], left: Any, right: Any) -> Any:
-    _, symbol, special = OPERATORS[kind]
+    name, symbol, special = OPERATORS[kind]
     if isinstance(left, OPERANDS) and isinstance(right, OPERANDS):
-        made = _on_operands(translator, kind, left, right)
+        made = translator.operate(name, symbol, left, right)
         return translator.check_for_nans(made, (left, right), kind is not ast.MatMult)
     if translator.is_tensor and _is_array_with_list(left, right):
         return numpy_frontend.apply_operator(symbol, left, right)
     if Masked in (type(left), type(right)) and kind is not ast.MatMult:
-        return elementwise(functools.partial(apply_binary, translator, kind), left, right)
+        return _on_selections(translator, kind, left, right)
     if method := user_method(translator, left, f"__{special}__"):
         return translator.call(method, (right,), {})
     if method := user_method(translator, right, f"__{_MIRRORED.get(special, 'r' + special)}__"):

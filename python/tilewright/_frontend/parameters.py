@@ -20,6 +20,8 @@ from .._language.arrays import Array, Composite
 from .._language.compiler import emit, emit_tile
 from .._language.dtypes import BY_NAME, int64
 from .._language.tiles import Operand, Tile
+from .._tensor.numpy_code import numpy_argument
+from .._tensor.python_numbers import mark_as_pythons
 from .host import Host
 from .scopes import Keywords
 
@@ -64,6 +66,15 @@ def _array(argument: ArrayArgument, slots: tuple[Slot, ...], read: Callable[[int
     return Array(parts, extents, strides, is_large, BY_NAME[argument.index_dtype])
 
 
+def _scalar(host: Host, argument: ScalarArgument, parameter: Tile) -> Any:
+    if argument.dim is not None:
+        return argument.dim
+    if argument.is_annotated and not host.is_tensor:
+        return parameter
+    scalar = emit("weaken", parameter) if argument.is_weak else mark_as_pythons(parameter)
+    return numpy_argument(scalar, argument.numpy_dtype) if argument.numpy_dtype else scalar
+
+
 def _record(host: Host, record_type: RecordType, items: list[Any]) -> Any:
     kind, fields = record_type.kind, Keywords(zip(record_type.names, items, strict=True))
     host.given_classes.add(kind)
@@ -86,8 +97,7 @@ def parameter_values(
             host.array_slots[values[argument.pointer]._identity] = argument.pointer
             return make_array(argument, slots, values.__getitem__)
         if isinstance(argument, ScalarArgument):
-            scalar = values[argument.slot] if argument.dim is None else argument.dim
-            scalar = emit("weaken", scalar) if argument.is_weak else scalar
+            scalar = _scalar(host, argument, values[argument.slot])
             host.note_number(scalar, argument.slot)
             return scalar
         if isinstance(argument, RecordArgument):

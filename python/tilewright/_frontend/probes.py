@@ -22,6 +22,7 @@ from .._host.structures import with_fields
 from .._language.arrays import Array, Composite
 from .._language.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, float32, index, int64, tfloat32
 from .._language.tiles import Tile
+from .._tensor.python_numbers import is_weak_float
 from .formatting import Formatted
 from .joins import tiles_in
 from .scopes import Keywords
@@ -113,7 +114,7 @@ class Capture:
 
     def _number(self, number: Tile | Dim) -> Restore:
         """What stands for one of Python's numbers comes back as one."""
-        if isinstance(number, Tile) and hasattr(number, "_wide"):
+        if isinstance(number, Tile) and is_weak_float(number):
             restore = self.tile(number._wide)
         else:
             restore = self.tile(self.translator.emit("astype", number, int64, None))
@@ -134,7 +135,7 @@ class Capture:
 
     def value(self, value: Any) -> Restore:
         kind = type(value)
-        if kind is Dim or (kind is Tile and (value.dtype is index or hasattr(value, "_wide"))):
+        if kind is Dim or is_weak_float(value) or (kind is Tile and value.dtype is index):
             return self._number(value)
         if kind is Tile:
             shown = _SHOWN_AS.get(value.dtype)

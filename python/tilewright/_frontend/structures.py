@@ -7,14 +7,18 @@ marked. Their keys and lengths are known at compile time. `mutation` has what ch
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from types import MethodDescriptorType, MethodType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._arguments import UNBOUND
 from .._errors import TileTypeError, TileValueError
 from .._language.literals import untyped
+from .._language.tiles import Tile
 from .expressions import comprehend
 from .joins import tiles_in, tree_node
 from .scopes import Keywords
@@ -156,7 +160,7 @@ def _map(translator: Translator, function: Any, /, *sequences: Any) -> tuple[Any
 def _type(translator: Translator, value: Any, /) -> type:
     if translator.host.is_list(value):
         return list
-    return dict if type(value) is Keywords else type(value)
+    return dict if type(value) is Keywords else type(translator.stand_in(value))
 
 
 def _getattr(translator: Translator, owner: Any, name: Any, default: Any = UNBOUND, /) -> Any:
@@ -168,9 +172,20 @@ def _getattr(translator: Translator, owner: Any, name: Any, default: Any = UNBOU
 
 
 def _hasattr(translator: Translator, owner: Any, name: str, /) -> bool:
-    if is_structure(owner) or isinstance(owner, OPERANDS):
+    owner = [] if translator.host.is_list(owner) else translator.stand_in(owner)
+    if is_structure(owner) or isinstance(owner, (*OPERANDS, list, np.ndarray, np.generic)):
         return hasattr(type(owner), name) or name in getattr(owner, "__dict__", ())
     return bool(translator.observe(lambda: hasattr(owner, name)))
+
+
+def _copy(is_deep: bool, translator: Translator, value: Any, /) -> Any:
+    """`copy.copy` and `copy.deepcopy`."""
+    if isinstance(value, Tile):
+        return value.astype(value.dtype) if value.shape else value
+    node = tree_node(value) if is_structure(value) else None
+    if node is None:
+        return value
+    return node.assemble([_copy(True, translator, x) if is_deep else x for x in node.children])
 
 
 def _string_method(name: str, translator: Translator, text: str, /, *arguments: Any) -> Any:
@@ -217,6 +232,8 @@ _BUILTINS: dict[int, Callable[..., Any]] = {
     id(map): _map,
     id(type): _type,
     id(vars): lambda translator, record, /: Keywords(_named_fields(record)),  # which cannot change
+    id(copy.copy): functools.partial(_copy, False),
+    id(copy.deepcopy): functools.partial(_copy, True),
     id(getattr): _getattr,
     id(hasattr): _hasattr,
 }

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NoReturn
 
 from .._core import Builder
 from .._errors import Span, TileError, TileRecursionError, TileSyntaxError, TileTypeError
-from .._language.tiles import Tile
+from .._language.tiles import Tile, binary
 from . import (
     calls,
     debugging,
@@ -71,7 +72,7 @@ class Translator:
     def __init__(self, builder: Builder, *, has_dims: bool) -> None:
         self.builder = builder
         self.emit: Callable[..., Any] = builder.emit
-        self.host = Host(allows_mutation=self.is_tensor)
+        self.host = Host(is_tensor=self.is_tensor)
         self.probes: list[Probe] = []
         self.checks_nans = False
         self.unrolling = Unrolling([])
@@ -88,7 +89,7 @@ class Translator:
         frame.node = node
         self.builder.locate(frame.site, node.lineno, *_columns(node))
 
-    def spans(self) -> Iterable[Span]:
+    def spans(self) -> Iterator[Span]:
         frame = getattr(self, "frame", None)
         while frame:
             yield frame.file, frame.node.lineno, *_columns(frame.node)
@@ -165,6 +166,14 @@ class Translator:
                 suggestions.add_for_attribute(error, owner, name)
             raise
 
+    def operate(self, name: str, symbol: str, left: Any, right: Any) -> Any:
+        """A binary operator on numbers and tiles. `name` is its function in the language."""
+        return self.emit(name, left, right, None) if symbol == "@" else binary(name, left, right)
+
+    def stand_in(self, value: Any) -> Any:
+        """What `isinstance`, `type` and `hasattr` look at."""
+        return value
+
     def subscript(self, container: Any, index: Any) -> Any:
         return operators.subscript(self, container, index)
 
@@ -194,6 +203,9 @@ class Translator:
     def note_number_in_boolean(self) -> None:
         """`and` or `or` gives a bool here, where Python's could give a number."""
 
+    def note_run_time_number(self, value: Any) -> None:
+        """`isinstance` has said that it is no number, where Python would say that it is."""
+
     def capture(self) -> Capture:
         return Capture(self)
 
@@ -216,7 +228,7 @@ class Translator:
         if type(function) is MethodType and type(function.__func__) is structures.Method:
             function, arguments = function.__func__, (function.__self__, *arguments)
         if builtin := structures.find_builtin(function) or _BUILTINS.get(id(function)):
-            return calls._call_directly(builtin, (self, *arguments), keywords)
+            return calls.call_directly(builtin, (self, *arguments), keywords)
         suggestions.refuse_foreign(function)
         frame = self.frame
         is_checked = self.checks_nans and nan_checks.is_library_call(function)
@@ -233,9 +245,15 @@ class Translator:
             )
             self.host.heap.add_view(result, functools.partial(function, **keywords), *sources)
         if is_checked:
-            made = nan_checks.written_by(function, arguments, keywords) or result
+            made = nan_checks.outputs_of(function, arguments, keywords, result)
             self.check_for_nans(made, inputs, nan_checks.is_elementwise(function))
         return result
+
+    @contextlib.contextmanager
+    def without_nan_checks(self) -> Iterator[None]:
+        checks_nans, self.checks_nans = self.checks_nans, False
+        yield
+        self.checks_nans = checks_nans
 
     def check_for_nans(self, result: Any, inputs: Any, is_elementwise: bool) -> Any:
         """Gives `result` back. A combine function cannot branch, so it is checked as a whole."""

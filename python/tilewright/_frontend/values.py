@@ -108,7 +108,7 @@ def describe(value: object) -> str:
         return f"the dim {value}, which is known only at launch"
     if isinstance(value, Array):
         return f"an array of {value.dtype} with rank {value.ndim}"
-    if (host := current_host()) and host.allows_mutation and host.is_list(value):
+    if (host := current_host()) and host.is_tensor and host.is_list(value):
         return f"a list of length {len(value)}"  # type: ignore[arg-type]
     if type(value) is tuple:
         items = [*map(describe, value[:8]), *["..."] * (len(value) > 8)]

@@ -43,6 +43,11 @@ class DType:
         """The bytes that one element takes in an array."""
         return max(self._bitwidth // 8, 1)
 
+    @property
+    def _kind(self) -> str:
+        """NumPy's letter for it: "b", "u", "i" or "f"."""
+        return "f" if "float" in self._name else self._name[0]
+
     def __call__(self, value: Scalar | str = 0, /) -> Tile:
         """In a kernel, a scalar of this dtype: `tw.int16(5)`, `tw.float32("-inf")`.
 

@@ -23,8 +23,10 @@ from .operands import (
     dtype_from,
     dtype_of,
     extent_of,
+    is_bool,
     is_float,
     join,
+    marked_positions,
     operand,
     positions,
     ravel,
@@ -190,7 +192,10 @@ def linspace(
 def logspace(
     start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None
 ) -> Tile:
-    return asarray(apply(np.power, base, linspace(start, stop, num, endpoint)), dtype)
+    exponents = linspace(start, stop, num, endpoint)
+    units = (1,) * (asarray(base).ndim + 1 - exponents.ndim)
+    exponents = exponents.reshape((exponents.shape[0], *units, *exponents.shape[1:]))
+    return asarray(apply(np.power, base, exponents), dtype)
 
 
 @implements("geomspace", maker=True)
@@ -244,7 +249,8 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
 
 @implements("ix_", maker=True)
 def ix_(*vectors: Any) -> Any:
-    return meshgrid(*vectors, sparse=True, indexing="ij")
+    indices = (marked_positions(x) if is_bool(asarray(x)) else x for x in vectors)
+    return meshgrid(*indices, sparse=True, indexing="ij")
 
 
 @implements("indices", maker=True)

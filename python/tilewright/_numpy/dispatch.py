@@ -16,6 +16,8 @@ import numpy as np
 from .._errors import TileError, TileTypeError, TileUnsupportedFeatureError, TileValueError
 from .._language.tiles import Tile
 from .._tensor.masks import Masked
+from .._tensor.numpy_code import note_numpy_call
+from .._tensor.python_numbers import mark_as_numpys
 from . import creation, elementwise, indexing, methods, ordering, products, reductions
 from .constants import run_on_host
 from .frontend import is_ufunc_at
@@ -67,8 +69,7 @@ def _as_result(made: Any, is_view: bool) -> Any:
     if not isinstance(made, Tile):
         return made
     if not made.shape:
-        made = made.reshape(())
-        made._is_element = True
+        made = mark_as_numpys(made.reshape(()))
     return builder.copy(made) if builder and made.shape and not is_view else made
 
 
@@ -99,8 +100,7 @@ def _with_names(
 
 def _run(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     entry = _find(function)
-    if builder := tensor_builder():
-        builder.uses_numpy = True
+    note_numpy_call()
     if any(isinstance(x, Masked) for x in (*arguments, *keywords.values())) and not is_ufunc_at(
         function
     ):
@@ -132,7 +132,7 @@ def dispatch(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
     try:
         return _run(function, arguments, keywords)
     except TileError as error:
-        error.message = f"{name_of(function)}: {error.message}"
+        error._reword(f"{name_of(function)}: {error.message}")
         raise
     except TypeError as error:
         # Python names our implementation, which the user has never heard of.

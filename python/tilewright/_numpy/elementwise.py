@@ -24,16 +24,16 @@ from .operands import (
     is_float,
     operand,
     promoted,
-    python_type,
     to_numpy,
     truth,
+    weak_type,
 )
 from .table import implements
 
 
 def _loop(ufunc: np.ufunc, given: list[Any], dtype: Any, casting: Any) -> tuple[NumPyDType, ...]:
     """The dtypes that NumPy would compute in, and then those of its results."""
-    kinds: list[Any] = [python_type(x) or dtype_of(x) for x in given]
+    kinds: list[Any] = [weak_type(x) or dtype_of(x) for x in given]
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = [np.dtype(kind) for kind in kinds]
     options: dict[str, Any] = {"casting": casting}
@@ -44,7 +44,7 @@ def _loop(ufunc: np.ufunc, given: list[Any], dtype: Any, casting: Any) -> tuple[
 
 def _comparable(x: Any, other: Any) -> Any:
     """A Python integer compares by its value, even beside a dtype that cannot hold it."""
-    if python_type(x) is not int or dtype_of(other).kind not in "iu":
+    if weak_type(x) is not int or dtype_of(other).kind not in "iu":
         return x
     limits = np.iinfo(dtype_of(other))
     if isinstance(x, int):
@@ -117,8 +117,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if dtype_of(a).kind in "iu":  # a Python integer beyond the dtype is no bound at all
         limits = np.iinfo(dtype_of(a))
-        low = _within(low, "maximum", limits.min) if python_type(low) is int else low
-        high = _within(high, "minimum", limits.max) if python_type(high) is int else high
+        low = _within(low, "maximum", limits.min) if weak_type(low) is int else low
+        high = _within(high, "minimum", limits.max) if weak_type(high) is int else high
     clipped, *bounds = promoted(a, *(bound for bound in (low, high) if bound is not None))
     if low is not None:
         clipped = _bounded(clipped, bounds[0], maximum, clipped < bounds[0])

@@ -48,10 +48,10 @@ def captured(array: np.ndarray[Any, Any], observe: Callable[[Callable[[], Any]],
 
 
 def may_promote(left: Any, right: Any) -> bool:
-    kinds = [
-        each.dtype.name[:3] if type(each) is Tile else type(each).__name__ for each in (left, right)
-    ]
-    return all(kind in ("boo", "int", "uin") for kind in kinds)
+    return all(
+        each.dtype._kind in "biu" if type(each) is Tile else type(each) in (bool, int)
+        for each in (left, right)
+    )
 
 
 def apply_operator(symbol: str, left: Any, right: Any) -> Any:

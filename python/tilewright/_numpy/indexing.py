@@ -11,6 +11,7 @@ from .._language import sorting
 from .._language.elementwise import maximum, minimum
 from .._language.tiles import Tile
 from .._tensor import masks
+from . import elementwise
 from .creation import diagonal_offsets
 from .elementwise import apply, select, where
 from .operands import (
@@ -25,8 +26,10 @@ from .operands import (
     from_host,
     integer,
     is_bool,
+    is_float,
     join,
     known_extent,
+    marked_positions,
     operand,
     positions,
     ravel,
@@ -60,6 +63,8 @@ _UPDATES_OF_BOOLS = {
 
 
 def _indices(indices: Any, extent: Any, mode: str) -> Tile:
+    if isinstance(indices, Tile) and is_float(indices):
+        raise TileTypeError(f"indices must be integers, not {indices.dtype}")
     at, extent = asarray(indices, np.intp), cast(extent, np.intp)
     if mode not in ("raise", "wrap", "clip"):
         raise TileValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
@@ -114,6 +119,10 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Tile:
     extent = known_extent(x, axis)
     if isinstance(obj, slice):
         obj = range(extent)[obj]
+    elif is_bool(asarray(obj)):
+        if asarray(obj).shape != (extent,):
+            raise TileValueError(f"a mask must have shape ({extent},), not {asarray(obj).shape}")
+        obj = marked_positions(obj)
     gaps = sorted({range(extent)[integer(each, "obj")] for each in as_tuple(obj)})
     runs = zip([-1, *gaps], [*gaps, extent], strict=True)
     kept = [along(x, axis, gap + 1, end) for gap, end in runs if end > gap + 1]
@@ -126,6 +135,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Tile:
     new = asarray(values, x.dtype)
     new = moveaxis(new.reshape((1,) * (x.ndim - new.ndim) + new.shape), 0, axis)
     new, at = broadcast(new, with_extent(x.shape, axis, new.shape[axis])), integer(obj, "obj")
+    if isinstance(x.shape[axis], int) and abs(at) > x.shape[axis]:
+        raise TileValueError(f"position {at} is outside an axis of extent {x.shape[axis]}")
     before = [along(x, axis, 0, at)] if at else []
     return join([*before, new, *([along(x, axis, at)] if at != x.shape[axis] else [])], axis)
 
@@ -220,10 +231,10 @@ def putmask(a: Tile, mask: Any, values: Any) -> None:
 
 
 @implements("copyto")
-def copyto(dst: Tile, src: Any, casting: Any = "same_kind", **options: Any) -> None:
+def copyto(dst: Tile, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     np.copyto(stand_in(dst), stand_in(operand(src)), casting=casting)  # NumPy checks the cast
     new = broadcast(asarray(src, dst.dtype), dst.shape)
-    whole_arrays().assign(dst, ..., where(options["where"], new, dst) if options else new)
+    whole_arrays().assign(dst, ..., new if where is True else elementwise.where(where, new, dst))
 
 
 @implements("fill_diagonal")

@@ -23,6 +23,7 @@ from .._language.compiler import CURRENT, emit_tile
 from .._language.dtypes import DType, find_dtype, index, int32, int64
 from .._language.literals import untyped
 from .._language.tiles import Tile
+from .._tensor.python_numbers import mark_as_numpys, python_type
 
 if TYPE_CHECKING:
     from .._tensor.builder import TensorBuilder
@@ -78,7 +79,7 @@ def to_ours(dtype: Any) -> DType:
 
 
 def is_float(x: Tile) -> bool:
-    return "float" in x.dtype.name
+    return x.dtype._kind == "f"
 
 
 def finfo(dtype: Any) -> Any:
@@ -91,26 +92,22 @@ def finfo(dtype: Any) -> Any:
 
 
 def is_bool(x: Tile) -> bool:
-    return x.dtype.name == "bool_"
+    return x.dtype._kind == "b"
 
 
-def python_type(x: Any) -> type | None:
-    """The type of a Python number, or of a scalar that would be one in plain Python."""
-    if not isinstance(x, Tile):
-        return int if isinstance(x, Dim) else type(x) if type(x) in (int, float) else None
-    if hasattr(x, "_wide"):
-        return float
-    is_counter = x.dtype is int32 and not x.shape and x._constant is None
-    return int if x.dtype is index or (is_counter and not hasattr(x, "_is_element")) else None
+def weak_type(x: Any) -> type | None:
+    """`int` or `float` for a Python number, which takes its dtype from the arrays beside it."""
+    kind = python_type(x)
+    return None if kind is bool else kind
 
 
 def dtype_of(x: Any) -> NumPyDType:
-    return to_numpy(python_type(x) or (bool if isinstance(x, bool) else x.dtype))
+    return to_numpy(python_type(x) or x.dtype)
 
 
 def stand_in(x: Any) -> Any:
     """What NumPy promotes as it would `x`: a Python number, or an array of one element."""
-    kind = python_type(x)
+    kind = weak_type(x)
     return kind(1) if kind else np.ones(1, dtype_of(x))
 
 
@@ -128,12 +125,17 @@ def dtype_from(function: Callable[..., Any], *operands: Any, dtype: Any = None) 
 # ---- Arrays ----
 
 
+def _roomy_dtypes(number: Any) -> tuple[DType, ...]:
+    """Those that are taken to hold a run-time Python integer."""
+    return (int64,) if isinstance(number, Tile) and number.dtype is int64 else (int32, int64)
+
+
 def _check_fits(number: Any, dtype: DType) -> None:
     limits = np.iinfo(dtype.name)
     if type(number) is int:
         if not limits.min <= number <= limits.max:
             raise TileValueError(f"the integer {number} does not fit in {dtype}")
-    elif dtype not in (int32, int64) and tensor_builder():
+    elif dtype not in _roomy_dtypes(number) and tensor_builder():
         wide = emit_tile("astype", number, int64, None)
         fits = (wide >= int(limits.min)) & (wide <= min(int(limits.max), 2**63 - 1))
         emit_tile("assert_", fits, f"this integer does not fit in {dtype}; widen the array first")
@@ -142,14 +144,12 @@ def _check_fits(number: Any, dtype: DType) -> None:
 def cast(x: Any, dtype: Any) -> Tile:
     """A Python integer that does not fit is refused, as in NumPy."""
     wanted = to_ours(dtype)
-    if python_type(x) is int and "int" in wanted.name:
+    if python_type(x) is int and wanted._kind in "iu":
         _check_fits(x, wanted)
-    if isinstance(x, Tile) and x.dtype is wanted and not python_type(x):
+    if isinstance(x, Tile) and x.dtype is wanted and not weak_type(x):
         return x
     made = emit_tile("astype", x, wanted, None)
-    if not made.shape:
-        made._is_element = True
-    return made
+    return made if made.shape else mark_as_numpys(made)
 
 
 def widened(x: Tile) -> Tile:
@@ -197,6 +197,15 @@ def known(value: Any) -> Any:
         return value
     whole = known(operands[0])
     return value if isinstance(whole, Tile) else np.array(whole)[(*operands, ...)[1]].tolist()
+
+
+def marked_positions(mask: Any) -> list[int]:
+    """Where a vector of bools is true."""
+    if not is_constant(flags := known(mask)):
+        raise TileUnsupportedFeatureError(
+            "with a mask that is not constant, the shape of its result would depend on data"
+        )
+    return [at for at, flag in enumerate(flags) if flag]
 
 
 def _leaves(nested: Any) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from .._language import sorting
 from .._language.compiler import emit
 from .._language.elementwise import floor, maximum, minimum
 from .._language.elementwise import where as select
+from .._language.literals import untyped
 from .._language.tiles import Tile
 from . import reductions
 from .creation import linspace, zeros
@@ -27,7 +28,9 @@ from .operands import (
     dtype_of,
     extent_of,
     flat_if_none,
+    is_constant,
     is_float,
+    known,
     operand,
     promoted,
     ravel,
@@ -175,14 +178,21 @@ def _quantiles(
     return moveaxis(low, -1, 0).reshape(shape)
 
 
+def _check_quantiles(q: Any, whole: int) -> None:
+    message = f"q must be from 0 to {whole}"
+    if not is_constant(given := known(q)):
+        emit("assert_", reductions.all((q >= 0) & (q <= whole)), message)
+    elif not all(0 <= each <= whole for each in np.ravel(untyped(given))):
+        raise TileValueError(f"{message}, not {untyped(given)}")
+
+
 def _order_statistics(prefix: str) -> None:
     def quantile_in(whole: int) -> Any:
         def quantile(
             a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
         ) -> Tile:
             a, q = asarray(a), operand(q)
-            if isinstance(q, (int, float)) and not 0 <= q <= whole:
-                raise TileValueError(f"q must be from 0 to {whole}, not {q}")
+            _check_quantiles(q, whole)
             asked = np.quantile if whole == 1 else np.percentile
             dtype = dtype_from(lambda a, q: asked(a, q, method=method), a, q)
             return _quantiles(

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import TileTypeError, TileValueError
+from .._language.compiler import emit
 from .._language.tiles import Tile
 from . import reductions
 from .creation import eye
@@ -322,6 +323,8 @@ def multi_dot(arrays: Any) -> Tile:
 @implements("linalg.matrix_power")
 def matrix_power(a: Any, n: Any) -> Tile:
     a, power = asarray(a), integer(n, "n")
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise TileValueError(f"it takes square matrices, not an array of shape {a.shape}")
     if power < 0:
         raise TileValueError("a negative power needs an inverse, which is not supported")
     if power < 2:
@@ -341,6 +344,9 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Tile:
     width = known_extent(v, 0)
     if isinstance(a.shape[0], int) and a.shape[0] < width:
         return flip(correlate(v, a, mode))
+    if mode != "full" and not isinstance(a.shape[0], int):
+        message = "with a length that is known only at run time, the first must be the longer"
+        emit("assert_", cast(a.shape[0], np.int64) >= width, message)
     margins = {"valid": 0, "same": (width // 2, (width - 1) // 2), "full": width - 1}
     if mode not in margins:
         raise TileValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")

@@ -301,7 +301,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tile:
     x, offset = moveaxis(a, (axis1, axis2), (-2, -1)), integer(offset, "offset")
     rank, starts = x.ndim, (max(-offset, 0), max(offset, 0))
     rows, columns = (extent - start for extent, start in zip(x.shape[-2:], starts, strict=True))
-    length = least_extent(rows, columns)
+    length = _least_extent(rows, columns)
     x = subscript(x, (..., *(slice(start, start + length) for start in starts)))
     if tensor_builder():
         moves = (*(1 << axis for axis in range(rank - 2)), 3 << rank - 2)
@@ -309,7 +309,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tile:
     return along(x.reshape((*x.shape[:-2], length * length)), rank - 2, step=length + 1)
 
 
-def least_extent(first: Any, second: Any) -> Any:
+def _least_extent(first: Any, second: Any) -> Any:
     """The smaller, and at least 0. Dims must differ by a constant."""
     least = first if integer(first - second, "the difference of the extents") < 0 else second
     return max(least, 0) if isinstance(least, int) else least

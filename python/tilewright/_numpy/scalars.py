@@ -10,6 +10,8 @@ import numpy as np
 from .._language.compiler import emit
 from .._language.dtypes import float64
 from .._language.tiles import Tile
+from .._tensor.numpy_code import as_python_number
+from .._tensor.python_numbers import python_type
 from .elementwise import round
 from .formulas import FORMULAS
 from .operands import cast, is_float
@@ -23,7 +25,8 @@ _OTHERWISE_IN_MATH = ("remainder", "ldexp", "frexp", "modf", "gcd", "lcm")
 def apply(name: str, arguments: tuple[Any, ...]) -> Any:
     """None if there is no such function."""
     if name == "round" and len(arguments) == 2 and isinstance(arguments[0], Tile):
-        return round(*arguments)
+        rounded = round(*arguments)
+        return as_python_number(rounded) if python_type(arguments[0]) else rounded
     ufunc = _UFUNCS.get(name) or re.sub("^a(?=sin|cos|tan)", "arc", name)
     if ufunc not in FORMULAS or name in _OTHERWISE_IN_MATH:
         return None
@@ -32,5 +35,5 @@ def apply(name: str, arguments: tuple[Any, ...]) -> Any:
         return None
     made = FORMULAS[ufunc](*(cast(each, float64) for each in arguments))
     if name in _TO_INTEGERS:
-        return emit("number", made, False)
+        return as_python_number(made, int)
     return emit("weaken", made) if is_float(made) else made

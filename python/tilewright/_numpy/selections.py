@@ -26,9 +26,11 @@ _EXTREMES = {
 }
 
 
-def _reduce(name: str, run: Callable[..., Any], a: Masked, axis: Any = None, **options: Any) -> Any:
+def _reduce(
+    name: str, run: Callable[..., Any], a: Masked, axis: Any = None, *rest: Any, **options: Any
+) -> Any:
     if a.axis not in axes_of(axis, a.ndim):
-        made = run(a.values, axis, **options | {"keepdims": True})
+        made = run(a.values, axis, *rest, **options | {"keepdims": True})
         if options.get("keepdims"):
             return Masked(made, a.mask)
         shape = reductions.reduced_shape(made, axes_of(axis, a.ndim), False)
@@ -40,7 +42,7 @@ def _reduce(name: str, run: Callable[..., Any], a: Masked, axis: Any = None, **o
             "assert_", reductions.any(a.mask.flags), f"the mask selects nothing for {name} to find"
         )
         options["initial"] = reductions.identity_of(_EXTREMES[name], a.values)
-    return run(a.values, axis, where=a.mask.flags, **options)
+    return run(a.values, axis, *rest, where=a.mask.flags, **options)
 
 
 def on_selections(

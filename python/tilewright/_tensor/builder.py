@@ -16,7 +16,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 from .._arguments import ArrayArgument, Parameters, Slot, Translation
 from .._core import Builder
@@ -26,14 +26,14 @@ from .._frontend.parameters import parameter_values
 from .._frontend.values import describe
 from .._host.signatures import Rule
 from .._language.compiler import CURRENT
-from .._language.dtypes import bool_, int32
+from .._language.dtypes import int32
 from .._language.reductions import sum as sum_of
 from .._language.tiles import Tile
 from . import assignments, masks, results, subscripts
 from .aliases import Aliases, ArrayState, Interval, Update
 from .carried import shared_writes
 from .extents import Extents
-from .python_integers import check_for_wrapping, may_wrap
+from .python_numbers import mark_as_numpys, mark_as_pythons
 from .weak_floats import emit_with_weak_floats, weaken
 
 _USE_SLICES = "subscript the array instead, as in x[i : i + 4]"
@@ -59,8 +59,7 @@ _VIEWS = {
     "window",
 }
 
-_KINDS = {"boo": 0, "uin": 1, "int": 2, "ind": 2}  # by the start of a dtype's name; then floats
-
+_KINDS = "buif"  # each holds the values of those before it
 _ANY_RESULT = Rule()
 
 
@@ -83,7 +82,7 @@ def cast_back(target: Any, result: Any) -> Any:
     """Checks NumPy's `same_kind` rule for an augmented assignment, which then narrows `result`."""
     if not isinstance(target, (Tile, masks.Masked)) or result.dtype is target.dtype:
         return result
-    source, wanted = (_KINDS.get(each.dtype.name[:3], len(_KINDS)) for each in (result, target))
+    source, wanted = (_KINDS.index(each.dtype._kind) for each in (result, target))
     if source > wanted:
         raise TileTypeError(
             f"this update gives {result.dtype}, which an array of {target.dtype} cannot hold; "
@@ -101,11 +100,6 @@ class TensorBuilder:
         self.core.emit("begin_tensor_function")
         self._owner, self._spans = owner or self, spans
         self._aliases = Aliases()
-        self.uses_numpy = False
-        self.checks_integers = self.has_unchecked_integers = False  # see `python_integers`
-        self._operators: dict[
-            tuple[Span, ...], tuple[Any, ...]
-        ] = {}  # that NumPy may promote otherwise
         self.extents = Extents(self.core.emit)
         self._strides: dict[int, tuple[Any, ...]] = {}  # of parameters, by the `id` of their state
         self._loops: dict[int, tuple[Any, ...]] = {}  # the operands of each
@@ -160,26 +154,10 @@ class TensorBuilder:
                 "array, but here that keeps its values. To keep them in both, give it a .copy()",
                 spans,
             )
-        if self.uses_numpy:
-            from .._numpy.operators import difference
-
-            for spans, operation in self._operators.items():
-                if message := difference(*operation):
-                    self.warn(message, spans)
         return Translation(self.core.finish(), (), made)
 
     def warn(self, message: str, spans: Iterable[Span] = ()) -> None:
         warn_once(self._owner, message, next(iter(spans or self._spans()), None))
-
-    def note_operator(self, symbol: str, left: Any, right: Any, result: Any) -> None:
-        if may_wrap(symbol, result) and (self.uses_numpy or self.checks_integers):
-            check_for_wrapping(symbol, left, right, result)
-        elif may_wrap(symbol, result):
-            self.has_unchecked_integers = True
-        kinds = {each.dtype if type(each) is Tile else type(each) for each in (left, right, result)}
-        kinds -= {bool_} if type(result) is Tile and result.dtype is bool_ else set()
-        if len(kinds - {int}) > 1 and type(result) is Tile:
-            self._operators[tuple(self._spans())] = symbol, left, right, result
 
     def _report(self, update: Update) -> None:
         name = update.region.memory.parameter
@@ -250,6 +228,8 @@ class TensorBuilder:
             made = emit_with_weak_floats(self.core.emit, operation, self.use(arguments))
             if type(made) is Tile and made.shape and operation not in _VIEWS:
                 made = self._variable(made)
+            elif operation == "reduce":
+                mark_as_numpys(made)
         if state := _state(made):
             state.origin = operation, arguments
         return made
@@ -261,8 +241,8 @@ class TensorBuilder:
         """With the type of `model` if that holds it. Only a constant can be made at an exit."""
         if type(number) is Tile:
             return number._wide if model.dtype.name == "float64" else number
-        kind = _KINDS.get(model.dtype.name[:3])
-        fits = kind is None or (kind and type(number) is int and (kind > 1 or number >= 0))
+        kind, is_integer = model.dtype._kind, type(number) is int
+        fits = kind == "f" or (is_integer and (kind == "i" or (kind == "u" and number >= 0)))
         return self.core.emit("full", model.shape, number, model.dtype) if fits else number
 
     def _variable(self, initial: Tile) -> Tile:
@@ -313,14 +293,13 @@ class TensorBuilder:
         if state := _state(part):
             state.origin = "index", (array, index)
         elif not part.shape:
-            part._is_element = True
-            return self._same_element(array, index, part)
+            return self._same_element(array, index, mark_as_numpys(part))
         return part
 
     def _same_element(self, array: Tile, index: Any, element: Tile) -> Tile:
         """An integer that is read twice is one value, and so one extent, as in `x[w[i]:]`."""
         positions = index if type(index) is tuple else (index,)
-        if "int" not in element.dtype.name or not all(type(x) in (int, Tile) for x in positions):
+        if element.dtype._kind not in "iu" or not all(type(x) in (int, Tile) for x in positions):
             return element
         key = array._identity, *((x._identity,) if type(x) is Tile else x for x in positions)
         earlier = self._elements.setdefault(key, element)
@@ -361,22 +340,11 @@ class TensorBuilder:
 
     def update(self, array: Any, result: Any) -> Any:
         """What the name of `array` holds after an augmented assignment that computed `result`."""
-        if _state(array):
-            self._operators.pop(tuple(self._spans()), None)  # as the array decides the dtype
         if self.is_in_place(array):
             self.assign(array, ..., cast_back(array, result))
             return array
-        if _state(array) and _state(result) and result.dtype is not array.dtype:
-            result = self._widened_update(array, result)
         if (target := _state(array)) and (made := _state(result)):
             self._aliases.miss(target, made, tuple(self._spans()))
-        return result
-
-    def _widened_update(self, array: Tile, result: Tile) -> Tile:
-        """NumPy's keeps the dtype. Ours does so only in NumPy code, from its first call on."""
-        if self.uses_numpy:
-            return cast(Tile, cast_back(array, result).astype(array.dtype))
-        self._operators[tuple(self._spans())] = "=", array, array, result
         return result
 
     # ---- Memory for kernels ----
@@ -481,7 +449,10 @@ class TensorBuilder:
         arguments: tuple[Tile, ...] = self.core.emit(operation, op, region)
         self._aliases.enter(op if op in self._loops else None)
         is_counted = len(self._loops.get(op, ())) > len(arguments) > 0
-        self.extents.note_control_flow(*(arguments[0], self._loops[op]) if is_counted else ())
+        if is_counted:
+            self.extents.note_control_flow(mark_as_pythons(arguments[0]), self._loops[op])
+        else:
+            self.extents.note_control_flow()
         self._elements.clear()
         if op in self._loops:
             arguments = self._loop_arguments[op] = self._join(arguments, [self._loops[op]])

@@ -19,6 +19,7 @@ from .._language.tiles import Tile
 from . import plain_function
 from .builder import TensorBuilder
 from .gradients import CustomVjp, Gradient, custom_vjp, grad, stop_gradient, value_and_grad
+from .python_numbers import is_float_tile, python_type
 
 if TYPE_CHECKING:
     from .translator import TensorTranslator
@@ -27,11 +28,7 @@ if TYPE_CHECKING:
 
 
 def is_float(leaf: Any) -> bool:
-    return isinstance(leaf, float) or (isinstance(leaf, Tile) and "float" in leaf.dtype.name)
-
-
-def _is_weak(leaf: Any) -> bool:
-    return isinstance(leaf, float) or hasattr(leaf, "_wide")
+    return isinstance(leaf, float) or is_float_tile(leaf)
 
 
 def _value_of(tensors: TensorBuilder, leaf: Any) -> Tile:
@@ -44,7 +41,7 @@ def _value_of(tensors: TensorBuilder, leaf: Any) -> Tile:
 
 def _like(tensors: TensorBuilder, model: Any, value: Tile) -> Tile:
     """The inverse: a new array or a number, as `model` is."""
-    if _is_weak(model):
+    if python_type(model) is float:
         return tensors.emit("weaken", value)  # type: ignore[no-any-return]
     return tensors.copy(value) if value.shape or getattr(model, "_array", None) else value
 
@@ -194,11 +191,7 @@ def _stop_gradient(translator: TensorTranslator, /, x: Any) -> Any:
         return _like(tensors, leaf, tensors.core.emit("stop_gradient", _value_of(tensors, leaf)))
 
     leaves, unflatten = flatten(x)
-    return unflatten(stopped(leaf) if _is_traced(leaf) else leaf for leaf in leaves)
-
-
-def _is_traced(leaf: Any) -> bool:
-    return isinstance(leaf, Tile) and is_float(leaf)
+    return unflatten(stopped(leaf) if is_float_tile(leaf) else leaf for leaf in leaves)
 
 
 # ---- Functions with a gradient of their own ----
@@ -232,7 +225,7 @@ def _cotangent_leaves(primal: Any, given: Any, subject: str) -> Iterator[tuple[A
     """Each float of `primal`, with what `given` has in its place. None covers a whole part."""
     node = tree_node(primal) if is_structure(primal) else None
     if node is None:
-        yield from [(primal, given)] * _is_traced(primal)
+        yield from [(primal, given)] * is_float_tile(primal)
         return
     other = tree_node(given) if is_structure(given) else None
     is_sequence = (
@@ -259,13 +252,13 @@ def _checked_cotangent(tensors: TensorBuilder, primal: Tile, given: Any, subject
 def _region(tensors: TensorBuilder, operation: str, structure: Any) -> Iterator[tuple[int, Any]]:
     """Opens an op on a structure's floats. Gives it, and the structure as its region sees it."""
     leaves, unflatten = flatten(structure)
-    floats = tuple(_value_of(tensors, leaf) for leaf in leaves if _is_traced(leaf))
+    floats = tuple(_value_of(tensors, leaf) for leaf in leaves if is_float_tile(leaf))
     op = tensors.core.emit(operation, floats)
     inside = iter(tensors.emit("enter", op, 0))
     yield (
         op,
         unflatten(
-            _like(tensors, leaf, next(inside)) if _is_traced(leaf) else leaf for leaf in leaves
+            _like(tensors, leaf, next(inside)) if is_float_tile(leaf) else leaf for leaf in leaves
         ),
     )
     tensors.emit("leave")
@@ -318,7 +311,7 @@ def _call_forward(
             f"{_name_of(fwd)} must return a pair of the result and the residuals, but it returns "
             f"{describe(pair)}"
         )
-    if any(was_assigned_to(leaf) for leaf in flatten(inputs)[0] if _is_traced(leaf)):
+    if any(was_assigned_to(leaf) for leaf in flatten(inputs)[0] if is_float_tile(leaf)):
         raise TileTypeError(f"{_name_of(fwd)} assigns to an argument; return a new array instead")
     return pair[0], pair[1]
 

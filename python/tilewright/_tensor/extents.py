@@ -33,7 +33,7 @@ def _dims_of_integers(arguments: Iterable[Any]) -> Iterator[Dim | None]:
 
 def _is_run_time_integer(value: Any) -> bool:
     is_scalar = type(value) is Tile and not value.shape and value._constant is None
-    return is_scalar and value.dtype.name.startswith(("int", "uint", "index"))
+    return is_scalar and value.dtype._kind in "iu"
 
 
 class Extents:

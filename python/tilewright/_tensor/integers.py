@@ -34,6 +34,7 @@ from .._errors import TileError, warn_once
 from .._language.compiler import emit
 from .._language.dtypes import int32
 from .._language.tiles import Tile
+from .python_numbers import is_float_tile
 from .results import Results
 
 _INT32_MAX = 2**31 - 1
@@ -68,7 +69,7 @@ def with_integers_as_scalars(
 ) -> tuple[Any, ...]:
     """A dim does not mix with arrays or floats. One made of int arguments does, as they would."""
     if operation not in ("binary", "where") or not any(
-        type(each) is Tile and (each.shape or "float" in each.dtype.name) for each in arguments
+        type(each) is Tile and (each.shape or is_float_tile(each)) for each in arguments
     ):
         return arguments
     return tuple(

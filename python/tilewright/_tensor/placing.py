@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core import Dim
-from .._errors import TileError, TileTypeError, TileValueError
+from .._errors import TileTypeError, TileValueError
+from .._frontend.calls import call_directly
 from .._frontend.contexts import EnteredContext
 from .._language.literals import untyped
 from .._language.tiles import Tile
@@ -26,12 +27,7 @@ _MAX_BLOCK_THREADS = 1024
 
 def on_constants(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Call one of our own functions, with a typed constant standing for its number."""
-    try:
-        return function(*arguments, **{name: untyped(value) for name, value in keywords.items()})
-    except TypeError as error:
-        if isinstance(error, TileError):
-            raise
-        raise TileTypeError(str(error)) from None
+    return call_directly(function, arguments, {name: untyped(x) for name, x in keywords.items()})
 
 
 def mesh_attribute(mesh: Mesh, name: str) -> Any:

@@ -24,6 +24,7 @@ from .._host.structures import is_dataclass
 from .._language.dtypes import BY_NAME, index
 from .._language.signatures import Tensor
 from .._language.tiles import Tile
+from .numpy_code import as_result
 
 
 class Form(IntEnum):
@@ -75,6 +76,7 @@ class _Emitter:
                 return Node(Form.ARGUMENT, slot)
             if isinstance(value, (int, float)):
                 return Node(Form.CONSTANT, value)
+        value = as_result(value) if rule.dtype is None else value
         typed = self._emit("typed", value) if isinstance(value, OPERANDS) else None
         _check(value, rule, typed)
         if typed is None:

@@ -10,13 +10,9 @@ import numpy as np
 
 from .._core import Dim
 from .._errors import TileTypeError, TileValueError
-from ..layout import Layout, Swizzle, _Swizzled
+from ..layout import Layout, Swizzle, _leaves, _Swizzled
 
 _MOST_ELEMENTS = 1 << 20  # more than any GPU's shared memory holds
-
-
-def _leaves(tree: Any) -> list[Any]:
-    return [leaf for mode in tree for leaf in _leaves(mode)] if isinstance(tree, tuple) else [tree]
 
 
 def _modes(layout: Layout) -> list[list[tuple[Any, Any]]]:

@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 from types import MethodType
 from typing import Any
 
 from .. import _core
 from .._arguments import Parameters, Translation
-from .._errors import TileError
+from .._errors import Span, TileError, TileTypeError, TileValueError
 from .._frontend import debugging, mutation, translating
 from .._frontend.formatting import Text
 from .._frontend.loops import Unrolling
+from .._frontend.static import unstacked
+from .._frontend.structures import Method
 from .._frontend.translator import Translator
 from .._frontend.values import is_dataclass
 from .._frontend.watching import class_attribute
 from .._host.autotuning import Tuned
 from .._host.kernels import kernel
+from .._host.signatures import Rule
 from .._language.scattered import gather
 from .._language.tiles import Tile
 from .._mesh import Mesh, MeshAxis, local_shape
-from . import Transform, differentiation, empty, jit, launches, placing, reshard, subscripts
+from .._numpy import frontend as numpy_frontend
+from . import (
+    Transform,
+    differentiation,
+    empty,
+    jit,
+    launches,
+    numpy_code,
+    placing,
+    reshard,
+    subscripts,
+)
 from .builder import TensorBuilder, cast_back
 from .integers import integer_dims, translate_with_integers, with_integers_as_scalars
+from .masks import Masked
+from .numpy_code import NumPyUse, Promotions
 from .probes import WholeArrayCapture
+from .python_numbers import is_float_tile, is_weak_float, python_type
 from .unrolling import translate_with_unrolling
 from .wording import speak_of_arrays
 
@@ -38,21 +56,38 @@ def _builds_list(node: ast.expr) -> bool:
     return isinstance(node, (ast.List, ast.ListComp, ast.BinOp, ast.Call))
 
 
-def _copy(array: Tile) -> Tile:
+def _copy(translator: Translator, array: Tile, /, order: str = "C") -> Tile:
     return array.astype(array.dtype)
+
+
+def _item(translator: Translator, array: Tile, /) -> Tile:
+    scalar = array.item()
+    return numpy_code.as_python_number(scalar) if numpy_code.is_numpy_code() else scalar
+
+
+def _tolist(translator: Translator, array: Tile, /) -> Any:
+    numpy_code.note_numpy_call()
+    if not array.shape:
+        return _item(translator, array)
+    return translator.host.as_list(tuple(_tolist(translator, row) for row in unstacked(array)))
+
+
+_ARRAY_METHODS = {"copy": Method(_copy), "item": Method(_item), "tolist": Method(_tolist)}
 
 
 class TensorTranslator(Translator):
     is_tensor = has_weak_floats = True
 
-    def __init__(self, function: jit, device: _core.Device) -> None:
-        self.device = device
+    def __init__(self, function: jit, device: _core.Device, numpy_use: NumPyUse) -> None:
+        self.device, self.numpy_use = device, numpy_use
         self.tensors = TensorBuilder(function.__name__, function, self.spans)
         super().__init__(self.tensors.core, has_dims=True)
         self.emit = self._emit
         self.gradient_depth = 0  # how many differentiations the current line is in
         self.integer_dims: set[_core.Dim] = set()  # that stand for int arguments
         self._has_placements = False
+        self._promotions = Promotions()
+        self._run_time_numbers: list[tuple[Span, ...]] = []  # where `isinstance` met one
         self._mesh_axes: dict[int, tuple[Tile, MeshAxis]] = {}  # by `id`
 
     def _emit(self, operation: str, /, *arguments: Any) -> Any:
@@ -61,6 +96,18 @@ class TensorTranslator(Translator):
         result = self.tensors.emit(operation, *arguments)
         self.host.heap.follow(operation, arguments, result)
         return result
+
+    def finish(self, returned: Any, promised: Rule) -> Translation:
+        translation = self.tensors.finish(returned, promised)
+        for spans in self._run_time_numbers:
+            self.tensors.warn(
+                "this number is known only at run time, so here it is no instance of Python's "
+                "class. To test it as Python would, write type(x) is int, or the like",
+                spans,
+            )
+        for message, spans in self._promotions.warnings() if self.numpy_use.is_seen else ():
+            self.tensors.warn(message, spans)
+        return translation._replace(guards=self.host.guards(), probes=(*self.probes,))
 
     # ---- Mesh axes, which are values too ----
 
@@ -82,10 +129,34 @@ class TensorTranslator(Translator):
             "For that, write `a if a else b`; for the bool, compare each with 0"
         )
 
+    def note_run_time_number(self, value: Any) -> None:
+        if isinstance(value, Tile):
+            self._run_time_numbers.append(tuple(self.spans()))
+
+    def stand_in(self, value: Any) -> Any:
+        return numpy_code.stand_in(value.values if isinstance(value, Masked) else value)
+
+    def operate(self, name: str, symbol: str, left: Any, right: Any) -> Any:
+        """Integers and bools that our rules refuse to combine follow NumPy's."""
+        try:
+            made = super().operate(name, symbol, left, right)
+        except (TileTypeError, TileValueError):
+            if not numpy_frontend.may_promote(left, right):
+                raise
+            if python_type(left) is python_type(right) is bool:  # which add as integers
+                return super().operate(name, symbol, self.emit("number", left, False), right)
+            return numpy_frontend.apply_operator(symbol, left, right)
+        self._promotions.note(self.spans(), symbol, left, right, made)
+        return numpy_code.corrected(symbol, left, right, made)
+
     def is_reference(self, value: Any) -> bool:
         return self.tensors.is_in_place(value)
 
     def update(self, left: Any, result: Any) -> Any:
+        if isinstance(left, Tile) and hasattr(left, "_array"):
+            self._promotions.forget(self.spans())  # as the array decides the dtype
+            if result.dtype is not left.dtype and numpy_code.is_numpy_code():
+                result = cast_back(left, result).astype(left.dtype)
         return self.tensors.update(left, result)
 
     def update_item(self, container: Any, index: Any, left: Any, result: Any) -> None:
@@ -101,7 +172,7 @@ class TensorTranslator(Translator):
         return state is None or (state.is_reference and not state.is_in_place)
 
     def whole(self, tile: Tile) -> Tile:
-        is_number = not tile.shape and ("float" not in tile.dtype.name or hasattr(tile, "_wide"))
+        is_number = not tile.shape and (is_weak_float(tile) or not is_float_tile(tile))
         if is_number or not self._has_placements or self.is_reference(tile):
             return tile
         return placing.reshard(self, tile, (None,) * tile.ndim, "gmem")
@@ -126,8 +197,8 @@ class TensorTranslator(Translator):
             return owner.permute(tuple(reversed(range(owner.ndim))))
         if isinstance(owner, Tile) and name == "mT":
             return owner.transpose(-2, -1)
-        if isinstance(owner, Tile) and name == "copy":
-            return MethodType(_copy, owner)
+        if isinstance(owner, Tile) and name in _ARRAY_METHODS:
+            return MethodType(_ARRAY_METHODS[name], owner)
         if isinstance(
             member := class_attribute(type(owner), name), functools.cached_property
         ) and is_dataclass(type(owner)):
@@ -194,8 +265,6 @@ class TensorTranslator(Translator):
             return placing.on_constants(function, *arguments, **keywords)
         if function is gather:
             return placing.on_constants(subscripts.gather, *arguments, **keywords)
-        if type(function) is MethodType and function.__func__ is _copy:
-            return placing.on_constants(function, *arguments, **keywords)
         if function is empty:
             return placing.on_constants(self.tensors.empty, *arguments, **keywords)
         if isinstance(function, kernel):
@@ -219,33 +288,22 @@ class TensorTranslator(Translator):
         return super().call(function, arguments, keywords)
 
 
-def _translate(
-    function: jit,
-    parameters: Parameters,
-    device: _core.Device,
-    unrolling: Unrolling,
-    checks_integers: bool = False,
-) -> Translation:
-    """It starts again if NumPy's first call follows arithmetic that NumPy code has checked."""
-    translator = TensorTranslator(function, device)
-    builder = translator.tensors
-    builder.checks_integers = checks_integers
-    translator.checks_nans, translator.unrolling = parameters.checks_nans, unrolling
-    translator.integer_dims = integer_dims(parameters)
-    with translating(translator):
-        returned = function._run(translator, builder.parameters(parameters, translator.host))
-        if not (builder.uses_numpy and builder.has_unchecked_integers):
-            translation = builder.finish(*returned)
-            return translation._replace(
-                guards=translator.host.guards(), probes=(*translator.probes,)
-            )
-    return _translate(function, parameters, device, unrolling, checks_integers=True)
-
-
 def translate(function: jit, parameters: Parameters, device: _core.Device) -> Translation:
+    """It may take several tries to settle integers' roles, loops to unroll and NumPy's use."""
+    numpy_use = NumPyUse()
+
+    def once(given: Parameters, unrolling: Unrolling) -> Translation:
+        translator = TensorTranslator(function, device, numpy_use)
+        translator.checks_nans, translator.unrolling = given.checks_nans, unrolling
+        translator.integer_dims = integer_dims(given)
+        with contextlib.suppress(numpy_code.Restart), translating(translator):
+            values = translator.tensors.parameters(given, translator.host)
+            return translator.finish(*function._run(translator, values))
+        return once(given, unrolling)
+
     def attempt(given: Parameters) -> Translation:
         try:
-            return translate_with_unrolling(functools.partial(_translate, function, given, device))
+            return translate_with_unrolling(functools.partial(once, given))
         except TileError as error:
             speak_of_arrays(error)
             raise

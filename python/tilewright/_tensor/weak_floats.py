@@ -10,8 +10,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from .._core import Dim
-from .._language.dtypes import DType, find_dtype, float32, float64, int32
+from .._language.dtypes import find_dtype, float32, float64, int32
 from .._language.tiles import Tile
+from .python_numbers import (
+    is_float_tile,
+    is_weak_float,
+    mark_as_numpys,
+    mark_as_pythons,
+    python_type,
+)
 
 Emit = Callable[..., Any]
 
@@ -47,14 +54,10 @@ def _widened(argument: Any) -> Any:
     return getattr(argument, "_wide", argument) if type(argument) is Tile else argument
 
 
-def _is_integral(dtype: DType) -> bool:
-    return "float" not in dtype.name
-
-
 def _is_python_number(argument: Any) -> bool:
     """Whether it is a weak float, an integer scalar, a dim or a literal."""
     if type(argument) is Tile:
-        return hasattr(argument, "_wide") or (not argument.shape and _is_integral(argument.dtype))
+        return is_weak_float(argument) or not (argument.shape or is_float_tile(argument))
     return isinstance(argument, (int, float, Dim))
 
 
@@ -64,7 +67,7 @@ def _as_float64(emit: Emit, number: Any) -> Tile:
     return cast(Tile, emit("scalar", number, float64))
 
 
-def _truncate(emit: Emit, wide: Tile) -> Tile:
+def truncate(emit: Emit, wide: Tile) -> Tile:
     """To an int32, as an int argument is."""
     fits = abs(wide + 0.5) < 2**31 + 0.5
     emit("assert_", fits, "int() of this float does not fit an int32; use np.int64()")
@@ -73,8 +76,8 @@ def _truncate(emit: Emit, wide: Tile) -> Tile:
 
 def _emit_python_arithmetic(emit: Emit, operation: str, arguments: tuple[Any, ...]) -> Any:
     operands = _OPERANDS[operation]
-    if operation == "number" and hasattr(arguments[0], "_wide"):  # float(x) or int(x)
-        return arguments[0] if arguments[1] else _truncate(emit, arguments[0]._wide)
+    if operation == "number" and is_weak_float(arguments[0]):  # float(x) or int(x)
+        return arguments[0] if arguments[1] else truncate(emit, arguments[0]._wide)
     wide = list(_widened(arguments))
     wide[operands] = [
         _as_float64(emit, each) if isinstance(each, float) else each for each in wide[operands]
@@ -99,17 +102,17 @@ def _is_python_arithmetic(operation: str, arguments: tuple[Any, ...]) -> bool:
 def emit_with_weak_floats(emit: Emit, operation: str, arguments: tuple[Any, ...]) -> Any:
     if _is_python_arithmetic(operation, arguments):
         made = _emit_python_arithmetic(emit, operation, arguments)
-        is_kept = operation != "number" and type(made) is Tile  # int(x) is Python's again
-        if is_kept and any(hasattr(tile, "_is_element") for tile in _tiles(arguments)):
-            made._is_element = True
-        return made
+        if type(made) is not Tile:
+            return made
+        is_pythons = operation == "number" or all(map(python_type, arguments[_OPERANDS[operation]]))
+        return mark_as_pythons(made) if is_pythons else mark_as_numpys(made)
     tiles = list(_tiles(arguments))
-    others = [tile for tile in tiles if not hasattr(tile, "_wide")]
+    others = [tile for tile in tiles if not is_weak_float(tile)]
     if len(others) == len(tiles):
         return emit(operation, *arguments)
     wants_wide = any(tile.dtype is float64 for tile in others)
     if operation in _DTYPE_POSITIONS and (
         dtype := find_dtype(arguments[_DTYPE_POSITIONS[operation]])
     ):
-        wants_wide = dtype is float64 or _is_integral(dtype)
+        wants_wide = dtype is float64 or dtype._kind != "f"
     return emit(operation, *(_widened(arguments) if wants_wide else arguments))

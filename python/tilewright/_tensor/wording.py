@@ -24,7 +24,13 @@ _KEPT = (
 _PATTERN = re.compile(rf"{_KEPT}|\b({'|'.join(_WORDS)})\b")
 
 
+# The core's name for an extent that it has bound to a run-time integer.
+_BOUND_EXTENT = re.compile(r"\bscalar_\d+\b")
+
+
 def speak_of_arrays(error: TileError) -> None:
     """An error in a kernel that the function launches stays as it is, as does the user's text."""
     if not error._is_about_kernel and not isinstance(error, TileStaticAssertionError):
-        error._reword(_PATTERN.sub(lambda found: _WORDS.get(found[1], found[0]), error.message))
+        message = _PATTERN.sub(lambda found: _WORDS.get(found[1], found[0]), error.message)
+        message = _BOUND_EXTENT.sub("<run-time value>", message)
+        error._reword(re.sub(r"^Tile\.(?=\w+\(\))", ".", message))
