@@ -175,6 +175,13 @@ bool dim_equals_integer(const Dim *dim, int64_t value) {
     return dim_is_constant(dim, NULL) && dim_constant_term(dim) == value;
 }
 
+int64_t dim_divisibility(const Dim *dim) {
+    uint64_t multiples = LARGEST_POWER_OF_TWO;
+    for (int term = 0; term < dim->count; term++)
+        multiples |= (uint64_t)dim->terms[term].coefficient;
+    return (int64_t)(multiples & -multiples);
+}
+
 /* By interval arithmetic, with `common` taken out of the terms that have it, unless it is NULL. */
 static Range range_with_factor(const Dim *dim, const Atom *common) {
     Range sums[2] = {{0, 0}, {0, 0}}; /* of the terms without it, and with it */

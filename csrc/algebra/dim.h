@@ -57,6 +57,10 @@ bool dim_is_constant(const Dim *dim, int64_t *value);
 bool dim_equals_integer(const Dim *dim, int64_t value);
 Range dim_range(const Dim *dim);
 
+/* The largest power of two, up to LARGEST_POWER_OF_TWO, that divides all its coefficients. */
+enum { LARGEST_POWER_OF_TWO = 1 << 30 };
+int64_t dim_divisibility(const Dim *dim);
+
 /* Whether left <= right provably holds for every value of the variables. */
 bool dim_at_most(Context *context, const Dim *left, const Dim *right);
 

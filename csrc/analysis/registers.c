@@ -15,7 +15,6 @@
 #include <string.h>
 
 enum {
-    REGISTER_BYTES = 4,
     NO_REGISTER = -1,
     DEEPEST_REMATERIALISATION = 2,
     SCRATCH_REGISTERS = 10, /* for rematerialised values, and for gaps left by aligning vectors */

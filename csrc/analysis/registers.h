@@ -4,6 +4,8 @@
 
 struct Code;
 
+enum { REGISTER_BYTES = 4 };
+
 /* The fewest with which ptxas can be expected not to spill. */
 int registers_needed(const struct Code *code);
 

@@ -4,10 +4,11 @@
 
 #include "analysis/kernel.h"
 #include "analysis/rates.h"
+#include "analysis/registers.h"
 
 #include <math.h>
 
-enum { REGISTER_BYTES = 4, MOST_REGISTERS = 255, REGISTERS_PER_MULTIPROCESSOR = 65536 };
+enum { MOST_REGISTERS = 255, REGISTERS_PER_MULTIPROCESSOR = 65536 };
 
 typedef struct {
     double flops, time_ns;

@@ -40,6 +40,16 @@ bool splits_share_mesh_axis(const Split *left, const Split *right) {
            dim_compare(left->start, right->start) == 0;
 }
 
+SplitList splits_on(Context *context, const SplitList *splits, int axis, bool includes_threads) {
+    SplitList chosen = {0};
+    for (int position = 0; position < splits->count; position++) {
+        const Split *split = &splits->items[position];
+        if (split->axis == axis && (includes_threads || !split->is_of_threads))
+            LIST_APPEND(context, &chosen, *split);
+    }
+    return chosen;
+}
+
 const Dim *splits_count_units(Context *context, const SplitList *splits, int axis,
                               bool counts_threads) {
     const Dim *units = dim_constant(context, 1);

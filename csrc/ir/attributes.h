@@ -40,6 +40,9 @@ bool splits_share_mesh_axis(const Split *left, const Split *right);
 const Dim *splits_count_units(Context *context, const SplitList *splits, int axis,
                               bool counts_threads);
 
+/* Those on one axis, outermost first. */
+SplitList splits_on(Context *context, const SplitList *splits, int axis, bool includes_threads);
+
 /* One digit of a coordinate along `axis`, and how many elements a step of it moves in memory. */
 typedef struct {
     int axis;

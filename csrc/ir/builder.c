@@ -154,16 +154,24 @@ Value *build_reshape(Builder *builder, Value *operand, int rank, const int64_t *
                    type_tile(builder->function, operand->type->dtype, rank, extents));
 }
 
-Value *build_extract(Builder *builder, Value *tile, int axis, Value *start, int64_t length) {
-    const Type *type = tile->type;
+Value *build_subarray(Builder *builder, Value *array, int axis, Value *start, const Dim *length,
+                      int64_t step) {
+    const Type *type = array->type;
     int64_t *steps = NEW_ARRAY(builder->context, int64_t, type->rank);
-    Value *operands[1 + MAX_RANK] = {tile};
+    Value *operands[1 + MAX_RANK] = {array};
+    const Dim *extents[MAX_RANK];
     for (int each = 0; each < type->rank; each++) {
-        steps[each] = 1;
+        steps[each] = each == axis ? step : 1;
         operands[1 + each] = each == axis ? start : build_constant(builder, start->type, 0);
+        extents[each] = each == axis ? length : type_dim(builder->function, type, each);
     }
-    return build_op(builder, OP_EXTRACT, type_with_extent(builder->function, type, axis, length),
+    return build_op(builder, OP_EXTRACT,
+                    type_symbolic(builder->function, type->dtype, type->rank, extents),
                     (Attributes){.steps = steps}, 1 + type->rank, operands);
+}
+
+Value *build_extract(Builder *builder, Value *tile, int axis, Value *start, int64_t length) {
+    return build_subarray(builder, tile, axis, start, dim_constant(builder->context, length), 1);
 }
 
 Value *build_iota(Builder *builder, int64_t extent) {

@@ -60,6 +60,10 @@ Value *build_iota(Builder *builder, int64_t extent);
 /* `length` elements along one axis, from `start` on, and all of the other axes. */
 Value *build_extract(Builder *builder, Value *tile, int axis, Value *start, int64_t length);
 
+/* The same of a whole array: the elements `start + i * step`. */
+Value *build_subarray(Builder *builder, Value *array, int axis, Value *start, const Dim *length,
+                      int64_t step);
+
 /* To the shape of `shaped`, by NumPy's rule: leading axes are added as needed. */
 Value *build_broadcast(Builder *builder, Value *operand, const Type *shaped);
 

@@ -56,7 +56,7 @@ static bool infer_block(const Block *block, int round) {
     FOR_EACH_OP (op, block) {
         if (op->code == OP_FOR)
             facts_infer(op);
-        if (op->code == OP_FOR || op->code == OP_LOOP)
+        if (op_is_loop(op))
             for (int carried = 0; carried < op->operands.count - loop_first_initial(op); carried++)
                 has_changed |= revise_carried(op, carried, round);
         for (int region = 0; op_has(op, TRAIT_CONTROL) && region < op->region_count; region++)
@@ -69,7 +69,7 @@ static bool infer_block(const Block *block, int round) {
 }
 
 static bool carries_indices(const Op *op) {
-    if (op->code != OP_FOR && op->code != OP_LOOP)
+    if (!op_is_loop(op))
         return false;
     for (int position = loop_first_initial(op); position < op->operands.count; position++) {
         const Type *type = op_operand(op, position)->type;

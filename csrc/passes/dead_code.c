@@ -36,7 +36,7 @@ static void mark_op(Marker *marker, Op *op) {
 
 /* The leading operands that a live op needs; the others matter only if what they feed is live. */
 static int count_needed_operands(const Op *op) {
-    if (op->code == OP_FOR || op->code == OP_LOOP)
+    if (op_is_loop(op))
         return loop_first_initial(op);
     return op->target && op_has(op->target, TRAIT_CONTROL) ? 0 : op->operands.count;
 }
@@ -97,7 +97,7 @@ static void drop_dead_joins(const Marker *marker, Op *op) {
         else
             filter(marker, &exit->operands, 0, arguments, first_carried);
     }
-    if (op->code == OP_FOR || op->code == OP_LOOP) {
+    if (op_is_loop(op)) {
         filter(marker, &op->operands, loop_first_initial(op), arguments, first_carried);
         filter_definitions(marker, arguments, first_carried);
     }
@@ -119,7 +119,7 @@ static void sweep(const Marker *marker, Block *block) {
 
 static bool has_message(const Function *kernel) {
     FOR_EACH_NESTED_OP (op, kernel->body)
-        if (op->code == OP_PRINT || op->code == OP_ASSERT)
+        if (op->code == OP_PRINT || op->code == OP_PROBE || op->code == OP_ASSERT)
             return true;
     return false;
 }

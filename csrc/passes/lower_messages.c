@@ -133,10 +133,9 @@ static void lower_probe(MessageLowering *lowering, const Op *probe, Value *const
         build_binary(builder, OP_SUB, build_int64(builder, INT64_MAX), block_number(builder));
     Value *highest = update_header(lowering, LOG_HEADER_WORDS + lowering->lowered_probes++,
                                    UPDATE_MAX, priority);
-    Op *is_lowest = begin_if(builder, build_binary(builder, OP_LE, highest, priority));
+    Op *is_lowest = build_open_then(builder, build_binary(builder, OP_LE, highest, priority));
     lower_print(lowering, probe, tiles);
-    begin_else(builder, is_lowest, false);
-    end_if(builder, is_lowest);
+    build_close_then(builder, is_lowest);
 }
 
 static Value *any_is_false(Builder *builder, Value *conditions) {

@@ -1,8 +1,9 @@
 /* Transposes a gather, scatter or atomic so that its contiguous axis is the inner one. Back ends
  * then look for vectors along that axis alone.
  *
- *     %o = %k[:, None] + %rows[None, :] * %stride        %o = %k[None, :] + %rows[:, None] *
- * %stride %t = gather %p, %o                            =>   %g = gather %p, %o %t = permute %g
+ *     %o = %k[:, None] + %starts[None, :]          %o = %k[None, :] + %starts[:, None]
+ *     %t = gather %p, %o                     =>    %g = gather %p, %o
+ *                                                  %t = permute %g
  *
  * The permutation is pushed down through the index arithmetic, so offsets and masks are computed in
  * the new order and never transposed as data. */

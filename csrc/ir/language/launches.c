@@ -2,7 +2,7 @@
  * It is then specialised on what the tensor function knows of these: sizes, alignment, overlaps. */
 #include "ir/language/language.h"
 
-enum { ARRAY_ALIGNMENT = 16, LARGEST_DIVISOR = 1 << 30 };
+enum { ARRAY_ALIGNMENT = 16 };
 
 static Facts reference_facts(Value *const *arguments, int position) {
     const Value *reference = arguments[position];
@@ -18,14 +18,11 @@ static Facts reference_facts(Value *const *arguments, int position) {
 
 /* `wide` is the value before it was narrowed to the parameter's dtype, which it fits. */
 static Facts integer_facts(Context *context, Facts declared, const Value *wide) {
-    const Dim *polynomial = language_polynomial(context, wide);
-    uint64_t multiples = LARGEST_DIVISOR;
-    for (int term = 0; term < polynomial->count; term++)
-        multiples |= (uint64_t)polynomial->terms[term].coefficient;
+    int64_t divisor = dim_divisibility(language_polynomial(context, wide));
     Range known = wide->facts.range;
     return (Facts){{MAXIMUM(declared.range.low, MINIMUM(known.low, declared.range.high)),
                     MINIMUM(declared.range.high, MAXIMUM(known.high, declared.range.low))},
-                   MAXIMUM(wide->facts.divisor, (int64_t)(multiples & -multiples)),
+                   MAXIMUM(wide->facts.divisor, divisor),
                    0};
 }
 

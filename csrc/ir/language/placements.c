@@ -1,8 +1,7 @@
 /* `reshard`, and mesh coordinates. */
+#include "algebra/linear_layout.h"
 #include "algebra/mesh.h"
 #include "ir/language/language.h"
-
-enum { MAX_BLOCK_THREADS = 1024 };
 
 static const char *name_mesh_axes(Context *context, const SplitList *splits, int axis) {
     Text text = {.context = context};
@@ -42,7 +41,7 @@ Value *language_reshard(Builder *builder, SourceOperand array, Storage storage,
         require_extent_within(builder, split->extent, (Range){0, INT64_MAX}, "a mesh");
         threads = split->is_of_threads ? dim_multiply(context, threads, split->extent) : threads;
     }
-    require_extent_within(builder, threads, (Range){0, MAX_BLOCK_THREADS}, "a mesh of threads");
+    require_extent_within(builder, threads, (Range){0, 1 << MAX_THREAD_BITS}, "a mesh of threads");
     Attributes attributes = {.storage = storage,
                              .splits = splits->count ? splits : NULL,
                              .using = using,

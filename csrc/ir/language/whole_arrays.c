@@ -180,20 +180,6 @@ void require_extent_within(Builder *builder, const Dim *extent, Range allowed, c
 
 /* ---- Subscripts ---- */
 
-static Value *extract_along(Builder *builder, Value *array, int axis, Value *start,
-                            const Dim *length, int64_t step) {
-    Extents shape = extents_of(builder, array->type);
-    shape.items[axis] = length;
-    Value *operands[MAX_RANK + 1] = {array};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, shape.count);
-    for (int other = 0; other < shape.count; other++) {
-        operands[1 + other] = other == axis ? start : build_integer(builder, start->type, 0);
-        steps[other] = other == axis ? step : 1;
-    }
-    return build_op(builder, OP_EXTRACT, checked_type(builder, array->type->dtype, shape),
-                    (Attributes){.steps = steps}, shape.count + 1, operands);
-}
-
 Value *count_from_start(Builder *builder, Value *positions, Value *extent) {
     return build_select(builder, with_integer(builder, OP_LT, positions, 0),
                         with_broadcast(builder, OP_ADD, positions, extent), positions);
@@ -289,7 +275,7 @@ Value *language_slice_axis(Builder *builder, Value *array, int axis, SourceOpera
     const Dim *length = dim_ceiling_divide(context, span, dim_constant(context, llabs(step)));
     Value *first =
         step > 0 ? low.value : add_positions(builder, low, position_of_dim(builder, span)).value;
-    return extract_along(builder, array, axis, first, length, step);
+    return build_subarray(builder, array, axis, first, length, step);
 }
 
 Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand position) {
@@ -313,5 +299,5 @@ Value *language_pick(Builder *builder, Value *array, int axis, SourceOperand pos
         return build_extract(builder, array, axis, build_cast(builder, start, DTYPE_INT32), 1);
     }
     require(builder, is_inside, message);
-    return extract_along(builder, array, axis, start, dim_constant(context, 1), 1);
+    return build_extract(builder, array, axis, start, 1);
 }

@@ -1,5 +1,6 @@
 /* Shifts, floor division and powers with NumPy's values, from machine ops that never see an
  * operand outside their domain. Where ranges rule a case out, the builder folds its guard away. */
+#include "algebra/linear_layout.h"
 #include "base/philox.h"
 #include "passes/arithmetic/rewrites.h"
 
@@ -91,7 +92,7 @@ Expression lower_integer_op(Opcode code, Expression left, Expression right) {
         return shift(code, left, right);
     if (code == OP_POW)
         return power(left, right);
-    if (value_is_integer(right.value, &divisor) && divisor > 0 && !(divisor & (divisor - 1)))
+    if (value_is_integer(right.value, &divisor) && is_power_of_two(divisor))
         return divide_by_power_of_two(code, left, divisor);
     return divide(code, left, right);
 }

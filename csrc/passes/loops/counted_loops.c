@@ -8,6 +8,7 @@
  *
  * The test must come first and be the only way out. A `for` never overflows, so either the ranges
  * must show that the `while` does not, or overflow must mean that it would never have ended. */
+#include "algebra/linear_layout.h"
 #include "passes/loops/recurrence.h"
 #include "passes/passes.h"
 
@@ -84,7 +85,7 @@ static bool counts_exactly(const WhileLoop *found) {
     Range step = step_range(found), values = dtype_range(found->counter->type->dtype);
     if (step.low <= 0 || !range_is_bounded(step) || !range_within(step, values))
         return false;
-    if (step.low == step.high && (step.low & (step.low - 1)) == 0)
+    if (step.low == step.high && is_power_of_two(step.low))
         return true;
     Range overshoot = {0, step.high - !found->is_inclusive};
     Range last = range_add(found->bound->facts.range,

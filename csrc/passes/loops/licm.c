@@ -54,7 +54,7 @@ static void hoist_in(Function *function, const Block *block, Motion *motions) {
     FOR_EACH_OP (op, block) {
         for (int region = 0; op_has(op, TRAIT_CONTROL) && region < op->region_count; region++)
             hoist_in(function, op->regions[region], motions);
-        if (op->code == OP_FOR || op->code == OP_LOOP)
+        if (op_is_loop(op))
             hoist_from(function, op, motions);
     }
 }

@@ -12,9 +12,10 @@ typedef struct {
 /* Each array that the kernel writes may overlap only itself. */
 static uint64_t alias_group(const PlacedLaunch *launch, PlacedSource source) {
     int number = 0;
-    for (int region = 0; region < launch->regions.count; region++)
-        for (int position = 0; position < launch->regions.items[region]->stores.count; position++) {
-            const PlacedStore *store = launch->regions.items[region]->stores.items[position];
+    for (int partition = 0; partition < launch->partitions.count; partition++)
+        for (int position = 0; position < launch->partitions.items[partition]->stores.count;
+             position++) {
+            const PlacedStore *store = launch->partitions.items[partition]->stores.items[position];
             if (source.value == (store->write ? written_reference(store->write) : store->value))
                 return (uint64_t)2 << number % 63;
             number++;

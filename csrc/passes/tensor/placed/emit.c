@@ -1,4 +1,4 @@
-/* Writes a placed launch's tile IR. Each region's ops come in the author's order. A share whose
+/* Writes a placed launch's tile IR. Each partition's ops come in the author's order. A share whose
  * window waits for a loop's counter is built later, when its user asks for it. */
 #include "ir/language/language.h"
 #include "passes/tensor/placed/emitter.h"
@@ -156,7 +156,7 @@ static Value *combine_shares(PlacedEmitter *emitter, const Share *share) {
     attributes.axis -= first;
     const Op *made = build_combine_like(emitter->builder, op, attributes, operands);
     for (int position = 0; op->results.count > 1 && position < op->results.count; position++)
-        demand_own_share(emitter->placer, emitter->region, op->results.items[position])->tile =
+        demand_own_share(emitter->placer, emitter->partition, op->results.items[position])->tile =
             shape_like(emitter, made->results.items[position], &share->window);
     return made->results.items[share->value->position];
 }
@@ -231,13 +231,13 @@ Value *tile_of_share(PlacedEmitter *emitter, Share *share) {
 /* ---- Control flow ---- */
 
 static Share *own_share(PlacedEmitter *emitter, const Value *value) {
-    return demand_own_share(emitter->placer, emitter->region, value);
+    return demand_own_share(emitter->placer, emitter->partition, value);
 }
 
 static Value *tile_for_join(PlacedEmitter *emitter, const Value *source, const Value *join) {
     const Share *joined = own_share(emitter, join);
     return before_staging(joined,
-                          tile_of_share(emitter, demand_share(emitter->placer, emitter->region,
+                          tile_of_share(emitter, demand_share(emitter->placer, emitter->partition,
                                                               source, &joined->window)));
 }
 
@@ -289,7 +289,7 @@ static void emit_exit(PlacedEmitter *emitter, const Op *exit) {
 }
 
 static bool is_due(PlacedEmitter *emitter, const Share *share, const Op *op) {
-    return share->region == emitter->region && !share->is_gathered &&
+    return share->partition == emitter->partition && !share->is_gathered &&
            share->source != SHARE_PASSED &&
            window_ready_time(emitter->placer, &share->window) <= start_of(emitter->placer, op);
 }
@@ -309,8 +309,8 @@ static void emit_op(PlacedEmitter *emitter, const Op *op) {
         FOR_EACH_SHARE (share, &holding_of(emitter->placer, op->results.items[position])->shares)
             if (is_due(emitter, share, op))
                 tile_of_share(emitter, share);
-    for (int position = 0; position < emitter->region->stores.count; position++) {
-        const PlacedStore *store = emitter->region->stores.items[position];
+    for (int position = 0; position < emitter->partition->stores.count; position++) {
+        const PlacedStore *store = emitter->partition->stores.items[position];
         if (op == (store->write ? store->write : store->value->op))
             store_share(emitter, store);
     }
@@ -318,20 +318,20 @@ static void emit_op(PlacedEmitter *emitter, const Op *op) {
 
 /* ---- The kernel ---- */
 
-/* A block that would store nothing skips the region. */
-static void emit_guarded_region(PlacedEmitter *emitter, Region *region) {
+/* A block that would store nothing skips the partition. */
+static void emit_guarded_partition(PlacedEmitter *emitter, Partition *partition) {
     Builder *builder = emitter->builder;
-    emitter->region = region;
+    emitter->partition = partition;
     emitter->guard = build_cast(builder, build_int32(builder, 0), DTYPE_BOOL);
-    for (int position = 0; position < region->stores.count; position++) {
-        Value *is_owner = is_first_owner(emitter, region->stores.items[position]->value);
+    for (int position = 0; position < partition->stores.count; position++) {
+        Value *is_owner = is_first_owner(emitter, partition->stores.items[position]->value);
         emitter->guard = is_owner == emitter->guard
                              ? is_owner
                              : build_binary(builder, OP_OR, emitter->guard, is_owner);
     }
-    Op *branch = region->stores.count ? build_open_then(builder, emitter->guard) : NULL;
-    for (int position = region->ops.count - 1; position >= 0; position--)
-        emit_op(emitter, emitter->control = region->ops.items[position]);
+    Op *branch = partition->stores.count ? build_open_then(builder, emitter->guard) : NULL;
+    for (int position = partition->ops.count - 1; position >= 0; position--)
+        emit_op(emitter, emitter->control = partition->ops.items[position]);
     build_close_then(builder, branch);
 }
 
@@ -357,8 +357,8 @@ Function *emit_placed_kernel(Placer *placer, const PlacedLaunch *launch,
     int64_t most = MINIMUM(MAXIMUM(dim_range(launch->blocks).high, 1), INT32_MAX);
     emitter.unit = build_op(builder, OP_ASSUME, NULL, NO_ATTRIBUTES,
                             VALUES(unit, build_int32(builder, 0), build_int32(builder, most - 1)));
-    for (int number = launch->regions.count - 1; number >= 0; number--)
-        emit_guarded_region(&emitter, launch->regions.items[number]);
+    for (int number = launch->partitions.count - 1; number >= 0; number--)
+        emit_guarded_partition(&emitter, launch->partitions.items[number]);
     build_exit(builder, OP_YIELD, NULL, 0, NULL);
     remove_dead_code(function);
     return function;

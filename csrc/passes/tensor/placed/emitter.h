@@ -8,11 +8,11 @@ typedef struct {
     Context *context;
     Placer *placer;
     const PlacedLaunch *launch;
-    Region *region;
+    Partition *partition;
     Builder *builder;
     PlacedSourceList *sources;
     Value *unit;       /* the block's number, as an int32 */
-    Value *guard;      /* which is true wherever the region is running */
+    Value *guard;      /* which is true wherever the partition is running */
     const Op *control; /* the outermost that is being built */
     Op **controls;     /* the tile op for each control op, by id */
 } PlacedEmitter;

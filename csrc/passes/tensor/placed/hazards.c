@@ -132,9 +132,9 @@ static bool is_inside(const Op *control, const PlacedStore *store) {
     return store->write && op_encloses(control, store->write->block);
 }
 
-const char *refuse_loop_stores(Placer *placer, const Region *region, const Op *loop) {
+const char *refuse_loop_stores(Placer *placer, const Partition *partition, const Op *loop) {
     static const char OVERLAP[] = "different blocks may write the same elements on different trips";
-    PlacedStore **stores = region->stores.items, **end = stores + region->stores.count;
+    PlacedStore **stores = partition->stores.items, **end = stores + partition->stores.count;
     for (PlacedStore **store = stores; store < end; store++) {
         for (int axis = 0; is_inside(loop, *store) && axis < (*store)->window.rank; axis++)
             if (differs_by_block(placer, (*store)->window.axes[axis]) &&
@@ -153,26 +153,26 @@ const char *refuse_loop_stores(Placer *placer, const Region *region, const Op *l
 
 /* ---- Reads ---- */
 
-static const PlacedStore *store_of(const Region *region, const Op *write) {
-    for (int position = 0; position < region->stores.count; position++)
-        if (region->stores.items[position]->write == write)
-            return region->stores.items[position];
+static const PlacedStore *store_of(const Partition *partition, const Op *write) {
+    for (int position = 0; position < partition->stores.count; position++)
+        if (partition->stores.items[position]->write == write)
+            return partition->stores.items[position];
     return NULL;
 }
 
 /* The load is built where `read` stands, so it keeps its order with the block's own stores. */
 static bool is_ordered_with(Placer *placer, const Share *share, const Op *read, const Op *write) {
-    const PlacedStore *store = store_of(share->region, write);
-    const Op *launched_at = share->region->launch->op;
+    const PlacedStore *store = store_of(share->partition, write);
+    const Op *launched_at = share->partition->launch->op;
     return store && share->value == op_result(read) && !share->is_gathered &&
            (read->block == launched_at->block || read->block->depth > launched_at->block->depth) &&
            window_ready_time(placer, &share->window) <= start_of(placer, read) &&
-           dim_compare(count_owners(placer, store->value), share->region->size) == 0 &&
+           dim_compare(count_owners(placer, store->value), share->partition->size) == 0 &&
            is_in_slab(placer, store, op_operand(read, 0), &share->window);
 }
 
 bool can_read_in_place(Placer *placer, const Share *share, const Op *read) {
-    const Op *launched_at = share->region->launch->op;
+    const Op *launched_at = share->partition->launch->op;
     bool is_nested = read->block->depth > launched_at->block->depth;
     const Op *first = read;
     while (is_nested && first->block != launched_at->block)

@@ -13,19 +13,11 @@ enum { MOST_THREAD_REGISTERS = 256, MOST_THREAD_ELEMENTS = 512 };
 
 /* ---- Blocks ---- */
 
-static SplitList block_splits_on(Context *context, const SplitList *splits, int axis) {
-    SplitList chosen = {0};
-    for (const Split *split = splits->items; split < splits->items + splits->count; split++)
-        if (split->axis == axis && !split->is_of_threads)
-            LIST_APPEND(context, &chosen, *split);
-    return chosen;
-}
-
 /* Whether each block's share under `inner` lies within its share under `outer`. */
 static bool refines(Context *context, const SplitList *inner, const SplitList *outer, int rank) {
     for (int axis = 0; axis < rank; axis++) {
-        SplitList fine = block_splits_on(context, inner, axis);
-        SplitList coarse = block_splits_on(context, outer, axis);
+        SplitList fine = splits_on(context, inner, axis, false);
+        SplitList coarse = splits_on(context, outer, axis, false);
         for (int position = 0; position < coarse.count; position++)
             if (position >= fine.count ||
                 !splits_share_mesh_axis(&fine.items[position], &coarse.items[position]))
@@ -45,9 +37,9 @@ bool crosses_blocks(const Placer *placer, const Op *op, int position) {
                !refines(context, &distribution_of(placer, op_result(op))->splits, splits,
                         operand->type->rank);
     if (op->code == OP_MMA && position < 2)
-        return block_splits_on(context, splits, operand->type->rank - 1 - position).count > 0;
+        return splits_on(context, splits, operand->type->rank - 1 - position, false).count > 0;
     if (op->code == OP_REDUCE)
-        return block_splits_on(context, splits, op->attributes.axis).count > 0;
+        return splits_on(context, splits, op->attributes.axis, false).count > 0;
     /* A thread split outside a block split does not keep these from merging or parting blocks. */
     return op->code == OP_RESHAPE &&
            dim_compare(count_owners(placer, operand), count_owners(placer, op_result(op))) != 0;

@@ -32,7 +32,7 @@ bool is_checked_by_host(const Placer *placer, const Op *control, const Op *asser
 
 typedef struct {
     Placer *placer;
-    Region *region;
+    Partition *partition;
     const Op *control;
     const char *refusal;
 } LoopWalk;
@@ -45,7 +45,7 @@ static void refuse(LoopWalk *walk, const Op *op, const char *reason) {
 
 static void check_stays_in_block(LoopWalk *walk, const Value *value) {
     FOR_EACH_SHARE (share, &holding_of(walk->placer, value)->shares)
-        if (share->region == walk->region && share->is_imported &&
+        if (share->partition == walk->partition && share->is_imported &&
             op_encloses(walk->control, value->block))
             refuse(walk, value->op ? value->op : value->block->owner,
                    "it makes a value that other blocks need, or that goes to global memory");
@@ -53,7 +53,8 @@ static void check_stays_in_block(LoopWalk *walk, const Value *value) {
 
 static void hold_joins(LoopWalk *walk, const Op *op, const ValueList *joins) {
     for (int position = 0; position < joins->count; position++) {
-        const Share *share = hold_whole_share(walk->placer, walk->region, joins->items[position]);
+        const Share *share =
+            hold_whole_share(walk->placer, walk->partition, joins->items[position]);
         refuse(walk, op, refuse_window(walk->placer, &share->window));
         check_stays_in_block(walk, share->value);
     }
@@ -63,7 +64,7 @@ static void hold_joins(LoopWalk *walk, const Op *op, const ValueList *joins) {
 static void demand_for(LoopWalk *walk, const Value *source, const Value *join) {
     BlockWindow window = own_window(walk->placer, join);
     if (!refuse_window(walk->placer, &window))
-        demand_share(walk->placer, walk->region, source, &window);
+        demand_share(walk->placer, walk->partition, source, &window);
 }
 
 static void walk_block(LoopWalk *walk, const Block *block);
@@ -94,14 +95,14 @@ static void walk_op(LoopWalk *walk, const Op *op) {
             demand_for(walk, op_operand(op, position), exit_destination(op, position));
     } else if (op->code == OP_ASSERT && op->operands.count == 1) {
         if (!is_checked_by_host(placer, walk->control, op))
-            demand_own_share(placer, walk->region, op_operand(op, 0));
+            demand_own_share(placer, walk->partition, op_operand(op, 0));
     } else if (op_has(op, TRAIT_WRITES) || value_is_reference(op_result(op))) {
         refuse(walk, op,
                describe_write(placer, op)
                    ? NULL
                    : "it launches, prints, or assigns something that is not placed");
     } else {
-        refuse(walk, op, compute_shares(placer, walk->region, op));
+        refuse(walk, op, compute_shares(placer, walk->partition, op));
         for (int position = 0; position < op->results.count; position++)
             check_stays_in_block(walk, op->results.items[position]);
     }
@@ -113,21 +114,21 @@ static void walk_block(LoopWalk *walk, const Block *block) {
             walk_op(walk, op);
 }
 
-const char *run_in_region(Placer *placer, Region *region, const Op *control) {
+const char *run_in_partition(Placer *placer, Partition *partition, const Op *control) {
     if (op_has_escape(control))
         return "it can return, or leave an outer loop";
     FOR_EACH_OP_WITHIN(op, control) {
         PlacedStore *store = describe_write(placer, op);
         if (!store)
             continue;
-        if (dim_compare(grid_for(placer, store->value), region->launch->blocks) != 0 ||
-            dim_compare(block_scope(placer, store->value).start, region->start) != 0)
+        if (dim_compare(grid_for(placer, store->value), partition->launch->blocks) != 0 ||
+            dim_compare(block_scope(placer, store->value).start, partition->start) != 0)
             return "it writes values of different meshes";
-        store->share = demand_own_share(placer, region, store->value);
-        LIST_APPEND(placer->context, &region->stores, store);
-        demand_starts(placer, region, op);
+        store->share = demand_own_share(placer, partition, store->value);
+        LIST_APPEND(placer->context, &partition->stores, store);
+        demand_starts(placer, partition, op);
     }
-    LoopWalk walk = {placer, region, control, refuse_loop_stores(placer, region, control)};
+    LoopWalk walk = {placer, partition, control, refuse_loop_stores(placer, partition, control)};
     if (!walk.refusal)
         walk_control(&walk, control);
     return walk.refusal;

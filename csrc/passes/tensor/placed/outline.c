@@ -45,10 +45,10 @@ static Value *operand_for(Rewriter *rewriter, PlacedSource source) {
     return rewrite_value(rewriter, source.value);
 }
 
-static void read_exports(Rewriter *rewriter, const Region *region) {
-    for (int position = 0; position < region->stores.count; position++) {
-        const Value *value = region->stores.items[position]->value;
-        if (!region->stores.items[position]->write)
+static void read_exports(Rewriter *rewriter, const Partition *partition) {
+    for (int position = 0; position < partition->stores.count; position++) {
+        const Value *value = partition->stores.items[position]->value;
+        if (!partition->stores.items[position]->write)
             rewrite_replace(rewriter, value,
                             build_op(rewriter->builder, OP_READ, value->type, NO_ATTRIBUTES,
                                      VALUES(copy_in_memory(rewriter, value))));
@@ -57,8 +57,8 @@ static void read_exports(Rewriter *rewriter, const Region *region) {
 
 /* The last store, which is in the author's function even if the work is in a helper. */
 static const Op *line_of_launch(const PlacedLaunch *launch) {
-    const Region *region = launch->regions.items[0];
-    const PlacedStore *store = region->stores.count ? region->stores.items[0] : NULL;
+    const Partition *partition = launch->partitions.items[0];
+    const PlacedStore *store = partition->stores.count ? partition->stores.items[0] : NULL;
     return store && store->reshard ? store->reshard : launch->op;
 }
 
@@ -81,8 +81,8 @@ static void build_launch(Rewriter *rewriter, const PlacedLaunch *launch) {
     build_op(builder, OP_LAUNCH, NULL, (Attributes){.offset = function->callees.count},
              3 + sources.count, operands);
     LIST_APPEND(builder->context, &function->callees, kernel);
-    for (int number = 0; number < launch->regions.count; number++)
-        read_exports(rewriter, launch->regions.items[number]);
+    for (int number = 0; number < launch->partitions.count; number++)
+        read_exports(rewriter, launch->partitions.items[number]);
 }
 
 /* ---- What stays on the host ---- */
@@ -223,7 +223,7 @@ Function *outline_placed(Function *function, TensorTarget target, RemarkList *re
                      NEW_ARRAY(context, OpPlacement, function->op_count),
                      .remarks = remarks};
     find_held_values(&placer);
-    find_regions(&placer);
+    find_launches(&placer);
     remark_on_reshards(&placer);
     Outliner outliner = {&placer, .copies = NEW_ARRAY(context, Value *, function->value_count)};
     Rewriter *rewriter = rewrite_begin(function, outline_op, &outliner);

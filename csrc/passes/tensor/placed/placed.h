@@ -10,7 +10,7 @@
  *     }                                                  store %out, %sum, 128 * i, 128 * j }
  *
  *     holding.c    forwards: which values the blocks hold, and which of those cannot be tiles
- *     regions.c    backwards from each store: which launch computes what
+ *     launches.c    backwards from each store: which launch computes what
  *     shares.c     for one op, the windows that it needs of its operands
  *     hazards.c    whether blocks can read and write memory in place
  *     emit.c       a launch's tile IR, with accesses.c and moves.c
@@ -51,20 +51,21 @@ typedef struct {
     Share *share;
 } PlacedStore;
 
-/* What one run of blocks does in a launch. Slices of a mesh are regions that run side by side. */
+/* A range of a launch's blocks, and what they do. Slices of one mesh run side by side as
+ * partitions. */
 typedef struct {
     PlacedLaunch *launch;
     const Dim *start, *size;
     OpList ops; /* from the last to the first, without those inside its loops */
     LIST_OF(PlacedStore *) stores;
     bool is_trial;
-} Region;
+} Partition;
 
 struct PlacedLaunch {
     const Op *op; /* that it comes after */
     const Dim *blocks;
     int64_t threads; /* or 0, if the author has not said */
-    LIST_OF(Region *) regions;
+    LIST_OF(Partition *) partitions;
     bool runs_if_empty; /* with one block, for a value that no mesh axis splits */
 };
 
@@ -76,9 +77,9 @@ typedef enum {
     SHARE_PASSED,   /* a scalar that the host has */
 } ShareSource;
 
-/* A window of a value, as one region needs it. */
+/* A window of a value, as one partition needs it. */
 struct Share {
-    Region *region;
+    Partition *partition;
     const Value *value;
     BlockWindow window;
     ShareSource source;
@@ -100,7 +101,7 @@ typedef struct {
     int ready;           /* the time from which a kernel could compute it */
 
     ShareList shares;
-    bool is_needed_outside; /* of the regions' kernels */
+    bool is_needed_outside; /* of the placed kernels */
     bool is_wanted_stored;  /* and by more than other placed values that the planner computes */
     int deadline;           /* the time before which it must then be in memory */
     const Op *sink;         /* the `reshard` that sends it to global memory */
@@ -110,7 +111,7 @@ typedef struct {
 typedef struct {
     int start, end;       /* the time of the op, and of the last op inside it */
     bool is_on_device;    /* control flow that runs in a kernel, or a `write` that one does */
-    bool is_outlined;     /* some region computes it */
+    bool is_outlined;     /* some partition computes it */
     PlacedLaunch *launch; /* that comes after it */
 } OpPlacement;
 
@@ -223,19 +224,20 @@ const char *refuse_storing(Placer *placer, const Value *value);
 
 /* ---- shares.c ---- */
 
-Share *demand_share(Placer *placer, Region *region, const Value *value, const BlockWindow *window);
-Share *demand_own_share(Placer *placer, Region *region, const Value *value);
-Share *find_scalar_share(const Placer *placer, const Region *region, const Value *value);
+Share *demand_share(Placer *placer, Partition *partition, const Value *value,
+                    const BlockWindow *window);
+Share *demand_own_share(Placer *placer, Partition *partition, const Value *value);
+Share *find_scalar_share(const Placer *placer, const Partition *partition, const Value *value);
 
 /* The scalars that say where a `write` goes. */
-void demand_starts(Placer *placer, Region *region, const Op *write);
+void demand_starts(Placer *placer, Partition *partition, const Op *write);
 
-/* Computes a value at its own window, and cuts the region's other shares of it from that. */
-Share *hold_whole_share(Placer *placer, Region *region, const Value *value);
+/* Computes a value at its own window, and cuts the partition's other shares of it from that. */
+Share *hold_whole_share(Placer *placer, Partition *partition, const Value *value);
 
-/* Decides the region's shares of an op's results, as computed or as read in place. Returns why some
- * cannot be either, and leaves those undecided. */
-const char *compute_shares(Placer *placer, Region *region, const Op *op);
+/* Decides the partition's shares of an op's results, as computed or as read in place. Returns why
+ * some cannot be either, and leaves those undecided. */
+const char *compute_shares(Placer *placer, Partition *partition, const Op *op);
 
 /* ---- hazards.c ---- */
 
@@ -246,22 +248,22 @@ PlacedStore *describe_write(Placer *placer, const Op *write);
 bool touches_written_memory(const Placer *placer, const Op *writer, const Op *last);
 bool has_change_between(const Placer *placer, int first, int last);
 
-/* Why the stores of a region's loop could race with each other; or NULL. */
-const char *refuse_loop_stores(Placer *placer, const Region *region, const Op *loop);
+/* Why the stores of a partition's loop could race with each other; or NULL. */
+const char *refuse_loop_stores(Placer *placer, const Partition *partition, const Op *loop);
 
 /* Whether a load in the share's launch sees what `read` saw. */
 bool can_read_in_place(Placer *placer, const Share *share, const Op *read);
 
-/* ---- regions.c and loops.c ---- */
+/* ---- launches.c and loops.c ---- */
 
-void find_regions(Placer *placer);
+void find_launches(Placer *placer);
 
 /* The held value, among what a control op gives or writes, that the most blocks have a share of; or
  * NULL. */
 const Value *find_model(Placer *placer, const Op *control);
 
-/* Makes a region run a control op, with all that is in it. Returns why it cannot, or NULL. */
-const char *run_in_region(Placer *placer, Region *region, const Op *control);
+/* Makes a partition run a control op, with all that is in it. Returns why it cannot, or NULL. */
+const char *run_in_partition(Placer *placer, Partition *partition, const Op *control);
 
 /* Whether the host can make this check of a device loop itself, before the launch. */
 bool is_checked_by_host(const Placer *placer, const Op *control, const Op *assertion);

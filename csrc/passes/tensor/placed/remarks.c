@@ -4,16 +4,14 @@
 #include "target/moves.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 void remark_on(Placer *placer, const Op *op, const char *format, ...) {
-    char text[512];
+    Text text = {.context = placer->context};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    text_format_list(&text, format, arguments);
     va_end(arguments);
-    LIST_APPEND(placer->context, placer->remarks,
-                (Remark){op->location, context_format(placer->context, "%s", text)});
+    LIST_APPEND(placer->context, placer->remarks, (Remark){op->location, text_string(&text)});
 }
 
 /* The planner numbers blocks from 0, with the last split varying fastest. */

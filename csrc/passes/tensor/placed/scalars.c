@@ -2,8 +2,6 @@
 #include "ir/language/language.h"
 #include "passes/tensor/placed/emitter.h"
 
-enum { LARGEST_DIVISOR = 1 << 30 };
-
 /* They are named by position alone, so that like kernels print alike. */
 Value *placed_parameter(PlacedEmitter *emitter, PlacedSource source, const Type *type,
                         Facts facts) {
@@ -22,20 +20,13 @@ Value *placed_parameter(PlacedEmitter *emitter, PlacedSource source, const Type 
     return parameter;
 }
 
-static int64_t divisor_of(const Dim *polynomial) {
-    uint64_t multiples = LARGEST_DIVISOR;
-    for (int term = 0; term < polynomial->count; term++)
-        multiples |= (uint64_t)polynomial->terms[term].coefficient;
-    return (int64_t)(multiples & -multiples);
-}
-
 Value *passed_dim(PlacedEmitter *emitter, const Dim *dim) {
     int64_t integer;
     if (dim_is_constant(dim, &integer))
         return build_int64(emitter->builder, integer);
     return placed_parameter(emitter, (PlacedSource){SOURCE_DIM, .dim = dim},
                             type_scalar(emitter->builder->function, DTYPE_INT64),
-                            (Facts){dim_range(dim), divisor_of(dim), 0});
+                            (Facts){dim_range(dim), dim_divisibility(dim), 0});
 }
 
 Value *passed_scalar(PlacedEmitter *emitter, const Value *scalar) {
@@ -49,7 +40,7 @@ Value *passed_scalar(PlacedEmitter *emitter, const Value *scalar) {
     Facts facts = scalar->facts;
     if (dtype_is(type->dtype, KIND_SIGNED))
         facts.divisor =
-            MAXIMUM(facts.divisor, divisor_of(language_polynomial(emitter->context, scalar)));
+            MAXIMUM(facts.divisor, dim_divisibility(language_polynomial(emitter->context, scalar)));
     return placed_parameter(emitter, (PlacedSource){SOURCE_SCALAR, .value = scalar}, type, facts);
 }
 
@@ -86,9 +77,9 @@ static Value *evaluated_atom(PlacedEmitter *emitter, const Atom *atom) {
     const Value *scalar = value_named(emitter->placer, atom->name);
     if (!split && !scalar)
         return passed_dim(emitter, dim_variable(emitter->context, atom->name, atom->range));
-    Value *value =
-        split ? coordinate_along(emitter, split)
-              : tile_of_share(emitter, find_scalar_share(emitter->placer, emitter->region, scalar));
+    Value *value = split ? coordinate_along(emitter, split)
+                         : tile_of_share(emitter, find_scalar_share(emitter->placer,
+                                                                    emitter->partition, scalar));
     return build_cast(builder, value, DTYPE_INT64);
 }
 

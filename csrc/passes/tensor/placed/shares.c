@@ -1,4 +1,4 @@
-/* How a region gets its shares of one op's results, and what that demands of the operands. */
+/* How a partition gets its shares of one op's results, and what that demands of the operands. */
 #include "ir/language/language.h"
 #include "passes/tensor/placed/placed.h"
 
@@ -7,7 +7,7 @@ enum { DEEPEST_SHARE = 100, MOST_WINDOWS = 16 };
 static Share *find_or_add(Placer *placer, Share wanted) {
     ShareList *shares = &holding_of(placer, wanted.value)->shares;
     FOR_EACH_SHARE (share, shares)
-        if (share->region == wanted.region && share->move == wanted.move &&
+        if (share->partition == wanted.partition && share->move == wanted.move &&
             share->is_imported == wanted.is_imported && share->is_gathered == wanted.is_gathered &&
             windows_equal(&share->window, &wanted.window)) {
             share->depth = MAXIMUM(share->depth, wanted.depth);
@@ -18,39 +18,40 @@ static Share *find_or_add(Placer *placer, Share wanted) {
     return share;
 }
 
-Share *demand_share(Placer *placer, Region *region, const Value *value, const BlockWindow *window) {
-    return find_or_add(placer, (Share){region, value, .window = *window});
+Share *demand_share(Placer *placer, Partition *partition, const Value *value,
+                    const BlockWindow *window) {
+    return find_or_add(placer, (Share){partition, value, .window = *window});
 }
 
-Share *demand_own_share(Placer *placer, Region *region, const Value *value) {
+Share *demand_own_share(Placer *placer, Partition *partition, const Value *value) {
     BlockWindow window = own_window(placer, value);
-    return demand_share(placer, region, value, &window);
+    return demand_share(placer, partition, value, &window);
 }
 
-void demand_starts(Placer *placer, Region *region, const Op *write) {
+void demand_starts(Placer *placer, Partition *partition, const Op *write) {
     for (const Value *place = op_operand(write, 0); !value_is_reference(place);
          place = op_operand(place->op, 0))
         for (int position = 1; position < place->op->operands.count; position++)
-            demand_own_share(placer, region, op_operand(place->op, position));
+            demand_own_share(placer, partition, op_operand(place->op, position));
 }
 
-Share *find_scalar_share(const Placer *placer, const Region *region, const Value *value) {
+Share *find_scalar_share(const Placer *placer, const Partition *partition, const Value *value) {
     Share *found = NULL;
     FOR_EACH_SHARE (share, &holding_of(placer, value)->shares)
-        found = share->region == region && (!found || found->is_imported) ? share : found;
+        found = share->partition == partition && (!found || found->is_imported) ? share : found;
     return found;
 }
 
-static bool is_open(const Share *share, const Region *region) {
-    return share->region == region && share->source == SHARE_UNDECIDED && !share->is_imported;
+static bool is_open(const Share *share, const Partition *partition) {
+    return share->partition == partition && share->source == SHARE_UNDECIDED && !share->is_imported;
 }
 
-Share *hold_whole_share(Placer *placer, Region *region, const Value *value) {
-    Share *whole = demand_own_share(placer, region, value);
+Share *hold_whole_share(Placer *placer, Partition *partition, const Value *value) {
+    Share *whole = demand_own_share(placer, partition, value);
     whole->source = SHARE_COMPUTED;
     whole->depth = 0;
     FOR_EACH_SHARE (share, &holding_of(placer, value)->shares)
-        if (is_open(share, region)) {
+        if (is_open(share, partition)) {
             share->source = SHARE_CUT;
             LIST_APPEND(placer->context, &share->operands, whole);
         }
@@ -81,7 +82,7 @@ static bool compute_share(Placer *placer, Share *share) {
     bool waits = window_ready_time(placer, &share->window) > start_of(placer, op) ||
                  share->value->type->rank == 0;
     for (int position = 0; position < op->operands.count; position++) {
-        Share wanted = {share->region,
+        Share wanted = {share->partition,
                         op_operand(op, position),
                         windows[position],
                         .move = position == 0 ? move : NULL,
@@ -125,18 +126,18 @@ static bool read_in_place(Placer *placer, Share *share) {
 
 /* ---- An op ---- */
 
-static int count_open(const Placer *placer, const Region *region, const Op *op) {
+static int count_open(const Placer *placer, const Partition *partition, const Op *op) {
     int count = 0;
     for (int position = 0; position < op->results.count; position++)
         FOR_EACH_SHARE (share, &holding_of(placer, op->results.items[position])->shares)
-            count += is_open(share, region);
+            count += is_open(share, partition);
     return count;
 }
 
-static bool has_own_tile(Placer *placer, const Region *region, const Op *op) {
+static bool has_own_tile(Placer *placer, const Partition *partition, const Op *op) {
     const Value *result = op_result(op);
     if (op_has(op, TRAIT_VIEW)          ? !op_moves_on_chip(op)
-        : op_has(op, TRAIT_ELEMENTWISE) ? count_open(placer, region, op) == 1
+        : op_has(op, TRAIT_ELEMENTWISE) ? count_open(placer, partition, op) == 1
                                         : op->operands.count == 0)
         return false;
     BlockWindow own = own_window(placer, result);
@@ -145,26 +146,26 @@ static bool has_own_tile(Placer *placer, const Region *region, const Op *op) {
            !refuse_window(placer, &own);
 }
 
-static bool compute_whole(Placer *placer, Region *region, const Op *op) {
+static bool compute_whole(Placer *placer, Partition *partition, const Op *op) {
     BlockWindow own = own_window(placer, op_result(op));
     if (refuse_window(placer, &own) ||
         !find_operand_windows(placer, op, &own,
                               NEW_ARRAY(placer->context, BlockWindow, op->operands.count)))
         return false;
     for (int position = 0; position < op->results.count; position++)
-        compute_share(placer, hold_whole_share(placer, region, op->results.items[position]));
+        compute_share(placer, hold_whole_share(placer, partition, op->results.items[position]));
     return true;
 }
 
-const char *compute_shares(Placer *placer, Region *region, const Op *op) {
+const char *compute_shares(Placer *placer, Partition *partition, const Op *op) {
     const Holding *holding = holding_of(placer, op_result(op));
-    int count = count_open(placer, region, op);
+    int count = count_open(placer, partition, op);
     if (count == 0 || holding->refusal)
         return count ? holding->refusal : NULL;
-    if (has_own_tile(placer, region, op) && compute_whole(placer, region, op))
+    if (has_own_tile(placer, partition, op) && compute_whole(placer, partition, op))
         return NULL;
     FOR_EACH_SHARE (share, &holding->shares) {
-        if (!is_open(share, region))
+        if (!is_open(share, partition))
             continue;
         if (op->code == OP_DIM)
             share->source = SHARE_PASSED;
@@ -173,8 +174,8 @@ const char *compute_shares(Placer *placer, Region *region, const Op *op) {
                  !compute_share(placer, share))
             read_in_place(placer, share);
     }
-    if (count_open(placer, region, op) == 0 ||
-        (op->code == OP_RESHAPE && holding->is_held && compute_whole(placer, region, op)))
+    if (count_open(placer, partition, op) == 0 ||
+        (op->code == OP_RESHAPE && holding->is_held && compute_whole(placer, partition, op)))
         return NULL;
     return op->code == OP_READ
                ? "it reads an array that other blocks, or earlier lines, may have changed"

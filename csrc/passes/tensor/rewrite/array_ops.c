@@ -28,15 +28,7 @@ Value *cut_axis(Builder *builder, Value *value, int axis, const Dim *parts) {
 }
 
 Value *slice_array(Builder *builder, Value *value, int axis, int64_t start, int64_t length) {
-    Value *operands[MAX_RANK + 1] = {value};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, value->type->rank);
-    for (int other = 0; other < value->type->rank; other++) {
-        steps[other] = 1;
-        operands[1 + other] = build_int64(builder, other == axis ? start : 0);
-    }
-    return build_op(builder, OP_EXTRACT,
-                    type_with_extent(builder->function, value->type, axis, length),
-                    (Attributes){.steps = steps}, value->type->rank + 1, operands);
+    return build_extract(builder, value, axis, build_int64(builder, start), length);
 }
 
 Value *leading_corner(Builder *builder, Value *value, const Type *shaped) {
@@ -147,6 +139,12 @@ int axis_counted_by(Function *function, const Value *positions, const Dim *exten
 
 Value *build_memory_op(Builder *builder, Opcode code, Value *operand) {
     return build_op(builder, code, operand->type, NO_ATTRIBUTES, VALUES(operand));
+}
+
+Value *through_memory(Builder *builder, Value *value, const char *reason) {
+    Value *variable =
+        build_op(builder, OP_VARIABLE, value->type, (Attributes){.text = reason}, VALUES(value));
+    return build_memory_op(builder, OP_READ, variable);
 }
 
 void build_exit_if(Builder *builder, Value *condition, Opcode code, Op *target, int count,

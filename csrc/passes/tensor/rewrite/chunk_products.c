@@ -8,7 +8,6 @@
  *                                    dw[:, c] = mma %xt, %part
  */
 #include "ir/language/language.h"
-#include "passes/tensor/gradient/sweep.h"
 #include "passes/tensor/rewrite/rematerialise.h"
 
 enum {
@@ -168,7 +167,7 @@ static bool can_fuse(const Chunker *chunker, const Consumer *consumer) {
 /* ---- The loop ---- */
 
 static Value *columns_of(Builder *builder, Value *array, int axis, ColumnChunk chunk) {
-    return slice_along(builder, array, axis, chunk.start, chunk.length, 1);
+    return build_subarray(builder, array, axis, chunk.start, chunk.length, 1);
 }
 
 /* The same views of the consumer's part as `value` is of its scores. */
@@ -218,10 +217,8 @@ static void consume_chunk(Chunker *chunker, const Consumer *consumer, ColumnChun
 
 static Value *store_chunk(Builder *builder, Value *scores, ColumnChunk chunk) {
     Value *part = columns_of(builder, scores, scores->type->rank - 1, chunk);
-    Attributes attributes = {.text =
-                                 "it holds one chunk of a product that a gradient computes again"};
-    return build_memory_op(builder, OP_READ,
-                           build_op(builder, OP_VARIABLE, part->type, attributes, VALUES(part)));
+    return through_memory(builder, part,
+                          "it holds one chunk of a product that a gradient computes again");
 }
 
 static void consume_by_all(Chunker *chunker, ConsumerList consumers, ColumnChunk chunk) {

@@ -90,15 +90,7 @@ static Value *count_passes(Builder *builder, Value *length, int64_t chunk) {
 
 /* The half of a buffer that a number of passes leaves the words in. */
 static Value *half_after(Builder *builder, Value *buffer, Value *passes) {
-    const Type *half = type_with_extent(builder->function, buffer->type, 0, 1);
-    Value *operands[1 + MAX_RANK] = {buffer, with_integer(builder, OP_AND, passes, 1)};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, half->rank);
-    for (int axis = 0; axis < half->rank; axis++) {
-        steps[axis] = 1;
-        operands[1 + axis] = axis ? build_int64(builder, 0) : operands[1];
-    }
-    return build_op(builder, OP_EXTRACT, half, (Attributes){.steps = steps}, 1 + half->rank,
-                    operands);
+    return build_extract(builder, buffer, 0, with_integer(builder, OP_AND, passes, 1), 1);
 }
 
 static Value *buffer_starting_with(Builder *builder, Value *words) {

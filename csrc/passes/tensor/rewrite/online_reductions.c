@@ -16,6 +16,9 @@
 
 #include <math.h>
 
+static const char SPLIT_ROWS[] =
+    "it holds a result for each part of a long row, which blocks share";
+
 /* With the parts as a new first axis, if there are any. */
 static Value *in_parts(Builder *builder, const SoftmaxFamily *family, Value *value, int axis,
                        double filler) {
@@ -47,12 +50,6 @@ static Value *exponential_of(Builder *builder, const SoftmaxFamily *family, Valu
     return build_op(builder, family->exponential->code, NULL, attributes, VALUES(exponent));
 }
 
-/* Makes a value go through global memory. */
-static Value *stored(Builder *builder, Value *value) {
-    Value *variable = build_op(builder, OP_VARIABLE, value->type, NO_ATTRIBUTES, VALUES(value));
-    return build_op(builder, OP_READ, value->type, NO_ATTRIBUTES, VALUES(variable));
-}
-
 static Value *reduce_like(Rewriter *rewriter, const Op *model, Value *value, int axis) {
     Attributes attributes = model->attributes;
     attributes.axis = axis;
@@ -71,7 +68,7 @@ static Value *rewrite_maximum(Rewriter *rewriter, SoftmaxFamily *family) {
     builder_derive_from(builder, op);
     if (family->parts == 1)
         return maximum;
-    family->part_maxima = stored(builder, maximum);
+    family->part_maxima = through_memory(builder, maximum, SPLIT_ROWS);
     return reshape_array(builder, reduce_like(rewriter, op, family->part_maxima, 0),
                          op_result(op)->type);
 }
@@ -164,7 +161,8 @@ static Value *rewrite_member(Rewriter *rewriter, const SoftmaxFamily *family, co
     Value *top = guarded(builder, rewrite_value(rewriter, op_result(family->maximum)));
     if (family->parts > 1) {
         Value *shares = exponential_of(builder, family, family->part_maxima, top, false);
-        sum = sum_along(builder, scaled(builder, OP_MUL, stored(builder, sum), shares), 0);
+        sum = sum_along(
+            builder, scaled(builder, OP_MUL, through_memory(builder, sum, SPLIT_ROWS), shares), 0);
         sum = reshape_array(builder, sum, op_result(op)->type);
     }
     Value *bare = sum;
@@ -180,9 +178,7 @@ static Value *keep_for_backward(Builder *builder, const OnlineRewriter *online, 
                                 Value *sum) {
     if (member->code != OP_MMA || !online->is_used_backward[op_result(member)->id])
         return sum;
-    Attributes attributes = {.text = "a gradient needs it"};
-    return build_memory_op(builder, OP_READ,
-                           build_op(builder, OP_VARIABLE, sum->type, attributes, VALUES(sum)));
+    return through_memory(builder, sum, "a gradient needs it");
 }
 
 static bool rewrite_family(Rewriter *rewriter, const Op *op) {

@@ -52,14 +52,8 @@ static Range used_positions(Search *search, const Value *value, int axis) {
 
 static Value *reversed(Builder *builder, Value *rows) {
     int last = rows->type->rank - 1;
-    Value *operands[1 + MAX_RANK] = {rows};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, last + 1);
-    for (int axis = 0; axis <= last; axis++) {
-        steps[axis] = axis == last ? -1 : 1;
-        operands[1 + axis] = build_int64(builder, axis == last ? rows->type->extents[last] - 1 : 0);
-    }
-    return build_op(builder, OP_EXTRACT, rows->type, (Attributes){.steps = steps}, last + 2,
-                    operands);
+    return build_subarray(builder, rows, last, build_int64(builder, rows->type->extents[last] - 1),
+                          type_dim(builder->function, rows->type, last), -1);
 }
 
 /* The greatest are the least of the complements. Separate positions count from the other end. */

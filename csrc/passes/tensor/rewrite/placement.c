@@ -21,14 +21,6 @@ static const Distribution *operand(const Inference *inference, int position) {
     return &inference->distributions[op_operand(inference->op, position)->id];
 }
 
-static SplitList splits_on(Context *context, const SplitList *splits, int axis) {
-    SplitList chosen = {0};
-    for (int position = 0; position < splits->count; position++)
-        if (splits->items[position].axis == axis)
-            LIST_APPEND(context, &chosen, splits->items[position]);
-    return chosen;
-}
-
 static const char *splits_string(Context *context, SplitList splits) {
     Text text = {.context = context};
     for (int position = 0; position < splits.count; position++)
@@ -113,8 +105,8 @@ static Distribution merge(const Inference *inference, Distribution left, Distrib
                            .meshes = narrower_meshes(&left, &right),
                            .is_on_one_block = left.is_on_one_block || right.is_on_one_block};
     for (int axis = 0; left.splits.count + right.splits.count > 0 && axis <= MAX_RANK; axis++) {
-        SplitList first = splits_on(context, &left.splits, axis);
-        SplitList second = splits_on(context, &right.splits, axis);
+        SplitList first = splits_on(context, &left.splits, axis, true);
+        SplitList second = splits_on(context, &right.splits, axis, true);
         for (int position = 0; position < MINIMUM(first.count, second.count); position++)
             if (!splits_share_mesh_axis(&first.items[position], &second.items[position]))
                 REFUSE(inference,
@@ -159,7 +151,7 @@ static Distribution without_splits_on(Context *context, Distribution distributio
 
 static void require_unsplit(const Inference *inference, const Distribution *distribution, int axis,
                             const char *action) {
-    SplitList splits = splits_on(inference->context, &distribution->splits, axis);
+    SplitList splits = splits_on(inference->context, &distribution->splits, axis, true);
     if (splits.count > 0)
         REFUSE(inference,
                "axis %d is split over (%s), so no unit can %s along it; reshard the value first, "
@@ -382,7 +374,7 @@ static void infer_op(Inference *inference, const Op *op) {
     if (op_has(op, TRAIT_EXIT)) {
         for (int position = 0; position < op->operands.count; position++)
             flow_into(inference, exit_destination(op, position), op_operand(op, position));
-    } else if (op->code == OP_FOR || op->code == OP_LOOP) {
+    } else if (op_is_loop(op)) {
         Value **carried = op->regions[0]->arguments.items + loop_first_carried(op);
         for (int position = 0; position < op->operands.count - loop_first_initial(op); position++) {
             flow_into(inference, carried[position],

@@ -108,6 +108,9 @@ void build_exit_if(Builder *builder, Value *condition, Opcode code, Op *target, 
 /* A `read` or a `variable`. */
 Value *build_memory_op(Builder *builder, Opcode code, Value *operand);
 
+/* The same value, stored and read back. A report gives `reason` for that. */
+Value *through_memory(Builder *builder, Value *value, const char *reason);
+
 /* Whether each element is its own position along `axis`. */
 bool counts_along(const Value *value, int axis);
 

@@ -2,15 +2,15 @@
  *
  * A held value that is needed outside the kernels starts a launch, or joins a later one if nothing
  * needs it sooner. Its share demands shares of its operands, and so on back to the loads. What a
- * region cannot compute, or what other blocks hold, it loads from a stored copy, which makes that
- * value needed outside in its turn. */
+ * partition cannot compute, or what other blocks hold, it loads from a stored copy, which makes
+ * that value needed outside in its turn. */
 #include "passes/tensor/placed/placed.h"
 
 #include <limits.h>
 
 enum { NEAREST_LAUNCHES = 8 };
 
-typedef LIST_OF(Region *) RegionList;
+typedef LIST_OF(Partition *) PartitionList;
 
 /* The launches of one block of the host's, from the last to the first. */
 typedef struct {
@@ -30,18 +30,18 @@ static PlacedLaunch *new_launch(Placer *placer, const Op *op, const Dim *blocks)
     return context_copy(placer->context, &launch, 1, sizeof launch);
 }
 
-static Region *region_in(Placer *placer, PlacedLaunch *launch, const Value *value) {
+static Partition *partition_in(Placer *placer, PlacedLaunch *launch, const Value *value) {
     Split scope = block_scope(placer, value);
-    for (int position = 0; position < launch->regions.count; position++) {
-        Region *region = launch->regions.items[position];
-        if (dim_compare(region->start, scope.start) == 0 &&
-            dim_compare(region->size, scope.extent) == 0)
-            return region;
+    for (int position = 0; position < launch->partitions.count; position++) {
+        Partition *partition = launch->partitions.items[position];
+        if (dim_compare(partition->start, scope.start) == 0 &&
+            dim_compare(partition->size, scope.extent) == 0)
+            return partition;
     }
-    Region region = {launch, scope.start, .size = scope.extent};
-    LIST_APPEND(placer->context, &launch->regions,
-                context_copy(placer->context, &region, 1, sizeof region));
-    return launch->regions.items[launch->regions.count - 1];
+    Partition partition = {launch, scope.start, .size = scope.extent};
+    LIST_APPEND(placer->context, &launch->partitions,
+                context_copy(placer->context, &partition, 1, sizeof partition));
+    return launch->partitions.items[launch->partitions.count - 1];
 }
 
 static bool can_wait_for(const Placer *placer, const Op *op, const PlacedLaunch *launch,
@@ -72,22 +72,23 @@ static PlacedLaunch *launch_for(HostBlock *host, const Op *op, const Value *mode
     return placer->ops[op->id].launch = launch;
 }
 
-static void add_op(Placer *placer, Region *region, const Op *op) {
-    if (!region->ops.count || region->ops.items[region->ops.count - 1] != op)
-        LIST_APPEND(placer->context, &region->ops, (Op *)op);
+static void add_op(Placer *placer, Partition *partition, const Op *op) {
+    if (!partition->ops.count || partition->ops.items[partition->ops.count - 1] != op)
+        LIST_APPEND(placer->context, &partition->ops, (Op *)op);
 }
 
-static void add_store(Placer *placer, Region *region, PlacedStore *store) {
-    store->share = demand_own_share(placer, region, store->value);
+static void add_store(Placer *placer, Partition *partition, PlacedStore *store) {
+    store->share = demand_own_share(placer, partition, store->value);
     store->share->depth = 0;
-    LIST_APPEND(placer->context, &region->stores, store);
-    region->launch->threads = MAXIMUM(region->launch->threads, threads_of(placer, store->value));
+    LIST_APPEND(placer->context, &partition->stores, store);
+    partition->launch->threads =
+        MAXIMUM(partition->launch->threads, threads_of(placer, store->value));
 }
 
-static void note_threads(const Placer *placer, const Region *region, const Op *op) {
+static void note_threads(const Placer *placer, const Partition *partition, const Op *op) {
     if (op_moves_on_chip(op))
-        region->launch->threads =
-            MAXIMUM(region->launch->threads, threads_of(placer, op_result(op)));
+        partition->launch->threads =
+            MAXIMUM(partition->launch->threads, threads_of(placer, op_result(op)));
 }
 
 /* ---- Values that are needed outside ---- */
@@ -118,32 +119,32 @@ static void leave_to_planner(Placer *placer, const Op *op) {
 }
 
 static void import_share(Placer *placer, Share *share) {
-    if (share->region->is_trial || share->source != SHARE_UNDECIDED)
+    if (share->partition->is_trial || share->source != SHARE_UNDECIDED)
         return;
     share->source = holding_of(placer, share->value)->is_on_host ? SHARE_PASSED : SHARE_LOADED;
-    need_outside(placer, share->value, time_of(placer, share->region->launch), true);
+    need_outside(placer, share->value, time_of(placer, share->partition->launch), true);
 }
 
 /* Those that are still undecided, except for what `kept` may yet compute. */
 static void import_shares(Placer *placer, const ValueList *values, const PlacedLaunch *kept) {
     for (int position = 0; position < values->count; position++)
         FOR_EACH_SHARE (share, &holding_of(placer, values->items[position])->shares)
-            if (share->region->launch != kept || share->is_imported)
+            if (share->partition->launch != kept || share->is_imported)
                 import_share(placer, share);
 }
 
-static RegionList regions_demanding(const Placer *placer, const Op *op) {
-    RegionList regions = {0};
+static PartitionList partitions_demanding(const Placer *placer, const Op *op) {
+    PartitionList partitions = {0};
     for (int position = 0; position < op->results.count; position++)
         FOR_EACH_SHARE (share, &holding_of(placer, op->results.items[position])->shares) {
-            bool is_new =
-                !share->region->is_trial && share->source == SHARE_UNDECIDED && !share->is_imported;
-            for (int known = 0; is_new && known < regions.count; known++)
-                is_new = regions.items[known] != share->region;
+            bool is_new = !share->partition->is_trial && share->source == SHARE_UNDECIDED &&
+                          !share->is_imported;
+            for (int known = 0; is_new && known < partitions.count; known++)
+                is_new = partitions.items[known] != share->partition;
             if (is_new)
-                LIST_APPEND(placer->context, &regions, share->region);
+                LIST_APPEND(placer->context, &partitions, share->partition);
         }
-    return regions;
+    return partitions;
 }
 
 /* What an op's results have in common. */
@@ -164,10 +165,10 @@ static Needs needs_of(HostBlock *host, const Op *op) {
         if (holding->is_on_host)
             continue;
         FOR_EACH_SHARE (share, &holding->shares) {
-            PlacedLaunch *launch = share->region->launch;
+            PlacedLaunch *launch = share->partition->launch;
             if (share->is_imported)
                 import_share(placer, share);
-            if (share->region->is_trial || share->source != SHARE_UNDECIDED)
+            if (share->partition->is_trial || share->source != SHARE_UNDECIDED)
                 continue;
             needs.shares++;
             needs.launches += launch != previous || launch->op->block != host->block;
@@ -184,7 +185,8 @@ static Needs needs_of(HostBlock *host, const Op *op) {
     return needs;
 }
 
-static void export_results(Placer *placer, const Op *op, PlacedLaunch *launch, Region *region) {
+static void export_results(Placer *placer, const Op *op, PlacedLaunch *launch,
+                           Partition *partition) {
     for (int position = 0; position < op->results.count; position++) {
         Holding *holding = holding_of(placer, op->results.items[position]);
         if (!holding->is_needed_outside || holding->is_on_host)
@@ -194,7 +196,7 @@ static void export_results(Placer *placer, const Op *op, PlacedLaunch *launch, R
         holding->is_exported = true;
         launch->runs_if_empty |=
             !dim_at_most(placer->context, grid_for(placer, holding->value), launch->blocks);
-        add_store(placer, region ? region : region_in(placer, launch, holding->value),
+        add_store(placer, partition ? partition : partition_in(placer, launch, holding->value),
                   context_copy(placer->context, &store, 1, sizeof store));
     }
 }
@@ -240,7 +242,7 @@ static void store_if_needed(HostBlock *host, const Op *op, Needs needs) {
         export_results(placer, op, choose_owner(host, op, holding->value, needs), NULL);
 }
 
-/* An unplaced reduction is computed in a region only if no one else would compute it too. */
+/* An unplaced reduction is computed in a partition only if no one else would compute it too. */
 static bool is_worth_computing(const Placer *placer, const Op *op, Needs needs) {
     const Holding *holding = holding_of(placer, op_result(op));
     if (holding->is_on_host)
@@ -257,11 +259,11 @@ static void visit_value(HostBlock *host, const Op *op) {
     Needs needs = needs_of(host, op);
     if (holding->is_held && !holding->refusal)
         store_if_needed(host, op, needs);
-    RegionList regions = regions_demanding(placer, op);
-    for (int number = 0; is_worth_computing(placer, op, needs) && number < regions.count;
+    PartitionList partitions = partitions_demanding(placer, op);
+    for (int number = 0; is_worth_computing(placer, op, needs) && number < partitions.count;
          number++) {
-        placer->ops[op->id].is_outlined |= !compute_shares(placer, regions.items[number], op);
-        note_threads(placer, regions.items[number], op);
+        placer->ops[op->id].is_outlined |= !compute_shares(placer, partitions.items[number], op);
+        note_threads(placer, partitions.items[number], op);
     }
     import_shares(placer, &op->results, NULL);
     bool is_left = false;
@@ -269,7 +271,7 @@ static void visit_value(HostBlock *host, const Op *op) {
         const Holding *result = holding_of(placer, op->results.items[position]);
         is_left |= result->is_needed_outside && !result->is_exported;
         FOR_EACH_SHARE (share, &result->shares)
-            add_op(placer, share->region, op);
+            add_op(placer, share->partition, op);
     }
     if (is_left || value_is_reference(op_result(op)))
         leave_to_planner(placer, op);
@@ -283,27 +285,28 @@ static void visit_effect(HostBlock *host, const Op *op) {
         leave_to_planner(placer, op);
         return;
     }
-    Region *region = region_in(placer, launch_for(host, op, store->value, INT_MAX), store->value);
-    add_store(placer, region, store);
-    add_op(placer, region, op);
+    Partition *partition =
+        partition_in(placer, launch_for(host, op, store->value, INT_MAX), store->value);
+    add_store(placer, partition, store);
+    add_op(placer, partition, op);
     placer->ops[op->id].is_on_device = true;
-    demand_starts(placer, region, op);
+    demand_starts(placer, partition, op);
 }
 
 /* ---- Control flow ---- */
 
-static bool has_owners_within(Placer *placer, const Value *value, const Region *region) {
+static bool has_owners_within(Placer *placer, const Value *value, const Partition *partition) {
     Split scope = block_scope(placer, value);
-    return dim_compare(scope.start, region->start) == 0 &&
+    return dim_compare(scope.start, partition->start) == 0 &&
            (dim_equals_integer(count_owners(placer, value), 1) ||
-            dim_at_most(placer->context, scope.extent, region->size));
+            dim_at_most(placer->context, scope.extent, partition->size));
 }
 
-/* Walks it once for a region that is then forgotten. */
+/* Walks it once for a partition that is then forgotten. */
 static const char *refuse_control(Placer *placer, const Op *op, const Value *model) {
-    Region *trial = region_in(placer, new_launch(placer, op, grid_for(placer, model)), model);
+    Partition *trial = partition_in(placer, new_launch(placer, op, grid_for(placer, model)), model);
     trial->is_trial = true;
-    const char *refusal = run_in_region(placer, trial, op);
+    const char *refusal = run_in_partition(placer, trial, op);
     for (int position = 0; !refusal && position < op->results.count; position++) {
         const Value *result = op->results.items[position];
         refusal = refuse_storing(placer, result);
@@ -325,20 +328,21 @@ static void visit_device_control(HostBlock *host, const Op *op, const Value *mod
         if (holding_of(placer, op->results.items[position])->is_on_host)
             import_shares(placer, &VALUE_LIST(op->results.items[position]), NULL);
     PlacedLaunch *launch = choose_owner(host, op, model, needs_of(host, op));
-    Region *region = region_in(placer, launch, model);
-    RegionList others = regions_demanding(placer, op);
-    if (others.count > 1 || (others.count == 1 && others.items[0] != region)) {
+    Partition *partition = partition_in(placer, launch, model);
+    PartitionList others = partitions_demanding(placer, op);
+    if (others.count > 1 || (others.count == 1 && others.items[0] != partition)) {
         import_shares(placer, &op->results, NULL);
-        region = region_in(placer, launch_for(host, op, model, time_of(placer, launch)), model);
+        partition =
+            partition_in(placer, launch_for(host, op, model, time_of(placer, launch)), model);
     }
-    export_results(placer, op, region->launch, region);
-    run_in_region(placer, region, op);
-    add_op(placer, region, op);
+    export_results(placer, op, partition->launch, partition);
+    run_in_partition(placer, partition, op);
+    add_op(placer, partition, op);
     placer->ops[op->id].is_on_device = true;
     FOR_EACH_OP_WITHIN(inner, op) {
         placer->ops[inner->id].is_outlined = true;
         placer->ops[inner->id].is_on_device |= inner->code == OP_WRITE;
-        note_threads(placer, region, inner);
+        note_threads(placer, partition, inner);
         for (int position = 0; position < inner->operands.count; position++) {
             const Value *scalar = op_operand(inner, position); /* for the host's own checks */
             if (holding_of(placer, scalar)->is_on_host && !op_encloses(op, scalar->block))
@@ -392,6 +396,6 @@ static void visit_block(Placer *placer, const Block *block) {
     import_shares(placer, &block->arguments, NULL);
 }
 
-void find_regions(Placer *placer) {
+void find_launches(Placer *placer) {
     visit_block(placer, placer->function->body);
 }
