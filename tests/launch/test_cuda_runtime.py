@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from toolkit import require_linux
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
@@ -17,6 +18,7 @@ CC = os.environ.get("CC", "cc").split()
 @pytest.fixture(scope="module")
 def include():
     """NVIDIA's headers, from the `test` extra or from an installed toolkit, as a flag."""
+    require_linux()
     places = [(root, "nvidia/*/include") for root in site.getsitepackages()]
     for root, pattern in [*places, ("/usr/local", "cuda*/include")]:
         for folder in Path(root).glob(pattern):
@@ -187,6 +189,7 @@ def test_a_driver_with_no_gpu_leaves_the_cpu_and_says_so(with_mock):
 
 
 def test_the_real_runtime_has_every_function():
+    require_linux()
     pathfinder = pytest.importorskip("cuda.pathfinder")
     runtime = pathfinder.load_nvidia_dynamic_lib("cudart").abs_path
     script = (

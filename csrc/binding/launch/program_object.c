@@ -1,5 +1,6 @@
 /* `_core.Program`: compiles a module for a device, loads it, and knows when it has gone stale. */
 #include "binding/launch/launch.h"
+#include "runtime/processor.h"
 
 /* ---- Guards. The fields are those of `_arguments.Guard` ---- */
 
@@ -156,6 +157,12 @@ static PyObject *program_set_cpu_entries(PyObject *object, PyObject *arguments) 
         return NULL;
     if (PyTuple_GET_SIZE(addresses) != executable->artefact->kernels.count)
         return raise_error(ERROR_INTERNAL, "each kernel needs one entry");
+    const Machine *machine = executable->artefact->target.cpu;
+    if (!processor_can_run(machine))
+        return raise_error(ERROR_UNSUPPORTED,
+                           "TILEWRIGHT_CPU_MACHINE is '%s', which this processor cannot run; "
+                           "its best is '%s'",
+                           machine->name, processor_best_machine()->name);
     for (int number = 0; number < executable->artefact->kernels.count; number++)
         executable->kernels[number].cpu.entry =
             (CpuEntry)PyLong_AsVoidPtr(PyTuple_GET_ITEM(addresses, number));
