@@ -154,7 +154,8 @@ static void launch(Host *host, const Step *step) {
             make_room(host, source.buffer);
         call_add_slot(call, source.buffer
                                 ? (uintptr_t)address_of(host, source.buffer) + source.offset
-                                : host->scalars[source.scalar->id]);
+                            : source.size ? (uint64_t)size_of(host, source.size)
+                                          : host->scalars[source.scalar->id]);
     }
     if (host->executable->artefact->kernels.items[launch->program].log.is_used)
         launch_with_log(host, launch->program);

@@ -68,11 +68,13 @@ typedef struct TensorBuffer {
     int first_use, last_use;
 } TensorBuffer;
 
-/* What fills one parameter of a kernel: a buffer's address, or a scalar that the host has. */
+/* What fills one parameter of a kernel: a buffer's address, a scalar that the host has, or a size
+ * that it works out. */
 typedef struct {
     TensorBuffer *buffer;
     const Value *scalar;
     int64_t offset; /* in bytes, added to the buffer's address */
+    const Dim *size;
 } ParameterSource;
 
 typedef struct {
