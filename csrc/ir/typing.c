@@ -1,5 +1,6 @@
 /* The type rules that the op table names. The builder and the verifier both apply them. The
  * language layer reports users' mistakes first, in their terms; these messages speak of the IR. */
+#include "ir/block_scales.h"
 #include "ir/ir.h"
 
 typedef struct {
@@ -267,8 +268,33 @@ static void check_take_along(Check check) {
         "int32 positions, shaped as the tile but along its axis");
 }
 
+/* Each side has as many scales, in a tile that is otherwise shaped as its factor. */
+static void check_scales(Check check) {
+    int rank = operand(check, 0)->rank;
+    const Type *first = operand(check, MMA_FIRST_SCALE);
+    require(check, !check.function->is_tensor && first->rank == rank,
+            "scales of its factors' rank");
+    for (int side = 0; side < 2; side++) {
+        const Type *factor = operand(check, side), *scales = operand(check, MMA_FIRST_SCALE + side);
+        int axis = rank - 1 - side;
+        require(check,
+                scales->rank == rank && scales->extents[axis] == first->extents[rank - 1] &&
+                    factor->extents[axis] % scales->extents[axis] == 0,
+                "one scale for each equal run of the contraction");
+        for (int other = 0; other < rank; other++)
+            require(check, other == axis || type_same_extent(factor, other, scales, other),
+                    "scales for each row and column");
+        require(check,
+                factor->dtype == operand(check, 0)->dtype && scales->dtype == first->dtype &&
+                    dtype_is(scales->dtype, KIND_STORAGE_FLOAT) &&
+                    result(check)->dtype == DTYPE_FLOAT32 &&
+                    (dtype_is(factor->dtype, KIND_STORAGE_FLOAT) || factor->dtype == DTYPE_UINT8),
+                "narrow floats for its factors and their scales, and a float32 sum");
+    }
+}
+
 static void check_mma(Check check) {
-    require_counts(check, 3, 1);
+    require_counts(check, mma_is_scaled(check.op) ? SCALED_MMA_OPERANDS : 3, 1);
     const Type *left = operand(check, 0), *right = operand(check, 1), *sum = operand(check, 2);
     int rank = sum->rank, row = rank - 2, column = rank - 1;
     bool has_rank = rank == 2 || rank == 3 || (rank > 3 && check.function->is_tensor);
@@ -282,6 +308,10 @@ static void check_mma(Check check) {
             type_same_extent(left, column, right, row) && type_same_extent(left, row, sum, row) &&
                 type_same_extent(right, column, sum, column) && sum == result(check),
             "the shapes of a matrix product");
+    if (mma_is_scaled(check.op)) {
+        check_scales(check);
+        return;
+    }
     Kind kind = dtype_is(sum->dtype, KIND_FLOAT) ? KIND_ANY_FLOAT : KIND_INTEGER;
     require(check,
             dtype_is(sum->dtype, KIND_NUMBER) && dtype_is(left->dtype, kind) &&

@@ -3,6 +3,7 @@
 
 #include "algebra/linear_layout.h"
 #include "ir/axis_facts.h"
+#include "ir/block_scales.h"
 
 #include <string.h>
 
@@ -31,7 +32,25 @@ static int64_t extent_from_end(const Value *tile, int distance) {
     return distance <= tile->type->rank ? tile->type->extents[tile->type->rank - distance] : 1;
 }
 
+static const char *refuse_scales(const Site *site) {
+    const Op *op = site->op;
+    DType scales = mma_scales(op, 0)->type->dtype;
+    bool is_mx = scales == DTYPE_FLOAT8_E8M0FNU && mma_scaled_run(op) == 32;
+    bool is_nvfp4 =
+        scales == DTYPE_FLOAT8_E4M3FN && mma_scaled_run(op) == 16 && mma_is_of_float4(op);
+    if (!gpu_has(site->target, FEATURE_SCALES))
+        return lack_of(site, FEATURE_SCALES, "only sm_100 and sm_120 have block scales");
+    if (!(is_mx && (mma_is_of_float4(op) || dtype_is_float8(site->left))) && !is_nvfp4)
+        return "it takes a float8_e8m0fnu scale for every 32 elements, or a float8_e4m3fn one for "
+               "every 16";
+    return mma_depth_bytes(op) % 32
+               ? "the contraction must be a multiple of 32 bytes, or 64 float4 elements"
+               : NULL;
+}
+
 static const char *refuse_tensor_cores(const Site *site) {
+    if (mma_is_scaled(site->op))
+        return refuse_scales(site);
     bool is_narrow =
         site->left == DTYPE_FLOAT16 || site->left == DTYPE_BFLOAT16 || site->left == DTYPE_TFLOAT32;
     if (site->left == DTYPE_FLOAT32)
@@ -56,6 +75,8 @@ static const char *refuse_tcgen05(const Site *site) {
         return "it takes a group of four warps; raise num_warps";
     if (extent_from_end(result, 3) > 1)
         return "it multiplies one pair of matrices; loop over the batch";
+    if (mma_is_scaled(site->op) && extent_from_end(result, 2) <= WGMMA_ROWS)
+        return "with block scales, the result needs more than 64 rows";
     if (extent_from_end(result, 2) < WGMMA_ROWS || extent_from_end(result, 1) < 16)
         return "the result needs at least 64 rows and 16 columns";
     return refuse_tensor_cores(site);
@@ -77,11 +98,20 @@ static const char *refuse_wgmma(const Site *site) {
 }
 
 static const char *refuse_mma_sync(const Site *site) {
+    if (mma_is_scaled(site->op) && !gpu_has(site->target, FEATURE_FLOAT8_MMA))
+        return lack_of(site, FEATURE_FLOAT8_MMA, "it has block scales only on sm_120");
     if (!gpu_has(site->target, FEATURE_WIDE_MMA) && site->left != DTYPE_FLOAT16)
         return "before sm_80 it takes float16 operands only";
     if (dtype_is_float8(site->left) && !gpu_has(site->target, FEATURE_FLOAT8_MMA))
         return "float8 operands are widened to float16 for it";
     return refuse_tensor_cores(site);
+}
+
+const char *why_scales_are_applied(const Site *site) {
+    unsigned features = gpu_architecture(site->target)->features;
+    if (!(features & FEATURE_SCALES))
+        return NULL;
+    return features & FEATURE_TCGEN05 ? refuse_tcgen05(site) : refuse_mma_sync(site);
 }
 
 bool instruction_is_fed_by_tma(const GpuTarget *target, InstructionKind matmul) {
@@ -230,6 +260,8 @@ static const char *refuse_tma_load(const Site *site) {
                       : "it is used only to feed tensor cores, and on sm_90 only wgmma";
     if (refusal)
         return refusal;
+    if (site->has_loose_scales)
+        return "threads must rearrange these scales; store each 128 rows by 4 as a 32 x 16 block";
     if (!site->is_read_only)
         return "the kernel may write this array, or waits for someone else to";
     if (!site->producer_can_follow)

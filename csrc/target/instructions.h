@@ -31,6 +31,7 @@ typedef struct {
     bool reads_shared[2]; /* for each of those, once its code is written */
 
     bool feeds_matmul, feeds_wgmma; /* a load's tile, through views and elementwise ops */
+    bool has_loose_scales;          /* for tcgen05, but not in the order that it copies */
     bool is_read_only;              /* nothing that the load could see is written by the kernel */
     bool runs_once;                 /* it is in no loop */
     bool loop_can_prefetch;         /* it is in a counted loop that can work out later addresses */
@@ -65,6 +66,9 @@ InstructionKind instruction_choose(const Site *site);
 
 /* The instruction that selection has written on a matmul, a load, a gather or a ring. */
 InstructionKind op_instruction(const Op *op);
+
+/* Why no instruction takes a block-scaled matmul; NULL if the GPU has none that ever could. */
+const char *why_scales_are_applied(const Site *site);
 
 /* Whether TMA, where the GPU has it, is the way to load and store the tiles of such a matmul. */
 bool instruction_is_fed_by_tma(const GpuTarget *target, InstructionKind matmul);

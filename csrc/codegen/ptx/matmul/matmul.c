@@ -101,8 +101,31 @@ const char *tensor_core_type(DType dtype) {
     return TYPES[dtype];
 }
 
+static const char *scaled_instruction(const Matmul *matmul) {
+    bool is_float4 = mma_is_of_float4(matmul->op);
+    const char *type =
+        is_float4 ? "e2m1" : tensor_core_type(matmul->factors[LEFT].value->type->dtype);
+    require_feature(matmul->code, FEATURE_SCALES);
+    return context_format(
+        matmul->code->context,
+        "mma.sync.aligned.m16n8k%d.row.col.kind::%s.block_scale.scale_vec::%dX.f32.%s.%s.f32.%s",
+        is_float4 ? 64 : 32, is_float4 ? "mxf4nvf4" : "mxf8f6f4", scales_per_step(matmul), type,
+        type, matmul->scales[LEFT].value->type->dtype == DTYPE_FLOAT8_E4M3FN ? "ue4m3" : "ue8m0");
+}
+
+static const char *plain_instruction(const Matmul *matmul) {
+    DType left = matmul->factors[LEFT].value->type->dtype,
+          right = matmul->factors[RIGHT].value->type->dtype;
+    const char *sum = tensor_core_type(op_result(matmul->op)->type->dtype);
+    if (dtype_is_float8(left))
+        require_feature(matmul->code, FEATURE_FLOAT8_MMA);
+    return context_format(matmul->code->context, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s",
+                          matmul->step, sum, tensor_core_type(left), tensor_core_type(right), sum);
+}
+
 /* A tile with fewer rows or columns than the instruction fills it with copies. */
-static void emit_mma_sync(const Matmul *matmul, const Tile factors[2], Tile *sums, uint32_t index) {
+static void emit_mma_sync(const Matmul *matmul, const char *name, const Tile factors[2], Tile *sums,
+                          uint32_t index, int64_t start) {
     Code *code = matmul->code;
     Vector operands[2];
     for (Side side = LEFT; side <= RIGHT; side++) {
@@ -113,14 +136,15 @@ static void emit_mma_sync(const Matmul *matmul, const Tile factors[2], Tile *sum
     VectorShape shape = {2, {nth_bit(matmul->columns, 0), nth_bit(matmul->rows, 3)}};
     Vector before = vector_pack(code, sums, &shape, index);
     Vector after = vector_new(code, sums->dtype, &shape);
-    if (dtype_is_float8(factors[LEFT].dtype))
-        require_feature(code, FEATURE_FLOAT8_MMA);
-    const char *sum_type = tensor_core_type(sums->dtype);
-    emit_value(code, ALWAYS, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %W, %R, %R, %R",
-               matmul->step, sum_type, tensor_core_type(factors[LEFT].dtype),
-               tensor_core_type(factors[RIGHT].dtype), sum_type, after.count, after.words,
-               operands[LEFT].count, operands[LEFT].words, operands[RIGHT].count,
-               operands[RIGHT].words, before.count, before.words);
+    if (mma_is_scaled(matmul->op))
+        emit_value(code, ALWAYS, "%s %W, %R, %R, %R, %r, {0, 0}, %r, {0, 0}", name, after.count,
+                   after.words, operands[LEFT].count, operands[LEFT].words, operands[RIGHT].count,
+                   operands[RIGHT].words, before.count, before.words,
+                   scale_word(matmul, LEFT, index, start), scale_word(matmul, RIGHT, index, start));
+    else
+        emit_value(code, ALWAYS, "%s %W, %R, %R, %R", name, after.count, after.words,
+                   operands[LEFT].count, operands[LEFT].words, operands[RIGHT].count,
+                   operands[RIGHT].words, before.count, before.words);
     vector_unpack(code, &after, sums, &shape, index);
 }
 
@@ -130,6 +154,10 @@ static void multiply_with_tensor_cores(Matmul *matmul, Tile *sums) {
             !keep_in_registers(matmul, side, fragment_layout(matmul, side)) &&
             (side == RIGHT || !fetch_fragments(matmul)))
             stage_factor(matmul, side, dtype_bytes(matmul->factors[side].value->type->dtype) != 2);
+    if (mma_is_scaled(matmul->op))
+        fetch_scales(matmul);
+    const char *name =
+        mma_is_scaled(matmul->op) ? scaled_instruction(matmul) : plain_instruction(matmul);
     uint32_t fragments =
         sums->layout.registers & ~(nth_bit(matmul->columns, 0) | nth_bit(matmul->rows, 3));
     for (int64_t start = 0; start < matmul->depth; start += matmul->step) {
@@ -141,19 +169,24 @@ static void multiply_with_tensor_cores(Matmul *matmul, Tile *sums) {
         }
         uint32_t index = 0;
         do
-            emit_mma_sync(matmul, factors, sums, index);
+            emit_mma_sync(matmul, name, factors, sums, index, start);
         while ((index = next_subset(index, fragments)));
     }
 }
 
-static Factor describe_factor(const Matmul *matmul, Side side) {
-    const Value *value = op_operand(matmul->op, side);
+static Factor describe_operand(const Matmul *matmul, Side side, const Value *value) {
     Factor factor = {value, .depth = last_axis_bits(value->type, 1 + side),
                      .outer = last_axis_bits(value->type, 2 - side)};
     linear_connect(&factor.from_result, side == LEFT ? matmul->rows : matmul->columns,
                    factor.outer);
     linear_connect(&factor.from_result, last_axis_bits(op_result(matmul->op)->type, 3),
                    last_axis_bits(value->type, 3));
+    return factor;
+}
+
+static Factor describe_factor(const Matmul *matmul, Side side) {
+    const Value *value = op_operand(matmul->op, side);
+    Factor factor = describe_operand(matmul, side, value);
     factor.is_staged =
         !reads_padding(matmul) && find_staged(matmul->generator, value, &factor.shared);
     bool follows_depth = linear_apply(&factor.shared.layout.offsets, lowest_bit(factor.depth)) ==
@@ -176,6 +209,8 @@ Matmul describe_matmul(PtxGenerator *generator, const Op *op) {
                      .layout = matmul_layout(generator->shape, op)};
     for (Side side = LEFT; side <= RIGHT; side++)
         matmul.factors[side] = describe_factor(&matmul, side);
+    for (Side side = LEFT; mma_is_scaled(op) && side <= RIGHT; side++)
+        matmul.scales[side] = describe_operand(&matmul, side, mma_scales(op, side));
     return matmul;
 }
 

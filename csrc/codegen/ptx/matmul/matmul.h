@@ -3,9 +3,9 @@
 #define TILEWRIGHT_CODEGEN_PTX_MATMUL_MATMUL_H
 
 #include "codegen/ptx/generator.h"
-#include "codegen/ptx/matmul/fragments.h"
+#include "codegen/ptx/matmul/scales.h"
 
-/* An operand. Its `outer` bits are the result's rows or columns. */
+/* A factor, or its scales. Its `outer` bits are the result's rows or columns. */
 typedef struct {
     const Value *value;
     uint32_t depth, outer;
@@ -23,7 +23,7 @@ typedef struct {
     int64_t depth;
     int step; /* the depth of one instruction */
     ThreadLayout layout;
-    Factor factors[2];
+    Factor factors[2], scales[2]; /* the latter, if it is block-scaled */
 } Matmul;
 
 /* The element of a factor that term `term` of the result's element `index` multiplies. */
@@ -76,6 +76,28 @@ WgmmaView factor_view(const Matmul *matmul, Side side);
  * the start of each warpgroup's share. */
 Operand matrix_descriptor(const Matmul *matmul, Side side, uint32_t index, bool is_by_warpgroup,
                           uint64_t more_fields);
+
+#define TCGEN05_DESCRIPTOR_VERSION (1ull << 46)
+
+/* The same for any staged operand, given all the fields but its start. */
+Operand shared_descriptor(const Matmul *matmul, const Factor *factor, uint32_t index,
+                          bool is_by_warpgroup, uint64_t fields);
+
+/* ---- Block scales (scales.c). `index` is of the result ---- */
+
+static inline int scales_per_step(const Matmul *matmul) {
+    return (int)(mma_scale_count(matmul->op) * matmul->step / matmul->depth);
+}
+
+/* For tcgen05: all threads put the scales in shared memory, and one copies them to these columns.
+ */
+void stage_scales(Matmul *matmul);
+void copy_scales(const Matmul *matmul, Operand is_elected);
+int scale_column(const Matmul *matmul, Side side, uint32_t index, int64_t scale);
+
+/* For `mma.sync`: brings them to registers, and gives those for the step at `start`. */
+void fetch_scales(Matmul *matmul);
+Operand scale_word(const Matmul *matmul, Side side, uint32_t index, int64_t start);
 
 /* Tells the analysis which factors were read from shared memory. */
 void record_factors(const Matmul *matmul);

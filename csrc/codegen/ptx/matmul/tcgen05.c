@@ -5,13 +5,13 @@
 #include "codegen/ptx/memory/tensor_memory.h"
 
 enum { MOST_COLUMNS = 256 };
-static const uint64_t DESCRIPTOR_VERSION = 1ull << 46;
 
 typedef struct {
     const Matmul *matmul;
     TensorTile sums, left; /* the latter, unless that factor is staged */
     WgmmaView views[2];
     Operand is_elected;
+    bool awaits_scales; /* the team waits until they have left shared memory */
 } Product;
 
 static const char *kind_of(DType factor) {
@@ -21,23 +21,42 @@ static const char *kind_of(DType factor) {
                                           : "f16";
 }
 
-static int instruction_descriptor(const Product *product, int columns) {
+static const char *scaled_kind(const Op *op) {
+    return !mma_is_of_float4(op)      ? "mxf8f6f4.block_scale.block32"
+           : mma_scaled_run(op) == 32 ? "mxf4.block_scale.block32"
+                                      : "mxf4nvf4.block_scale.block16";
+}
+
+/* The type of the scales, and the byte of their word at which each side's start. */
+static int scale_fields(const Matmul *matmul, int64_t start) {
+    int byte = (int)(start / matmul->step * scales_per_step(matmul) % CHUNK_SCALES);
+    return (matmul->scales[LEFT].value->type->dtype == DTYPE_FLOAT8_E8M0FNU) << 23 | byte << 29 |
+           byte << 4;
+}
+
+static int instruction_descriptor(const Product *product, int columns, int64_t start) {
+    enum { FLOAT4_FORMAT = 1 };
     static const int FORMATS[DTYPE_COUNT] = {[DTYPE_BFLOAT16] = 1,    [DTYPE_TFLOAT32] = 2,
                                              [DTYPE_FLOAT8_E5M2] = 1, [DTYPE_INT8] = 1,
                                              [DTYPE_FLOAT32] = 1,     [DTYPE_INT32] = 2};
     const Matmul *matmul = product->matmul;
     int rows = matmul->generator->tensor_memory->blocks
                << MINIMUM(bit_count(matmul->rows), WARPGROUP_BITS);
-    int bits = FORMATS[product->sums.type->dtype] << 4 | columns >> 3 << 17 | rows >> 4 << 24;
-    for (Side side = LEFT; side <= RIGHT; side++)
-        bits |= FORMATS[matmul->factors[side].value->type->dtype] << (7 + 3 * side) |
-                product->views[side].is_transposed << (15 + side);
+    int bits = columns >> 3 << 17 | rows >> 4 << 24;
+    bits |= mma_is_scaled(matmul->op) ? scale_fields(matmul, start)
+                                      : FORMATS[product->sums.type->dtype] << 4;
+    for (Side side = LEFT; side <= RIGHT; side++) {
+        int format = mma_is_of_float4(matmul->op)
+                         ? FLOAT4_FORMAT
+                         : FORMATS[matmul->factors[side].value->type->dtype];
+        bits |= format << (7 + 3 * side) | product->views[side].is_transposed << (15 + side);
+    }
     return bits;
 }
 
 static Operand describe(const Product *product, Side side, uint32_t index) {
     bool has_teams = product->matmul->generator->tensor_memory->plan.has_teams;
-    return matrix_descriptor(product->matmul, side, index, has_teams, DESCRIPTOR_VERSION);
+    return matrix_descriptor(product->matmul, side, index, has_teams, TCGEN05_DESCRIPTOR_VERSION);
 }
 
 /* For the result's tile at `index`, and the step of the contraction at `start`. */
@@ -52,9 +71,16 @@ static void emit_instruction(const Product *product, uint32_t index, int columns
     const char *kind = kind_of(left->value->type->dtype);
     PtxAddress sums = {base, tensor_column(&product->sums, index)};
     Operand right = describe(product, RIGHT, factor_index(&matmul->factors[RIGHT], index, start));
-    Operand shape = word(instruction_descriptor(product, columns)),
+    Operand shape = word(instruction_descriptor(product, columns, start)),
             adds = overwrites ? NEVER : ALWAYS;
-    if (left->is_staged)
+    int64_t scale = mma_is_scaled(matmul->op) ? start / matmul->step * scales_per_step(matmul) : 0;
+    if (mma_is_scaled(matmul->op))
+        emit_effect(code, product->is_elected,
+                    "tcgen05.mma.cta_group::%d.kind::%s %a, %r, %r, %v, %a, %a, %v", blocks,
+                    scaled_kind(matmul->op), sums, describe(product, LEFT, left_index), right,
+                    shape, (PtxAddress){base, scale_column(matmul, LEFT, index, scale)},
+                    (PtxAddress){base, scale_column(matmul, RIGHT, index, scale)}, adds);
+    else if (left->is_staged)
         emit_effect(code, product->is_elected,
                     "tcgen05.mma.cta_group::%d.kind::%s %a, %r, %r, %v, %v", blocks, kind, sums,
                     describe(product, LEFT, left_index), right, shape, adds);
@@ -72,6 +98,10 @@ static void issue(Product *product, bool overwrites) {
             columns = round_up(type->extents[type->rank - 1], TCGEN05_COLUMN_MULTIPLE);
     int label = open_issuing_warp(matmul->generator);
     product->is_elected = elect_thread(matmul->code);
+    if (mma_is_scaled(matmul->op))
+        copy_scales(matmul, product->is_elected);
+    if (product->awaits_scales)
+        commit_products(matmul->generator, matmul->generator->tensor_memory->done, false);
     for (int64_t start = 0; start < matmul->depth; start += matmul->step) {
         uint32_t band = 0;
         do
@@ -104,6 +134,25 @@ static void fetch_factor(Matmul *matmul, Product *product, Side side) {
     product->views[side] = factor_view(matmul, side);
 }
 
+static void mark_scales(const Matmul *matmul) {
+    for (Side side = LEFT; side <= RIGHT; side++)
+        mark_buffer(matmul->code, matmul->scales[side].shared.buffer, false);
+}
+
+/* Scales that threads have staged are awaited apart from the product, which starts only once they
+ * are copied. So the next ones can be staged while it runs. */
+static void issue_scaled(Product *product, bool overwrites) {
+    const Matmul *matmul = product->matmul;
+    require_feature(matmul->code, FEATURE_SCALES);
+    product->awaits_scales = !scales_need_no_threads(matmul->op);
+    mark_scales(matmul);
+    issue(product, overwrites);
+    if (!product->awaits_scales)
+        return;
+    await_commit(matmul->generator);
+    mark_scales(matmul);
+}
+
 void multiply_with_tcgen05(Matmul *matmul) {
     PtxGenerator *generator = matmul->generator;
     const Op *op = matmul->op;
@@ -111,11 +160,13 @@ void multiply_with_tcgen05(Matmul *matmul) {
     Product product = {matmul, .sums = sums_of(generator, op_result(op))};
     for (Side side = LEFT; side <= RIGHT; side++)
         fetch_factor(matmul, &product, side);
+    if (mma_is_scaled(op))
+        stage_scales(matmul);
     if (!op->attributes.in_place && !value_is_zero(before))
         store_sums(generator, op_result(op), before);
     if (!op->attributes.in_place || !matmul->factors[LEFT].is_staged ||
         value_from(before, OP_MMA_SCALE))
         synchronise_team(generator);
     mark_unawaited_reads(matmul);
-    issue(&product, value_is_zero(before));
+    (mma_is_scaled(op) ? issue_scaled : issue)(&product, value_is_zero(before));
 }

@@ -172,12 +172,9 @@ void commit_products(PtxGenerator *generator, PtxAddress barrier, bool everywher
         emit_effect(code, elect_thread(code), "%s.b64 %a", commit, barrier);
 }
 
-void await_tcgen05(PtxGenerator *generator) {
+void await_commit(PtxGenerator *generator) {
     Code *code = generator->code;
     const TensorMemory *memory = generator->tensor_memory;
-    int label = open_issuing_warp(generator);
-    commit_products(generator, memory->done, is_paired(generator));
-    close_issuing_warp(generator, label);
     Operand arrives =
         is_paired(generator) ? ALWAYS : bitwise_xor(code, memory->is_issuing_warp, ALWAYS);
     emit_effect(code, bitwise_and(code, arrives, thread_matches(code, WARP_THREADS - 1, 0)),
@@ -188,9 +185,17 @@ void await_tcgen05(PtxGenerator *generator) {
     fence_tcgen05(code, "after");
 }
 
+void await_tcgen05(PtxGenerator *generator) {
+    int label = open_issuing_warp(generator);
+    commit_products(generator, generator->tensor_memory->done, is_paired(generator));
+    close_issuing_warp(generator, label);
+    await_commit(generator);
+}
+
 static bool is_issuers_work(const PtxGenerator *generator, const Op *op) {
     switch (op->code) {
-    case OP_MMA_ASYNC: return op->attributes.in_place;
+    case OP_MMA_ASYNC:
+        return op->attributes.in_place && (!mma_is_scaled(op) || scales_need_no_threads(op));
     case OP_CONSUMER_WAIT:
     case OP_CONSUMER_RELEASE: return op_operand(op, 0)->op->attributes.lag;
     case OP_SLOT: return true;

@@ -51,6 +51,9 @@ Operand elect_thread(Code *code);
 /* In that warp: arrives at an mbarrier once its products so far are done; with `everywhere`, in
  * every block of the cluster. */
 void commit_products(PtxGenerator *generator, PtxAddress barrier, bool everywhere);
+
+/* In the whole team: waits for such a commit to its own mbarrier; and makes one and waits. */
+void await_commit(PtxGenerator *generator);
 void await_tcgen05(PtxGenerator *generator);
 
 /* Whether a loop only issues products, so that the other warps can skip it. */

@@ -14,6 +14,7 @@
 #include "codegen/ptx/schedule/pressure.h"
 #include "codegen/ptx/schedule/thread_slices.h"
 #include "codegen/ptx/tiles/placements.h"
+#include "ir/block_scales.h"
 
 #include <string.h>
 
@@ -135,7 +136,7 @@ static int matmul_thread_bits(const BlockShape *shape, const Op *op, int64_t pre
                (overflows_warpgroup || type->extents[type->rank - 2] > WARPGROUP_THREADS);
     case INSTRUCTION_WGMMA: return wgmma_thread_bits(shape, type, crowded);
     case INSTRUCTION_MMA_SYNC:
-        if (needed == USUAL_THREADS && needs_many_addresses(op))
+        if (needed == USUAL_THREADS && (needs_many_addresses(op) || mma_is_scaled(op)))
             return ROOMIEST_THREADS;
         return MAXIMUM(crowded, MINIMUM(USUAL_THREADS, size - 2));
     default:

@@ -41,6 +41,9 @@ static void find_thread_readers(const Issuer *issuer, const Function *function) 
             const Op *ring = ring_under(op_operand(op, side));
             if (ring && !(is_tcgen05(op) && described_slot(issuer->shape, issuer->usage, op, side)))
                 issuer->is_read_by_threads[ring->id] = true;
+            ring = mma_is_scaled(op) ? ring_under(mma_scales(op, side)) : NULL;
+            if (ring && !(is_tcgen05(op) && source_of_chunks(op, side)))
+                issuer->is_read_by_threads[ring->id] = true;
         }
     }
 }
@@ -88,10 +91,17 @@ static void scale_sum(Rewriter *rewriter, const Op *op) {
                  VALUES(rewrite_value(rewriter, sum), rewrite_value(rewriter, factor))));
 }
 
+static bool has_scaled_product(const Op *loop) {
+    FOR_EACH_NESTED_OP (op, loop->regions[0])
+        if (op->code == OP_MMA && mma_is_scaled(op))
+            return true;
+    return false;
+}
+
 /* A chain ends at the results of its outermost loop. */
 static void drain_loop(Rewriter *rewriter, const Op *loop) {
     const Issuer *issuer = rewriter->data;
-    bool is_prefetched = prefetch_product(rewriter, loop);
+    bool is_prefetched = !has_scaled_product(loop) && prefetch_product(rewriter, loop);
     bool must_wait = !is_prefetched && leaves_any_running(issuer, loop->regions[0]);
     if (!is_prefetched)
         rewrite_copy(rewriter, loop);

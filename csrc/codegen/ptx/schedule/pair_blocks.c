@@ -63,6 +63,14 @@ static SharedLayout layout_of_factor(const Value *factor) {
     return layout_of_view(&whole, factor->op);
 }
 
+/* The first block must know when the scales of both have come. */
+static bool scales_come_with(const Op *product, const Op *slot) {
+    return !mma_is_scaled(product) ||
+           (scales_need_no_threads(product) &&
+            op_operand(source_of_chunks(product, LEFT), 0) == op_operand(slot, 0) &&
+            op_operand(source_of_chunks(product, RIGHT), 0) == op_operand(slot, 0));
+}
+
 MulticastShare plan_pair(const Function *function, const BlockShape *shape) {
     const MulticastShare unpaired = {.axis = NO_AXIS};
     if (function->hints.num_ctas != 2 || !gpu_has(shape->target, FEATURE_PAIRS))
@@ -78,6 +86,7 @@ MulticastShare plan_pair(const Function *function, const BlockShape *shape) {
         op_operand(right, 0) != op_operand(filled, 0) ||
         right->attributes.offset != filled->attributes.offset ||
         left->attributes.offset == filled->attributes.offset ||
+        !scales_come_with(product, filled) ||
         !is_matrix_like(op_result(right)->type, op_operand(product, RIGHT)->type))
         return unpaired;
     SharedLayout layout = layout_of_factor(op_operand(product, RIGHT));

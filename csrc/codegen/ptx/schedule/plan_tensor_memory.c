@@ -86,6 +86,17 @@ static int place_ranges(const ColumnRanges *ranges) {
     return end;
 }
 
+static int columns_for_scales(const Function *function, const BlockShape *shape, bool has_teams) {
+    int most = 0;
+    FOR_EACH_NESTED_OP (op, function->body) {
+        if (op->code != OP_MMA_ASYNC || !mma_is_scaled(op))
+            continue;
+        uint32_t bands = tensor_memory_shape(shape, op_result(op)->type, has_teams).bands;
+        most = MAXIMUM(most, scale_columns(op, 1 << bit_count(bands)));
+    }
+    return (int)round_up(most, TENSOR_MEMORY_UNIT);
+}
+
 static TensorMemoryPlan plan_columns(const Function *function, const BlockShape *shape,
                                      bool takes_factors) {
     Context *context = function->context;
@@ -108,14 +119,15 @@ static TensorMemoryPlan plan_columns(const Function *function, const BlockShape 
                                       &plan.sum_columns[sum->id]});
         plan.left_columns[op->id] = -1;
         ColumnRange reading = by_op[(outlasts_its_trip(op) ? op->block->owner : op)->id];
-        if (takes_factors && holds_whole_rows(shape, op) && left->block == op->block &&
-            is_computed_from_matmul(left))
+        if (takes_factors && !mma_is_scaled(op) && holds_whole_rows(shape, op) &&
+            left->block == op->block && is_computed_from_matmul(left))
             LIST_APPEND(context, &ranges,
                         (ColumnRange){reading.first, reading.last + 1,
                                       tensor_memory_columns(shape, left->type, plan.has_teams),
                                       &plan.left_columns[op->id]});
     }
-    plan.team_columns = MAXIMUM(place_ranges(&ranges), TENSOR_MEMORY_UNIT);
+    plan.scale_column = MAXIMUM(place_ranges(&ranges), TENSOR_MEMORY_UNIT);
+    plan.team_columns = plan.scale_column + columns_for_scales(function, shape, plan.has_teams);
     plan.columns = 1 << ceiling_log2(plan.team_columns
                                      << (plan.has_teams ? shape->thread_bits - WARPGROUP_BITS : 0));
     return plan;

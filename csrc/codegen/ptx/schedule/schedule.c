@@ -111,9 +111,10 @@ GpuSchedule schedule_for_gpu(const Function *legal, const GpuTarget *target, Ari
         after("overlap_matmuls", overlap_matmuls(function, &schedule.shape), function, observer);
     schedule.function =
         after("issue_tcgen05", issue_tcgen05(function, &schedule.shape), function, observer);
-    if (schedule.shape.uses_tcgen05 &&
-        plan_tensor_memory(schedule.function, &schedule.shape).columns > TENSOR_MEMORY_COLUMNS)
-        return schedule_for_gpu(legal, without_tensor_memory(legal->context, target), arithmetic,
-                                budget, observer);
-    return schedule;
+    if (!schedule.shape.uses_tcgen05 ||
+        plan_tensor_memory(schedule.function, &schedule.shape).columns <= TENSOR_MEMORY_COLUMNS)
+        return schedule;
+    target = without_tensor_memory(legal->context, target);
+    legal = after("widen_matmuls", widen_matmuls(legal, target), legal, observer);
+    return schedule_for_gpu(legal, target, arithmetic, budget, observer);
 }

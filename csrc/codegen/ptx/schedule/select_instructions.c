@@ -6,13 +6,15 @@
  *
  * Only the operands of a matmul, and what is placed in shared memory, are copied in the background.
  */
-#include "codegen/ptx/matmul/fragments.h"
+#include "codegen/ptx/matmul/scales.h"
 #include "codegen/ptx/schedule/rings.h"
 #include "codegen/ptx/schedule/thread_slices.h"
 #include "passes/rewrite.h"
 
 typedef struct {
     bool feeds_matmul, feeds_wgmma, feeds_address;
+    bool feeds_scales,
+        has_loose_scales; /* of tcgen05; the latter, if threads must rearrange them */
 } TileDestinations;
 
 typedef struct {
@@ -46,14 +48,20 @@ static bool *find_read_only(const Function *function) {
     return is_read_only;
 }
 
+static TileDestinations destinations_in_matmul(const Selector *selector, const Op *op,
+                                               int position) {
+    InstructionKind kind = choose_matmul(selector, op);
+    bool are_scales = position >= MMA_FIRST_SCALE && kind == INSTRUCTION_TCGEN05;
+    return (TileDestinations){true, instruction_is_fed_by_tma(selector->shape->target, kind), false,
+                              are_scales,
+                              are_scales && !source_of_chunks(op, position - MMA_FIRST_SCALE)};
+}
+
 /* Elementwise ops count only in a loop: what comes before it is done just once. */
 static TileDestinations destinations_through(const Selector *selector, const Op *op, int position) {
     if (op->code == OP_MMA)
-        return (TileDestinations){
-            position < 2,
-            position < 2 &&
-                instruction_is_fed_by_tma(selector->shape->target, choose_matmul(selector, op)),
-            false};
+        return position == 2 ? (TileDestinations){0}
+                             : destinations_in_matmul(selector, op, position);
     if (op->code == OP_PLACE && op->attributes.storage != STORAGE_GLOBAL)
         return (TileDestinations){0};
     if (op_is_read(op) || op->region_count || op->results.count != 1)
@@ -74,6 +82,8 @@ static void find_destinations(const Selector *selector, const Block *block) {
             known->feeds_matmul |= more.feeds_matmul;
             known->feeds_wgmma |= more.feeds_wgmma;
             known->feeds_address |= more.feeds_address;
+            known->feeds_scales |= more.feeds_scales;
+            known->has_loose_scales |= more.has_loose_scales;
         }
     }
 }
@@ -118,6 +128,7 @@ static Site read_site(const Selector *selector, const Op *op, const Function *fu
                   op,
                   .feeds_matmul = is_staged && destinations.feeds_matmul,
                   .feeds_wgmma = destinations.feeds_wgmma,
+                  .has_loose_scales = destinations.has_loose_scales,
                   .is_read_only = selector->is_read_only[op->id],
                   .runs_once = !op_is_in_loop(op),
                   .loop_can_prefetch = is_staged && can_prefetch(selector, op, function),
@@ -147,6 +158,10 @@ static bool select_op(Rewriter *rewriter, const Op *op) {
     attributes.using = instruction_info(instruction_choose(&site))->name;
     attributes.read_only = site.is_read_only;
     attributes.trimmed = site.feeds_matmul && selector->trims;
+    /* Scales are not multicast, as each block of a pair needs all of them. */
+    if (op->code == OP_LOAD && attributes.order == ORDER_WEAK &&
+        selector->destinations[op_result(op)->id].feeds_scales)
+        attributes.scope = SCOPE_NONE;
     rewrite_with(rewriter, op, op->code, attributes);
     return true;
 }

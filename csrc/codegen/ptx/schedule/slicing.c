@@ -1,5 +1,7 @@
 #include "codegen/ptx/schedule/slicing.h"
 
+#include "ir/block_scales.h"
+
 const Type *moved_type(const Op *op) {
     return op->results.count ? op_result(op)->type : op_operand(op, 1)->type;
 }
@@ -46,9 +48,32 @@ int sliced_operand_axis(const Op *op, int axis, int position) {
     case OP_BROADCAST: return type->extents[axis] == 1 ? WHOLE_OPERAND : axis;
     case OP_RESHAPE: return reshaped_axis(op, axis);
     case OP_PERMUTE: return (int)op->attributes.axes[axis];
-    case OP_MMA: return position < 2 && axis == type->rank - 1 - position ? WHOLE_OPERAND : axis;
+    case OP_MMA:
+        return axis == type->rank - 1 - position % MMA_FIRST_SCALE && position != 2 ? WHOLE_OPERAND
+                                                                                    : axis;
     default: return axis;
     }
+}
+
+/* Equal parts of two axes are the same elements if as many come before each. */
+static int parted_axis(const Op *reshape, int axis, int parts) {
+    const Type *from = op_operand(reshape, 0)->type, *to = op_result(reshape)->type;
+    for (int source = 0; source < from->rank; source++)
+        if (from->extents[source] % parts == 0 &&
+            from->extents[source] * elements_after(from, source) ==
+                to->extents[axis] * elements_after(to, axis))
+            return source;
+    return WHOLE_OPERAND;
+}
+
+bool op_can_be_parted(const Op *op, int axis, int parts) {
+    return op->code == OP_RESHAPE ? parted_axis(op, axis, parts) != WHOLE_OPERAND
+                                  : op_can_be_sliced(op, axis);
+}
+
+int parted_operand_axis(const Op *op, int axis, int position, int parts) {
+    return op->code == OP_RESHAPE ? parted_axis(op, axis, parts)
+                                  : sliced_operand_axis(op, axis, position);
 }
 
 Value *build_slice(Builder *builder, const Op *op, TileSlice slice, Value **operands) {

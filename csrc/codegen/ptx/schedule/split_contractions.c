@@ -10,6 +10,7 @@
  * when two stages of whole operands do not fit: its pieces then queue through one ring. */
 #include "codegen/ptx/schedule/schedule.h"
 #include "codegen/ptx/schedule/slicing.h"
+#include "ir/block_scales.h"
 #include "passes/rewrite.h"
 
 enum { STREAMED_PIECE_BYTES = 32 * 1024, SHORTEST_PIECE_BYTES = 64, DEEPEST_SLICING = 6 };
@@ -80,6 +81,16 @@ static int depth_axis(const Op *matmul, int side) {
     return op_result(matmul)->type->rank - 1 - side;
 }
 
+/* Of a factor, or of its scales, of which there are fewer. */
+static Value *piece_of_operand(Rewriter *rewriter, const Op *matmul, int position, int64_t start,
+                               int64_t length) {
+    const Value *operand = op_operand(matmul, position);
+    int side = position % MMA_FIRST_SCALE, axis = depth_axis(matmul, side);
+    int64_t run = op_operand(matmul, side)->type->extents[axis] / operand->type->extents[axis];
+    TileSlice slice = {axis, build_int32(rewriter->builder, start / run), length / run};
+    return piece_of(rewriter, matmul, operand, slice, 0);
+}
+
 static int64_t halve_until(const Op *matmul, int64_t bytes, int64_t most) {
     const Type *left = op_operand(matmul, 0)->type;
     int64_t depth = 1ll << ceiling_log2(left->extents[left->rank - 1]);
@@ -108,19 +119,19 @@ static bool split_matmul(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
     const Type *left = op_operand(op, 0)->type;
     int64_t depth = left->extents[depth_axis(op, 0)], element = dtype_bytes(left->dtype);
-    Value *operands[] = {NULL, NULL, rewrite_value(rewriter, op_operand(op, 2))};
+    Value **operands = rewrite_operands(rewriter, op);
     for (int64_t start = 0, length; start < depth; start += length) {
         length = MINIMUM(piece, depth - start);
         /* Too short a remainder would need another instruction, so the piece before shares. */
         int64_t rest = depth - start - length;
         if (rest > 0 && rest * element < SHORTEST_PIECE_BYTES / 2)
             length /= 2;
-        for (int side = 0; side < 2; side++)
-            operands[side] =
-                piece_of(rewriter, op, op_operand(op, side),
-                         (TileSlice){depth_axis(op, side), build_int32(builder, start), length}, 0);
+        for (int position = 0; position < op->operands.count; position++)
+            if (position != 2)
+                operands[position] = piece_of_operand(rewriter, op, position, start, length);
         builder_derive_from(builder, op);
-        operands[2] = build_op(builder, OP_MMA, operands[2]->type, op->attributes, 3, operands);
+        operands[2] = build_op(builder, OP_MMA, operands[2]->type, op->attributes,
+                               op->operands.count, operands);
     }
     rewrite_replace(rewriter, op_result(op), operands[2]);
     return true;

@@ -54,14 +54,17 @@ static const Value *other_view_of_carried(const Value *value) {
 
 typedef LIST_OF(Need) NeedList;
 
-static void need_operands(Context *context, NeedList *needs, const Op *op, int axis) {
+static void need_operands(const TileSplitter *splitter, NeedList *needs, const Op *op, int axis) {
     for (int position = 0; position < op->operands.count; position++)
-        LIST_APPEND(context, needs,
+        LIST_APPEND(splitter->function->context, needs,
                     (Need){op_operand(op, position),
-                           axis == WHOLE_OPERAND ? axis : sliced_operand_axis(op, axis, position)});
+                           axis == WHOLE_OPERAND
+                               ? axis
+                               : parted_operand_axis(op, axis, position, splitter->parts)});
 }
 
-static void follow_need(Context *context, NeedList *needs, Need need) {
+static void follow_need(const TileSplitter *splitter, NeedList *needs, Need need) {
+    Context *context = splitter->function->context;
     const Value *value = need.value;
     if (is_join(value)) {
         ValueList sources = {0};
@@ -70,22 +73,22 @@ static void follow_need(Context *context, NeedList *needs, Need need) {
             LIST_APPEND(context, needs, (Need){sources.items[position], need.axis});
         if (sources.count && other_view_of_carried(value))
             LIST_APPEND(context, needs, (Need){other_view_of_carried(value), need.axis});
-    } else if (value->op && need.axis != WHOLE_OPERAND && !op_can_be_sliced(value->op, need.axis)) {
+    } else if (value->op && need.axis != WHOLE_OPERAND &&
+               !op_can_be_parted(value->op, need.axis, splitter->parts)) {
         LIST_APPEND(context, needs, (Need){value, WHOLE_OPERAND});
     } else if (value->op) {
-        need_operands(context, needs, value->op, need.axis);
+        need_operands(splitter, needs, value->op, need.axis);
     }
 }
 
 static void demand_operands(const TileSplitter *splitter, const Op *op, int axis) {
-    Context *context = splitter->function->context;
     NeedList needs = {0};
-    need_operands(context, &needs, op, axis);
+    need_operands(splitter, &needs, op, axis);
     while (needs.count) {
         Need need = needs.items[--needs.count];
         uint32_t bit = need.axis == WHOLE_OPERAND ? WHOLE_DEMAND : 1u << need.axis;
         if (!(splitter->demands[need.value->id] & bit))
-            follow_need(context, &needs, need);
+            follow_need(splitter, &needs, need);
         splitter->demands[need.value->id] |= bit;
     }
 }
@@ -225,7 +228,7 @@ static Value **sliced_operands(Rewriter *rewriter, const Op *op, int axis) {
     const TileSplitter *splitter = rewriter->data;
     Value **operands = rewrite_operands(rewriter, op);
     for (int position = 0; position < op->operands.count; position++) {
-        int along = sliced_operand_axis(op, axis, position);
+        int along = parted_operand_axis(op, axis, position, splitter->parts);
         if (along != WHOLE_OPERAND)
             operands[position] = splitter->slices[op_operand(op, position)->id][along];
     }
@@ -312,8 +315,9 @@ static Value *slice_combine(Rewriter *rewriter, const Value *result, int axis) {
 }
 
 static Value *slice_result(Rewriter *rewriter, const Value *result, int axis) {
+    const TileSplitter *splitter = rewriter->data;
     TileSlice slice = slice_of(rewriter, result->type, axis);
-    if (!op_can_be_sliced(result->op, axis))
+    if (!op_can_be_parted(result->op, axis, splitter->parts))
         return build_extract(rewriter->builder, rewrite_value(rewriter, result), axis, slice.start,
                              slice.length);
     if (result->op->region_count)

@@ -2,7 +2,7 @@
 #ifndef TILEWRIGHT_CODEGEN_PTX_SCHEDULE_TCGEN05_H
 #define TILEWRIGHT_CODEGEN_PTX_SCHEDULE_TCGEN05_H
 
-#include "codegen/ptx/matmul/fragments.h"
+#include "codegen/ptx/matmul/scales.h"
 #include "codegen/ptx/schedule/rings.h"
 #include "passes/rewrite.h"
 
@@ -52,6 +52,7 @@ typedef struct {
     int team_columns, columns; /* the latter is what the block allocates */
     int *sum_columns;          /* by the id of an accumulator's root: where it starts */
     int *left_columns;         /* by op id, for a product whose left factor goes there; else -1 */
+    int scale_column;          /* where block-scaled products take turns to have their scales */
 } TensorMemoryPlan;
 
 /* Whether an `mma_async` in a loop may still read its factors when the next trip starts. */

@@ -148,7 +148,7 @@ static void link_op(LayoutPlanner *planner, const Op *op) {
                op->code == OP_MMA_RESULT) {
         link_operands(planner, result, op, 0);
     } else if (op_is_matmul(op)) {
-        link_operands(planner, result, op, 2);
+        link_both_ways(planner, result, op_operand(op, 2), NULL);
         add_anchor(planner, result, op, ANCHOR_MATMUL);
         for (Side side = LEFT; side <= RIGHT; side++)
             if (factor_placed_in(op, side, STORAGE_REGISTERS))

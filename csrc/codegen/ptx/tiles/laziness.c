@@ -15,9 +15,10 @@ static void count_factor_uses(const Block *block, TileUsage *usage, int *factor_
             continue;
         TileUsage *result = &usage[op_result(op)->id];
         result->is_only_factor = factor_uses[op_result(op)->id] == result->use_count;
-        int factors = op_is_matmul(op) ? 2 : result->is_only_factor && is_part_or_rearrangement(op);
+        int factors = op_is_matmul(op) ? op->operands.count
+                                       : result->is_only_factor && is_part_or_rearrangement(op);
         for (int position = 0; position < factors; position++)
-            factor_uses[op_operand(op, position)->id]++;
+            factor_uses[op_operand(op, position)->id] += position != 2;
     }
 }
 

@@ -11,8 +11,8 @@ typedef struct {
     int use_count;
     int lazy_depth;   /* above 0 if it is lazy */
     bool is_flexible; /* lazy, and no layout suits it better than another */
-    bool
-        is_only_factor; /* every use multiplies it, or a rearrangement or part of it, in a matmul */
+    /* Every use takes it, or a rearrangement or part of it, as a matmul's factor or scales. */
+    bool is_only_factor;
 } TileUsage;
 
 /* By value id. */
