@@ -73,7 +73,8 @@ static bool scales_come_with(const Op *product, const Op *slot) {
 
 MulticastShare plan_pair(const Function *function, const BlockShape *shape) {
     const MulticastShare unpaired = {.axis = NO_AXIS};
-    if (function->hints.num_ctas != 2 || !gpu_has(shape->target, FEATURE_PAIRS))
+    if (function->hints.num_ctas != 2 || function->hints.plain_schedule ||
+        !gpu_has(shape->target, FEATURE_PAIRS))
         return unpaired;
     const Op *product = only_op(function, OP_MMA_ASYNC, SCOPE_NONE);
     const Op *shared = only_op(function, OP_TMA_LOAD, SCOPE_CLUSTER);
