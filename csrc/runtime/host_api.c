@@ -27,8 +27,10 @@ static int get_context(void **context) {
 }
 
 static int allocate(void **address, size_t bytes) {
-    bool failed = posix_memalign(address, CUDA_ALLOCATION_ALIGNMENT, MAXIMUM(bytes, 1));
-    return failed ? CUDA_OUT_OF_MEMORY : CUDA_OK;
+    if (posix_memalign(address, CUDA_ALLOCATION_ALIGNMENT, MAXIMUM(bytes, 1)) != 0)
+        return CUDA_OUT_OF_MEMORY;
+    system_prefer_huge_pages(*address, bytes);
+    return CUDA_OK;
 }
 
 static int release(void *address) {

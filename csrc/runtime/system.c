@@ -10,8 +10,9 @@
 
 #if defined(__linux__)
 #include <sys/auxv.h>
+#include <sys/mman.h>
 
-enum { LONGEST_PATH = 1024 };
+enum { LONGEST_PATH = 1024, WORTH_HUGE_PAGES = 4 << 20 };
 
 static FILE *open_file(const char *folder, const char *name) {
     char path[2 * LONGEST_PATH];
@@ -147,6 +148,13 @@ void system_adopt_affinity(Affinity *own, const Affinity *wanted) {
     if (!CPU_EQUAL(own, wanted) && sched_setaffinity(0, sizeof *wanted, wanted) == 0)
         *own = *wanted;
 }
+
+void system_prefer_huge_pages(void *address, size_t bytes) {
+    if (bytes < WORTH_HUGE_PAGES)
+        return;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)address % page;
+    madvise((char *)address + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
+}
 #else
 int system_read_affinity(Affinity *affinity) {
     return *affinity = (int)sysconf(_SC_NPROCESSORS_ONLN);
@@ -154,6 +162,10 @@ int system_read_affinity(Affinity *affinity) {
 
 void system_adopt_affinity(Affinity *own, const Affinity *wanted) {
     *own = *wanted;
+}
+
+void system_prefer_huge_pages(void *address, size_t bytes) {
+    (void)address, (void)bytes;
 }
 #endif
 

@@ -2,6 +2,7 @@
 #ifndef TILEWRIGHT_RUNTIME_SYSTEM_H
 #define TILEWRIGHT_RUNTIME_SYSTEM_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* The processors that a thread may use. Only Linux lets a program choose them. */
@@ -26,6 +27,9 @@ long system_l2_bytes(const char *root); /* one core's share */
 
 /* The DotProducts of an Arm processor, which only the system may ask. */
 unsigned system_arm_dot_products(void);
+
+/* For a new allocation. If it is large, its first use then takes far fewer page faults. */
+void system_prefer_huge_pages(void *address, size_t bytes);
 
 /* From a monotonic clock. */
 int64_t system_nanoseconds(void);

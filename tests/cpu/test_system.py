@@ -1,6 +1,8 @@
 """The layer over the operating system, on made-up answers from Linux and from macOS."""
 
 import ctypes
+import mmap
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +46,21 @@ def test_a_containers_quota(linux, tmp_path, groups, files, processors):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert linux.system_processor_limit(bytes(tmp_path)) == processors
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="has none")
+@pytest.mark.parametrize("size", [1 << 20, 8 << 20])
+def test_only_the_whole_pages_of_a_large_allocation_become_huge(linux, size):
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    linux.system_prefer_huge_pages(ctypes.c_void_p(start + 64), ctypes.c_size_t(size - 128))
+    listing = Path("/proc/self/smaps").read_text()
+    areas = re.findall(r"^(\w+)-(\w+) .*?VmFlags:([^\n]*)", listing, re.M | re.S)
+    huge = [
+        (int(low, 16) - start, int(high, 16) - start) for low, high, flags in areas if "hg" in flags
+    ]
+    expected = [(mmap.PAGESIZE, size - mmap.PAGESIZE)] if size > 4 << 20 else []
+    assert [(low, high) for low, high in huge if high > 0 and low < size] == expected
 
 
 # Answers from the environment, in the sizes that macOS gives.

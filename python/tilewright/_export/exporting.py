@@ -171,7 +171,7 @@ def write_export(
     name: str | None,
 ) -> tuple[Path, Path]:
     if isinstance(function, MethodType):
-        function, args = function.__func__, (function.__self__, *args)
+        args, function = (function.__self__, *args), function.__func__
     if not isinstance(function, (Compilable, Tuned)):
         raise TileTypeError(
             f"tw.export takes a function under @tw.kernel or @tw.jit, not {function!r}"
