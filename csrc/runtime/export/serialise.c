@@ -218,6 +218,7 @@ static void write_source(Serialiser *out, const void *object) {
     const ParameterSource *self = object;
     POINTER(buffer, BUFFER);
     POINTER(scalar, VALUE);
+    POINTER(size, DIM);
     INTEGER(offset);
 }
 
