@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,3 +61,14 @@ def test_an_unknown_machine_is_refused(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", "z80")
     with pytest.raises(tw.TileValueError, match="z80"):
         every_instruction()
+
+
+@pytest.mark.parametrize(("name", "flag"), [("avx2-vnni", "avx_vnni"), ("avx512", "avx512f")])
+def test_code_that_this_processor_lacks_is_not_run(monkeypatch, name, flag):
+    listing = Path("/proc/cpuinfo")
+    flags = listing.read_text().split() if listing.exists() else []
+    if "sse2" not in flags or flag in flags:
+        pytest.skip(f"needs an x86 processor without {flag}")
+    monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", name)
+    with pytest.raises(tw.TileUnsupportedFeatureError, match=f"'{name}', which this processor"):
+        tw.jit(lambda x: x + 1)(np.ones(4))
