@@ -48,6 +48,27 @@ static bool find_stage(EarlyProduct *plan, const Issuer *issuer) {
            op_operand(plan->release, 1) == op_result(plan->wait);
 }
 
+static int count_waits(const Block *body, const Value *ring) {
+    int count = 0;
+    FOR_EACH_OP (op, body)
+        count += op->code == OP_CONSUMER_WAIT && op_operand(op, 0) == ring;
+    return count;
+}
+
+/* The producer loads in order. To reach the leader's next stage while this trip's are held, it
+ * needs room for two trips in every other ring. */
+static bool producer_can_run_ahead(const EarlyProduct *plan) {
+    const Block *body = plan->loop->regions[0];
+    FOR_EACH_NESTED_OP (op, body) {
+        if (op->code != OP_CONSUMER_WAIT || op == plan->wait)
+            continue;
+        const Value *ring = op_operand(op, 0);
+        if (op->block != body || ring->op->attributes.stages < 2 * count_waits(body, ring))
+            return false;
+    }
+    return true;
+}
+
 static bool fits_tensor_memory(const EarlyProduct *plan, const BlockShape *shape) {
     const Value *tiles[] = {op_result(plan->leader), op_result(plan->product),
                             op_operand(plan->product, LEFT)};
@@ -64,7 +85,7 @@ static bool plan_prefetch(EarlyProduct *plan, const Issuer *issuer) {
            issuer->is_chained[op_result(plan->product)->id] &&
            is_computed_from_matmul(op_operand(plan->product, LEFT)) &&
            issued_slot(issuer, plan->product, RIGHT) && find_stage(plan, issuer) &&
-           fits_tensor_memory(plan, issuer->shape);
+           producer_can_run_ahead(plan) && fits_tensor_memory(plan, issuer->shape);
 }
 
 /* Builds a factor of the leader again, with its views, on whatever `stage` holds. */
