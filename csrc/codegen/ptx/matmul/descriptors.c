@@ -39,6 +39,10 @@ Operand shared_descriptor(const Matmul *matmul, const Factor *factor, uint32_t i
 
 Operand matrix_descriptor(const Matmul *matmul, Side side, uint32_t index, bool is_by_warpgroup,
                           uint64_t more_fields) {
+    WgmmaView view = factor_view(matmul, side);
+    if (!view.row_bytes)
+        context_fail(matmul->code->context, ERROR_INTERNAL, matmul->code->location,
+                     "no matrix descriptor fits this operand's layout");
     return shared_descriptor(matmul, &matmul->factors[side], index, is_by_warpgroup,
-                             more_fields + descriptor_fields(factor_view(matmul, side)));
+                             more_fields + descriptor_fields(view));
 }
