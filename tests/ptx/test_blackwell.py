@@ -120,6 +120,22 @@ def test_a_chain_of_two_products_issues_the_first_a_trip_early(b200, small, trip
     assert loop.index("tcgen05.ld") < loop.index("tcgen05.mma") < loop.index("cvt.rn.f16x2")
 
 
+@pytest.mark.parametrize("stages", [1, 2])
+def test_the_second_products_factor_may_be_loaded_first(b200, small, stages):
+    @tw.kernel(num_stages=stages)
+    def chained(a, b, c):
+        left, total = tw.load(a, (0, 0), (128, 16)), tw.zeros((128, 32), SINGLE)
+        for k in range(4):
+            values, keys = tw.load(b, (k, 0), (32, 32)), tw.load(a, (k, 0), (32, 16))
+            first = tw.mma(left, keys.transpose(), tw.zeros((128, 32), SINGLE))
+            total = tw.mma(first.astype(HALF), values, total)
+        tw.store(c, (0, 0), total)
+
+    a, b, c = small(128, 16, dtype=HALF), small(128, 32, dtype=HALF), poison(128, 32)
+    b200.run(chained, 1, a, b, c)
+    assert_array_equal(c, wide(a) @ wide(a).T @ wide(b))
+
+
 def test_sums_stay_in_tensor_memory_through_inner_loops_branches_and_scalings(b200, small):
     @tw.kernel
     def sparse(a, b, wanted, c):
@@ -216,7 +232,14 @@ def test_stages_fit_99_kilobytes(make_gpu, small, target, copy, tiles):
 
 @pytest.mark.parametrize("target", ["a100", "h100", "b200"])
 @pytest.mark.parametrize(
-    ("tiles", "orders"), [((64, 64, 32), "FC"), ((128, 32, 128), "CC"), ((128, 256, 64), "FC")]
+    ("tiles", "orders"),
+    [
+        ((64, 64, 32), "FC"),
+        ((128, 32, 128), "CC"),
+        ((128, 256, 64), "FC"),
+        ((64, 16, 32), "CC"),  # one piece for four warps
+        ((64, 192, 96), "FC"),  # stored without its padding
+    ],
 )
 def test_bytes_are_turned_with_no_bank_conflicts(make_gpu, target, tiles, orders):
     random = np.random.default_rng(0)

@@ -57,6 +57,25 @@ def test_attention_shares_its_keys_and_values(gpu, normal):
     assert gpu.source(kernel, *launch).count("bytes.multicast") == 2
 
 
+def test_a_ring_is_not_shared_by_loads_that_are_multicast_and_loads_that_are_not(gpu, small):
+    """Each block loads as many bytes in both loops: a common tile, and then its own half of one."""
+
+    @tw.kernel(num_ctas=2, num_stages=2)
+    def two_loops(a, b, c):
+        left, right = tw.load(a, (0, 0), (256, 32)), tw.load(b, (0, 0), (16, 64))
+        total = tw.zeros((256, 64), tw.float32)
+        for k in range(2):
+            total = tw.mma(left, tw.load(b, (k, 0), (32, 64)), total)
+        for k in range(8):
+            total = tw.mma(tw.load(a, (0, k), (256, 16)), right, total)
+        tw.store(c, (0, 0), total)
+
+    a, b, c = small(256, 128, dtype=HALF), small(64, 64, dtype=HALF), poison(256, 64)
+    gpu.run(two_loops, 1, a, b, c)
+    first = wide(a[:, :32]) @ (wide(b[:32]) + wide(b[32:]))
+    assert_array_equal(c, first + wide(a) @ np.tile(wide(b[:16]), (8, 1)))
+
+
 @pytest.mark.parametrize(
     ("target", "disabled"), [("a100", ""), ("h100", "clusters"), ("h100", "tma")]
 )

@@ -1,5 +1,6 @@
 #include "codegen/ptx/matmul/fragments.h"
 
+#include "codegen/ptx/schedule/thread_slices.h"
 #include "codegen/ptx/tiles/placements.h"
 
 enum { LONGEST_TRACE = 64, CORE_MATRIX_ROWS = 8, WGMMA_ROW_BITS = 6, WGMMA_DEPTH_BYTES = 32 };
@@ -206,6 +207,16 @@ bool factor_needs_transposing(const Op *matmul, Side side) {
     return op_instruction(matmul) != INSTRUCTION_FMA &&
            dtype_bytes(op_operand(matmul, side)->type->dtype) != 2 &&
            runs_across_depth(matmul, side);
+}
+
+/* A factor from outside the matmul's loop is left to a way that can be hoisted. */
+bool factor_is_turned_by_matrices(const Op *matmul, Side side) {
+    const Value *factor = op_operand(matmul, side);
+    const Type *type = factor->type;
+    return dtype_bytes(type->dtype) == 1 && factor_needs_transposing(matmul, side) &&
+           factor->block == matmul->block && !enclosing_thread_slice(matmul->block) &&
+           type->extents[type->rank - 1 - side] % (1 << TURNED_DEPTH_BITS) == 0 &&
+           bit_count(last_axis_bits(type, 2 - side)) >= TURNED_OUTER_BITS;
 }
 
 /* Each thread reads runs across the depth and writes words along it, where the lanes lie. */

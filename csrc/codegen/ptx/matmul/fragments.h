@@ -23,6 +23,10 @@ bool is_computed_from_matmul(const Value *value);
 bool factor_needs_transposing(const Op *matmul, Side side);
 ThreadLayout transposing_layout(const BlockShape *shape, const Op *matmul, Side side);
 
+/* Whether transpose_bytes.c does that, in pieces with these many bits of each axis. */
+enum { TURNED_DEPTH_BITS = 5, TURNED_OUTER_BITS = 4 };
+bool factor_is_turned_by_matrices(const Op *matmul, Side side);
+
 /* These take any matmul, and answer as if it were a wgmma. */
 bool warpgroups_split_rows(const BlockShape *shape, const Op *matmul); /* and nothing else */
 bool wgmma_reads_padding(const BlockShape *shape, const Op *matmul);

@@ -227,6 +227,12 @@ static PtxAddress readable_address(Code *code, const SharedCursor *cursor, uint3
                         0};
 }
 
+PtxAddress shared_element_address(Code *code, const SharedTile *tile, const ThreadLayout *layout,
+                                  uint32_t index) {
+    SharedCursor cursor = shared_cursor(code, tile, layout);
+    return readable_address(code, &cursor, index);
+}
+
 Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layout,
                  const SharedPart *part) {
     SharedTransfer transfer = plan_transfer(source, layout, &part->order, part->matrices);

@@ -37,6 +37,10 @@ typedef struct {
 Tile shared_read(Code *code, const SharedTile *source, const ThreadLayout *layout,
                  const SharedPart *part);
 
+/* Of each thread's element at `index`; or of the tile's start, for padding that has no room. */
+PtxAddress shared_element_address(Code *code, const SharedTile *tile, const ThreadLayout *layout,
+                                  uint32_t index);
+
 /* Where an offset of a layout ends up, once the padding before it is left out. */
 Operand emit_trimming(Code *code, const SharedLayout *layout, Operand offset);
 
