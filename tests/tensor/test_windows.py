@@ -38,11 +38,29 @@ def test_a_convolution_is_one_product(backend, normal, function, shapes):
     assert report.launches == 1 and not report.temporaries
 
 
-def test_windows_are_stored_rather_than_many_filters_rearranged(backend, normal):
+def test_only_a_gpu_stores_windows_rather_than_rearrange_many_filters(backend, normal):
     x, w = normal(1, 16, 9, 8), normal(64, 16, 3, 2)
     assert_allclose(tw.jit(channels_first)(x, w), channels_first(x, w), atol=2e-4)
-    (stored,) = tw.analyze(tw.jit(channels_first), x, w, target="cpu").temporaries
+    (stored,) = tw.analyze(tw.jit(channels_first), x, w, target="a100").temporaries
     assert stored.bytes == 4 * (16 * 3 * 2) * (4 * 4)
+    assert not tw.analyze(tw.jit(channels_first), x, w, target="cpu").temporaries
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "step"),
+    [((1, 40, 14, 14), 3, 1), ((3, 35, 15, 9), 3, 2), ((2, 3, 50, 61), 7, 2), ((1, 9, 5, 530), 3, 1)],
+)
+def test_two_padded_convolutions_with_channels_first(backend, normal, shape, size, step):
+    def convolve(x, w):
+        padded = np.pad(x, ((0, 0), (0, 0), (1, 2), (2, 1)))
+        windows = sliding_window_view(padded, (size, size), (2, 3))[:, :, ::step, ::step]
+        return np.maximum(np.einsum("fcij,nchwij->nfhw", w, windows), 0)
+
+    def both(x, first, second):
+        return convolve(convolve(x, first), second)
+
+    arrays = normal(*shape), normal(20, shape[1], size, size) / 16, normal(9, 20, size, size) / 16
+    assert_allclose(tw.jit(both)(*arrays), both(*arrays), atol=1e-4)
 
 
 def test_a_convolution_takes_any_batch(backend, normal):

@@ -44,6 +44,11 @@ static const char *lane_in_memory(CpuGenerator *generator, const View *view, con
     return memory_at(generator->writer, register_form(view->dtype, 1), address);
 }
 
+bool is_vector_stride(int64_t stride, DType dtype) {
+    int64_t bytes = dtype_bytes(dtype);
+    return stride == bytes || (stride == 2 * bytes && bytes > 1);
+}
+
 /* Reads every other element, with two loads that end at the last one. */
 static CValue read_alternate(CpuGenerator *generator, CValue form, const char *address) {
     Writer *writer = generator->writer;
@@ -61,8 +66,8 @@ CValue read_view(CpuGenerator *generator, const View *view, const LoopPoint *poi
     int axis = moving_axis(view, point);
     CValue form = register_form(view->dtype, axis < 0 ? 1 : point->lanes);
     form.is_invariant = axis < 0;
-    if (form.lanes > 1 && form.bytes > 1 && !view->strides[axis].name &&
-        view->strides[axis].bytes * point->axes[axis].step == 2 * form.bytes)
+    if (form.lanes > 1 && !is_contiguous(view, point, axis) && !view->strides[axis].name &&
+        is_vector_stride(view->strides[axis].bytes * point->axes[axis].step, view->dtype))
         return read_alternate(generator, form, address_at(generator, view, point));
     Text source = {.context = generator->context};
     if (axis < 0 || is_contiguous(view, point, axis))

@@ -16,6 +16,7 @@
 enum {
     LARGE_OPERAND_BYTES = 64 << 10, /* too large to have stayed in the L1 cache */
     SMALLEST_COLUMN_BLOCK_BYTES = 128 << 10,
+    LONGEST_UNPACKED_ROW = 1000, /* in bytes; longer strides crowd into few sets of the cache */
 };
 
 /* A row panel: C expressions for its first row, and for whether it has all `mr` rows. */
@@ -203,13 +204,20 @@ static void emit_column_block(const Macrokernel *macro, const char *first, const
     close_loop(writer, down);
 }
 
+/* Packing pays only if several row panels reuse the column panels, and then not for a factor that
+ * is in scratch, where its vectors are aligned and in the cache. */
+static bool reads_right_in_place(const Gemm *gemm, View *view) {
+    if (gemm->columns != gemm->padded_columns || gemm->microkernel.group > 1 ||
+        gemm->weights.value || !find_rows(gemm, op_operand(gemm->op, 1), view))
+        return false;
+    Stride down = view->strides[gemm->row_axis];
+    return gemm->row_panels <= 2 || (!down.name && down.bytes <= LONGEST_UNPACKED_ROW);
+}
+
 static void emit_macrokernel(const Gemm *gemm, const LoopPoint *batch, const View *sums) {
     Writer *writer = gemm->writer;
     Macrokernel macro = {gemm, batch, .sums = sums};
-    /* Packing pays only if several row panels reuse the column panels. */
-    bool is_direct = gemm->row_panels <= 2 && gemm->columns == gemm->padded_columns &&
-                     gemm->microkernel.group == 1 && !gemm->weights.value &&
-                     find_rows(gemm, op_operand(gemm->op, 1), &macro.right);
+    bool is_direct = reads_right_in_place(gemm, &macro.right);
     macro.panels = is_direct ? NULL : pack_right(gemm, batch);
     if (gemm->microkernel.form == FORM_BIASED_DOT)
         macro.corrections = compute_corrections(&macro);

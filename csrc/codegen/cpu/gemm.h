@@ -95,10 +95,6 @@ const char *panel_address(const Gemm *gemm, const View *panels, const char *colu
 /* A row panel, which is left in place if it can be. */
 Matrix pack_left(const Gemm *gemm, const LoopPoint *batch, const char *first, const char *count);
 
-/* Swaps the lanes of two vectors so that `low` gets those of both whose number has the bit
- * `distance` clear, and `high` the others. A round of these is a step of a transpose. */
-void exchange_lanes(Writer *writer, CValue *low, CValue *high, int distance);
-
 /* ---- The packed microkernel (microtile.c) ---- */
 
 void choose_microtile(Gemm *gemm);

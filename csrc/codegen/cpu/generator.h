@@ -130,6 +130,9 @@ LoopPoint *copy_point(CpuGenerator *generator, const LoopPoint *point);
 /* Where a shape op reads its operand. */
 LoopPoint *operand_point(CpuGenerator *generator, const Op *op, const LoopPoint *point);
 
+/* Whether `read_view` can load whole vectors of elements that are so many bytes apart. */
+bool is_vector_stride(int64_t stride, DType dtype);
+
 const char *stride_text(CpuGenerator *generator, Stride stride);
 const char *address_at(CpuGenerator *generator, const View *view, const LoopPoint *point);
 CValue read_view(CpuGenerator *generator, const View *view, const LoopPoint *point);
@@ -154,14 +157,15 @@ typedef struct {
 void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped);
 void close_rows(CpuGenerator *generator, Rows *rows);
 
-/* A vectorised loop along one axis, followed by a scalar remainder loop. The caller writes the
- * body, at `point`, each time that `continue_vector_loop` returns true. */
+/* A vectorised loop along one axis, followed by one for the remainder. The caller writes the body,
+ * at `point`, each time that `continue_vector_loop` returns true. */
 typedef struct {
     const LoopPoint *row, *point;
     int axis, lanes;
     int unroll; /* vectors per trip; the caller may set it to a divisor of their number */
     int64_t done, extent;
     const char *span; /* may be set, to stop there instead */
+    bool may_overlap; /* may be set, to make the remainder a whole vector that ends the row */
     Loop loop;
 } VectorLoop;
 
@@ -186,6 +190,20 @@ void copy_view(CpuGenerator *generator, const View *target, const View *source, 
 /* Ops that could be inlined but are not, and `concat`. */
 void emit_computed(CpuGenerator *generator, const Op *op);
 void emit_concat(CpuGenerator *generator, const Op *op);
+
+/* ---- Transposes (transpose.c) ---- */
+
+/* Swaps the lanes of two vectors so that `low` gets those of both whose number has the bit
+ * `distance` clear, and `high` the others. A round of these is a step of a transpose. */
+void exchange_lanes(Writer *writer, CValue *low, CValue *high, int distance);
+
+/* A C function of (to, to_stride, from, from_stride, bytes, ahead). It transposes `side` rows of
+ * `bytes`, a square at a time, and prefetches `ahead` of them. Words have 4 or 8 bytes. */
+const char *declare_transpose(Writer *writer, int word_bytes, int side);
+
+/* Copies from a view whose rows are not contiguous. */
+void transpose_view(CpuGenerator *generator, const View *target, const View *source,
+                    const Type *shape);
 
 /* ---- Loads with a halo (halo.c) ---- */
 

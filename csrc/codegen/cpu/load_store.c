@@ -5,6 +5,8 @@
  * tile's view at one or the other, so the loops that use it are compiled only once. */
 #include "codegen/cpu/generator.h"
 
+enum { SMALLEST_COPIED_TILE = 1024 };
+
 /* In bytes. */
 enum {
     LARGEST_PREFETCHED_TILE = 128 << 10,
@@ -140,6 +142,34 @@ static void load_with_halo(CpuGenerator *generator, const Op *op) {
     storage->halo = NULL;
 }
 
+/* Whether copying the tile is worth code of its own, in the machine's widest vectors. */
+static bool has_vector_rows(const Op *op) {
+    const Type *type = access_type(op);
+    int inner = inner_axis(type), bytes = dtype_bytes(type->dtype);
+    const Value *step = access_axis(op, inner).stride;
+    bool is_alternate = op->code == OP_LOAD && value_equals_integer(step, 2) &&
+                        is_vector_stride(2 * (int64_t)bytes, type->dtype);
+    return (has_contiguous_rows(op) || is_alternate) && type->size >= SMALLEST_COPIED_TILE &&
+           type->extents[inner] * bytes >= SMALLEST_VECTOR_BYTES;
+}
+
+/* Moves a tile between scratch and its array: here if `is_plain`, and otherwise by `routine`. */
+static void copy_tile(CpuGenerator *generator, const Op *op, const View *tile, CValue is_plain,
+                      const char *routine) {
+    const Type *type = access_type(op);
+    int inner = inner_axis(type);
+    call_support(generator, op, tile, &is_plain, routine);
+    View array = {first_address(generator, op), type->dtype, .rank = type->rank};
+    for (int axis = 0; axis < inner; axis++)
+        array.strides[axis].name = FORMAT(generator, "(%s)", byte_stride(generator, op, axis));
+    array.strides[inner].bytes =
+        access_axis(op, inner).stride->facts.range.low * dtype_bytes(type->dtype);
+    Section outside = open_block(generator->writer, FORMAT(generator, "if (%s)", is_plain.text), 1);
+    copy_view(generator, op->code == OP_LOAD ? tile : &array, op->code == OP_LOAD ? &array : tile,
+              type);
+    close_block(generator->writer, outside);
+}
+
 static void load_tile(CpuGenerator *generator, const Op *op) {
     const Value *tile = op_result(op);
     ValueStorage *storage = storage_of(generator, tile);
@@ -149,7 +179,10 @@ static void load_tile(CpuGenerator *generator, const Op *op) {
         return;
     }
     if (!has_contiguous_rows(op) || schedule_of(generator, tile)->needs_copy) {
-        call_support(generator, op, storage->view, NULL, "support->read");
+        if (has_vector_rows(op) && !storage->span)
+            copy_tile(generator, op, storage->view, is_inside(generator, op), "support->read");
+        else
+            call_support(generator, op, storage->view, NULL, "support->read");
         return;
     }
     CValue inside = is_inside(generator, op);
@@ -267,13 +300,23 @@ static StoreSite prepare_store(CpuGenerator *generator, const Op *op, const Valu
     return site;
 }
 
+static void store_held_tile(CpuGenerator *generator, const Op *op, const View *held) {
+    const char *streams = should_stream(generator, op), *routine = write_routine(generator, streams);
+    if (!has_vector_rows(op)) {
+        call_support(generator, op, held, NULL, routine);
+        return;
+    }
+    CValue is_plain = define(generator->writer, register_form(DTYPE_BOOL, 1), "%s & !%s",
+                             is_inside(generator, op).text, streams ? streams : "0");
+    copy_tile(generator, op, held, is_plain, routine);
+}
+
 static void store_tiles(CpuGenerator *generator, const OpList *stores, const ValueList *readers) {
     const Op *first = stores->items[0];
     View held;
     if (stores->count == 1 && readers->count == 0 && access_type(first)->dtype != DTYPE_BOOL &&
         find_view(generator, op_operand(first, 1), &held)) {
-        call_support(generator, first, &held, NULL,
-                     write_routine(generator, should_stream(generator, first)));
+        store_held_tile(generator, first, &held);
         return;
     }
     StoreSite *sites = NEW_ARRAY(generator->context, StoreSite, stores->count);

@@ -48,6 +48,10 @@ bool continue_vector_loop(CpuGenerator *generator, VectorLoop *row_loop) {
     int64_t left = row_loop->extent - row_loop->done;
     if (left == 0)
         return false;
+    if (row_loop->may_overlap && left < row_loop->lanes) {
+        left = row_loop->lanes;
+        row_loop->done = row_loop->extent - left;
+    }
     LoopPoint *point = copy_point(generator, row_loop->row);
     point->lanes = left >= row_loop->lanes ? row_loop->lanes : 1;
     int64_t end = row_loop->extent - left % point->lanes;
@@ -103,6 +107,28 @@ static VectorLoop start_nest(CpuGenerator *generator, Rows *rows, const Type *sh
     return start_vector_loop(&rows->point, axis, extent, choose_lanes(generator, widest, extent));
 }
 
+/* The last vector of a row that is no whole number of them. It overlaps the one before, so it is
+ * computed first and written last, in case the row is updated in place. */
+typedef struct {
+    LoopPoint *point;
+    CValue *vectors;
+} RowEnd;
+
+static RowEnd compute_row_end(CpuGenerator *generator, const Fill *fills, int count,
+                              VectorLoop *row_loop) {
+    if (row_loop->span || row_loop->extent % row_loop->lanes == 0)
+        return (RowEnd){0};
+    RowEnd end = {copy_point(generator, row_loop->row),
+                  NEW_ARRAY(generator->context, CValue, count)};
+    end.point->lanes = row_loop->lanes;
+    end.point->axes[row_loop->axis] =
+        (Coordinate){FORMAT(generator, "%" PRId64 "ll", row_loop->extent - row_loop->lanes), 1};
+    for (int i = 0; i < count; i++)
+        end.vectors[i] = evaluate(generator, fills[i].value, end.point);
+    row_loop->extent -= row_loop->extent % row_loop->lanes;
+    return end;
+}
+
 void compute_together(CpuGenerator *generator, const Fill *fills, int count) {
     const Type *shape = fills[0].value->type;
     const char *span = storage_of(generator, fills[0].value)->span;
@@ -116,9 +142,12 @@ void compute_together(CpuGenerator *generator, const Fill *fills, int count) {
     Rows rows;
     VectorLoop row_loop = start_nest(generator, &rows, shape, widest);
     row_loop.span = span;
+    RowEnd end = compute_row_end(generator, fills, count, &row_loop);
     row_loop.unroll = choose_unroll(work, shape, &row_loop);
     while (continue_vector_loop(generator, &row_loop))
         fill_trip(generator, fills, count, &row_loop);
+    for (int i = 0; end.point && i < count; i++)
+        write_view(generator, fills[i].target, end.point, end.vectors[i]);
     close_rows(generator, &rows);
 }
 
@@ -170,28 +199,17 @@ static bool compute_by_columns(CpuGenerator *generator, const View *target, cons
     return true;
 }
 
-static void transpose_view(CpuGenerator *generator, const View *target, const View *source,
-                           const Type *shape) {
-    Text axes = {.context = generator->context};
-    for (int axis = 0; axis < shape->rank; axis++)
-        text_format(&axes, "%s{%" PRId64 ", %s, %" PRId64 ", %s, 0}", axis ? ", " : "",
-                    shape->extents[axis], stride_text(generator, source->strides[axis]),
-                    shape->extents[axis], stride_text(generator, target->strides[axis]));
-    write_line(generator->writer, "support->write(%s, %s, %d, %d, (Axis[]){%s});", source->address,
-               target->address, dtype_bytes(source->dtype), shape->rank, text_string(&axes));
-    generator->writer->cost += generator->writer->code.trips * (double)shape->size / 2;
-}
-
 void copy_view(CpuGenerator *generator, const View *target, const View *source, const Type *shape) {
     int axis = inner_axis(shape);
     bool is_across = axis >= 0 && (source->strides[axis].name ||
-                                   source->strides[axis].bytes != dtype_bytes(source->dtype));
+                                   !is_vector_stride(source->strides[axis].bytes, source->dtype));
     if (is_across && source->dtype != DTYPE_BOOL) {
         transpose_view(generator, target, source, shape);
         return;
     }
     Rows rows;
     VectorLoop row_loop = start_nest(generator, &rows, shape, dtype_bytes(source->dtype));
+    row_loop.may_overlap = true;
     while (continue_vector_loop(generator, &row_loop))
         write_view(generator, target, row_loop.point, read_view(generator, source, row_loop.point));
     close_rows(generator, &rows);

@@ -6,8 +6,6 @@
 
 #include "codegen/cpu/factors.h"
 
-enum { MOST_LANES = 16 };
-
 LoopPoint *matrix_point(const Gemm *gemm, const LoopPoint *batch, const char *row,
                         const char *column) {
     LoopPoint *point = copy_point(gemm->generator, batch);
@@ -90,6 +88,7 @@ static Matrix copy_left(const Gemm *gemm, const LoopPoint *batch, const char *fi
         left_row(gemm, batch, FORMAT(writer, "(%s + %s)", first, down.counter));
     int lanes = choose_lanes(generator, widest_in(generator, left), gemm->depth);
     VectorLoop loop = start_vector_loop(&(LoopPoint){0}, 0, gemm->depth, lanes);
+    loop.may_overlap = true;
     while (continue_vector_loop(generator, &loop)) {
         LoopPoint *point = copy_point(generator, start);
         point->lanes = loop.point->lanes;
@@ -179,12 +178,15 @@ static void pack_words(const Gemm *gemm, const View *panels, WordRows rows, cons
     const char *address = FORMAT(writer, "%s + %s * %" PRId64, panel_address(gemm, panels, column),
                                  rows.first, panels->strides[1].bytes / gemm->microkernel.group);
     /* Stale bits in the spare lanes could be subnormal numbers, which are slow. */
+    int64_t whole = columns - columns % gemm->lanes;
     if (columns < gemm->nr)
-        write_zeros(writer, address, panels->strides[1].bytes);
+        write_zeros(writer, FORMAT(writer, "%s + %" PRId64, address, whole * gemm->word_bytes),
+                    (gemm->nr - whole) * gemm->word_bytes);
     const View target = dense_view(address, panels->dtype, 1, &columns);
     int widest = MAXIMUM(widest_in(generator, right), gemm->word_bytes);
     VectorLoop loop =
         start_vector_loop(&(LoopPoint){0}, 0, columns, choose_lanes(generator, widest, columns));
+    loop.may_overlap = true;
     while (continue_vector_loop(generator, &loop)) {
         CValue word = {0};
         for (int i = 0; i < rows.count; i++) {
@@ -217,52 +219,6 @@ static void pack_rows_of_right(const Gemm *gemm, const LoopPoint *batch, const V
 }
 
 /* ---- A right factor that lies along the depth: squares of words are transposed ---- */
-
-void exchange_lanes(Writer *writer, CValue *low, CValue *high, int distance) {
-    int lanes = low->lanes, *picks = NEW_ARRAY(writer->context, int, 2 * lanes);
-    for (int lane = 0; lane < lanes; lane++) {
-        picks[lane] = lane & distance ? lanes + lane - distance : lane;
-        picks[lanes + lane] = picks[lane] + distance;
-    }
-    CValue first = *low;
-    *low = shuffle(writer, first, *high, picks);
-    *high = shuffle(writer, first, *high, picks + lanes);
-}
-
-static void write_transpose_body(Writer *writer, CValue form, int64_t target_stride) {
-    int side = form.lanes;
-    CValue rows[MOST_LANES];
-    Loop along = open_loop(writer, "0", "bytes", side * form.bytes, 0);
-    for (int row = 0; row < side; row++) {
-        const char *address = FORMAT(writer, "from + %d * stride + %s", row, along.counter);
-        rows[row] = define(writer, form, "%s", memory_at(writer, form, address));
-        write_line(writer, "__builtin_prefetch((void *)(%s + ahead), 0, 2);", address);
-    }
-    for (int distance = 1; distance < side; distance *= 2)
-        for (int row = 0; row < side; row++)
-            if (!(row & distance))
-                exchange_lanes(writer, &rows[row], &rows[row + distance], distance);
-    for (int row = 0; row < side; row++)
-        write_line(writer, "%s = %s;",
-                   memory_at(writer, form, FORMAT(writer, "to + %" PRId64, row * target_stride)),
-                   rows[row].text);
-    write_line(writer, "to += %" PRId64 ";", side * target_stride);
-    close_loop(writer, along);
-}
-
-/* A C function that transposes `side` rows into a panel, and prefetches `ahead` of them. */
-static const char *declare_transpose(const Gemm *gemm, const View *panels, int side) {
-    Writer *writer = gemm->writer;
-    CValue form = register_form(gemm->word_bytes == 4 ? DTYPE_FLOAT32 : DTYPE_FLOAT64, side);
-    const char *name = FORMAT(writer, "transpose_%s_%d", register_type(writer, form), gemm->nr);
-    if (is_new_declaration(writer, name)) {
-        FunctionText function =
-            open_function(writer, name, "u64 to, u64 from, u64 stride, i64 bytes, u64 ahead");
-        write_transpose_body(writer, form, panels->strides[1].bytes);
-        close_function(writer, function);
-    }
-    return name;
-}
 
 /* Computes all of one column to `address`. */
 static void stage_column(const Gemm *gemm, const LoopPoint *batch, const char *column,
@@ -327,8 +283,9 @@ static void pack_columns_of_right(const Gemm *gemm, const LoopPoint *batch, cons
                                 : stage_columns(gemm, batch, first, side, row_bytes);
     const char *panel =
         panel_address(gemm, panels, FORMAT(writer, "(%s - %s %% %d)", first, first, gemm->nr));
-    write_line(writer, "%s(%s + %s %% %d * %d, %s, %s, %" PRId64 ", %d * %s);",
-               declare_transpose(gemm, panels, side), panel, first, gemm->nr, gemm->word_bytes,
+    write_line(writer, "%s(%s + %s %% %d * %d, %" PRId64 ", %s, %s, %" PRId64 ", %d * %s);",
+               declare_transpose(writer, gemm->word_bytes, side), panel, first, gemm->nr,
+               gemm->word_bytes, panels->strides[1].bytes,
                source.address, source.stride, row_bytes, is_in_place ? side : 0, source.stride);
     writer->cost += writer->code.trips * (double)row_bytes * 2;
     close_loop(writer, across);

@@ -154,38 +154,6 @@ static bool prepare_product(Rewriter *rewriter, const Op *op) {
     return replacement;
 }
 
-/* ---- Loads ---- */
-
-static bool loads_columns(const Op *op) {
-    const Type *type = op->code == OP_LOAD ? access_type(op) : NULL;
-    return type && type->rank >= 2 && type->extents[type->rank - 2] > 1 &&
-           type->extents[type->rank - 1] > 1 &&
-           value_equals_integer(access_axis(op, type->rank - 2).stride, 1) &&
-           !value_equals_integer(access_axis(op, type->rank - 1).stride, 1);
-}
-
-/* A column-major matrix is loaded in memory order and then transposed. */
-static bool prepare_load(Rewriter *rewriter, const Op *op) {
-    if (!loads_columns(op))
-        return false;
-    Value **operands = rewrite_operands(rewriter, op);
-    int count = op->operands.count;
-    for (int last = count - ACCESS_OPERANDS_PER_AXIS; last < count; last++) {
-        Value *earlier = operands[last - ACCESS_OPERANDS_PER_AXIS];
-        operands[last - ACCESS_OPERANDS_PER_AXIS] = operands[last];
-        operands[last] = earlier;
-    }
-    Builder *builder = rewriter->builder;
-    const Type *old = access_type(op);
-    int row = old->rank - 2, column = old->rank - 1;
-    const Type *type = type_with_extent(builder->function, old, row, 1);
-    type = type_with_extent(builder->function, type, column, old->extents[row]);
-    type = type_with_extent(builder->function, type, row, old->extents[column]);
-    Value *loaded = build_op(builder, OP_LOAD, type, op->attributes, count, operands);
-    rewrite_replace(rewriter, op_result(op), build_transpose(builder, loaded));
-    return true;
-}
-
 static bool has_product(const Function *function) {
     FOR_EACH_NESTED_OP (op, function->body)
         if (op->code == OP_MMA || find_gemv_vector(op) >= 0)
@@ -196,8 +164,7 @@ static bool has_product(const Function *function) {
 const Function *prepare_gemm(const Function *function, const Machine *machine) {
     if (!has_product(function))
         return function;
-    Function *loaded = rewrite_run(rewrite_begin(function, prepare_load, NULL));
-    remove_dead_code(loaded);
+    Function *loaded = prepare_loads(function);
     GemmPreparer preparer = {machine, function_count_uses(loaded)};
     return rewrite_run(rewrite_begin(loaded, prepare_product, &preparer));
 }

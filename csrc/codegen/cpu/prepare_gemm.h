@@ -8,4 +8,7 @@
  * microkernels. Runs before lowering. */
 const Function *prepare_gemm(const Function *function, const Machine *machine);
 
+/* Its first step (prepare_loads.c). */
+Function *prepare_loads(const Function *function);
+
 #endif

@@ -32,7 +32,7 @@ CostModel cost_model(TensorTarget target) {
                        .blocks = 16,
                        .operations = 16,
                        .bytes = 4,
-                       .operand_bytes = 10,
+                       .operand_bytes = 6,
                        .launch_ns = 2000,
                        .trip_ns = 100};
 }

@@ -118,6 +118,7 @@ struct FusedKernel {
     bool is_flat, takes_more_stores;
     Variable *scanned; /* its one store is of a scan that loops along this */
     bool has_product, has_windows;
+    bool unfolds_windows;   /* see rewrite/windows.h */
     int warps;              /* that its tiles need; or 0, to leave that to the back end */
     int64_t whole_elements; /* the product of the whole variables' bounds */
     TensorLaunch launch;

@@ -86,6 +86,19 @@ static Axes memory_order(Emitter *emitter, const Dim *offset) {
     return axes;
 }
 
+/* Windows are loaded as the rows of their factor, with the positions along each row. */
+static Axes depth_first(Emitter *emitter, const Axes *order) {
+    VariableSet inner = 0;
+    FOR_EACH_VARIABLE (variable, emitter->kernel, ALL_VARIABLES)
+        inner |= variable->is_inner || (variable->bases & inner) ? variable->bit : 0;
+    Axes axes = {0};
+    for (int pass = 0; pass < 2; pass++)
+        for (int axis = 0; axis < order->rank; axis++)
+            if (order->variables[axis]->bit & (pass == 0 ? inner : ~inner))
+                append_axis(emitter, &axes, order->variables[axis]);
+    return axes;
+}
+
 /* The axes of the tile that a strided access in this order gives. False if there is none. */
 static bool find_tile_axes(Emitter *emitter, const Axes *order, Axes *axes) {
     for (int axis = 0; axis < order->rank; axis++) {
@@ -141,6 +154,8 @@ EmittedTile load_tile(Emitter *emitter, FusionNode *node) {
     LIST_APPEND(emitter->context, &emitter->loads, node);
     EmittedTile zero = zero_tile(emitter, node->value->type->dtype);
     Axes order = memory_order(emitter, address.offset), axes = {0};
+    if (node->overlap > 1 && emitter->kernel->unfolds_windows)
+        order = depth_first(emitter, &order);
     EmittedTile tile =
         find_tile_axes(emitter, &order, &axes)
             ? shape_as(emitter, build_access(emitter, OP_LOAD, address, &order, zero.value), axes)

@@ -208,7 +208,8 @@ void choose_along(FusionPlanner *planner, FusionNode *node) {
     node->kernel->has_product |= op->code == OP_MMA;
     for (int side = 0; op->code == OP_MMA && side < 2; side++)
         node->kernel->has_windows |= plan_of(planner, op_operand(op, side))->has_windows;
-    if (stores_windows(op))
+    node->kernel->unfolds_windows |= unfolds_windows(op, planner->target);
+    if (stores_windows(op, planner->target))
         plan_of(planner, before_reshapes(planner, op_operand(op, 1)))->must_store =
             "its windows are quicker to store than its filters are to rearrange";
     Variable *along = find_sweep(planner, node);
@@ -452,6 +453,8 @@ static const char *find_obstacle(const FusionPlanner *planner, const FusionNode 
         plan_of(planner, node->value)->work > MOST_CHEAP_WORK &&
         !is_cheaper_repeated(planner, node->value, node->overlap))
         return "overlapping windows would compute each element again";
+    if (op->code == OP_CONCAT && node->overlap > 1 && node->kernel->unfolds_windows)
+        return "windows are quicker to read from a padded copy";
     if (op->code == OP_CONCAT && !node->factor_repeats &&
         fmax(node->overlap, demands) > MOST_PADDED_READS)
         return "each of its elements is read many times";

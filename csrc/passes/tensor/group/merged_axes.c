@@ -51,6 +51,8 @@ static const Dim *computed_part(FusionPlanner *planner, FusedKernel *kernel, Var
 }
 
 static bool computes_parts(const FusionPlanner *planner, const FusionNode *reshape) {
+    if (reshape->kernel->unfolds_windows)
+        return false;
     return plan_of(planner, reshape->value)->has_windows ||
            (reshape->is_factor && reshape->kernel->has_windows);
 }

@@ -162,6 +162,11 @@ static bool is_sibling(const FusionPlanner *planner, const FusedKernel *kernel,
     return false;
 }
 
+/* A wider product would have too few rows in its tile to pay for packing its right factor. */
+static int64_t widest_added(const FusionPlanner *planner) {
+    return MINIMUM(planner->model.widest_product, planner->model.most_columns);
+}
+
 /* The value's axes are the first of the domain's. If it is smaller, as a row's total is, one tile
  * must cover the others; if larger, one tile must cover those that it adds. */
 static bool fit_domain(FusionPlanner *planner, FusedKernel *kernel, const Value *value,
@@ -175,7 +180,7 @@ static bool fit_domain(FusionPlanner *planner, FusedKernel *kernel, const Value 
         if (dim_equals_integer(extent, 1))
             continue;
         if (!next && added_axis == count && plan_of(planner, value)->has_product &&
-            dim_range(extent).low > 0 && bound_of(extent) <= planner->model.widest_product) {
+            dim_range(extent).low > 0 && bound_of(extent) <= widest_added(planner)) {
             added_axis = axis;
         } else if (next && dim_compare(next->extent, extent) == 0) {
             point->coordinates[axis] = next->symbol;
@@ -267,10 +272,34 @@ static IndexMap point_in_part(FusionPlanner *planner, FusedKernel *kernel, Index
     return point;
 }
 
+/* Where a `concat` is in the array that is stored, which may be one around it. */
+typedef struct {
+    const Op *outermost;
+    TensorBuffer *buffer;
+    IndexMap corner;
+} PartOfArray;
+
+/* A costly `concat` that only another needs, as when a product is padded along two axes. */
+static bool is_nested_concat(const FusionPlanner *planner, const Value *part, const Op *outermost) {
+    const ValuePlan *plan = plan_of(planner, part);
+    return value_from(part, OP_CONCAT) && part->block == outermost->block &&
+           plan->work == MOST_WORK && !plan->must_store && !plan->home &&
+           plan->demands.count == 0 && !planner->distributions[part->id].is_placed;
+}
+
+static void store_part(FusionPlanner *planner, FusedKernel *kernel, const Value *part,
+                       IndexMap point, const PartOfArray *where) {
+    IndexMap moved = point;
+    for (int axis = 0; axis < part->type->rank; axis++)
+        moved.coordinates[axis] =
+            dim_add(planner->context, point.coordinates[axis], where->corner.coordinates[axis]);
+    add_store(planner, demand(planner, kernel, part, &point),
+              address_in(planner, where->buffer, op_result(where->outermost)->type, &moved));
+}
+
 /* Parts of about one shape share a kernel. */
-static void store_parts(FusionPlanner *planner, const Op *concat, TensorBuffer *buffer) {
+static void store_parts(FusionPlanner *planner, const Op *concat, PartOfArray where) {
     int axis = concat->attributes.axis;
-    const Dim *offset = dim_constant(planner->context, 0);
     const Value *longest = longest_part(planner, concat);
     FusedKernel *kernel = NULL;
     IndexMap domain;
@@ -278,18 +307,28 @@ static void store_parts(FusionPlanner *planner, const Op *concat, TensorBuffer *
         const Value *part = op_operand(concat, position);
         if (is_empty(planner, part))
             continue;
-        if (!kernel || !kernel->takes_more_stores ||
-            (!longest && kernel->stores.items[0].node->value->type != part->type) ||
-            (plan_of(planner, part)->work == MOST_WORK && !is_sibling(planner, kernel, part)))
-            kernel =
-                new_kernel(planner, concat, longest && longest->type != part->type ? longest : part,
-                           false, &domain);
-        IndexMap point = point_in_part(planner, kernel, domain, part->type, axis), moved = point;
-        moved.coordinates[axis] = dim_add(planner->context, point.coordinates[axis], offset);
-        add_store(planner, demand(planner, kernel, part, &point),
-                  address_in(planner, buffer, op_result(concat)->type, &moved));
-        offset = dim_add(planner->context, offset, type_dim(planner->function, part->type, axis));
+        if (is_nested_concat(planner, part, where.outermost)) {
+            store_parts(planner, part->op, where);
+        } else {
+            if (!kernel || !kernel->takes_more_stores ||
+                (!longest && kernel->stores.items[0].node->value->type != part->type) ||
+                (plan_of(planner, part)->work == MOST_WORK && !is_sibling(planner, kernel, part)))
+                kernel = new_kernel(planner, where.outermost,
+                                    longest && longest->type != part->type ? longest : part, false,
+                                    &domain);
+            store_part(planner, kernel, part,
+                       point_in_part(planner, kernel, domain, part->type, axis), &where);
+        }
+        where.corner.coordinates[axis] = dim_add(planner->context, where.corner.coordinates[axis],
+                                                 type_dim(planner->function, part->type, axis));
     }
+}
+
+static IndexMap first_point(FusionPlanner *planner, const Type *type) {
+    IndexMap point = {0};
+    for (int axis = 0; axis < type->rank; axis++)
+        point.coordinates[axis] = dim_constant(planner->context, 0);
+    return point;
 }
 
 static bool is_stored_in_parts(FusionPlanner *planner, const Value *value) {
@@ -319,7 +358,7 @@ void store_definition(FusionPlanner *planner, const Value *value) {
     FOR_EACH_NODE (node, &plan_of(planner, value)->demands)
         load_from_home(planner, node);
     if (is_stored_in_parts(planner, value))
-        store_parts(planner, value->op, plan_of(planner, value)->home);
+        store_parts(planner, value->op, (PartOfArray){value->op, plan_of(planner, value)->home, first_point(planner, value->type)});
     else if (!is_empty(planner, value))
         store_by_itself(planner, value);
 }
@@ -364,9 +403,7 @@ static void copy_slab(FusionPlanner *planner, const Op *write, int axis, const D
 static void complete_spare(FusionPlanner *planner, const Op *write) {
     Context *context = planner->context;
     const Value *place = op_operand(write, 0), *reference = written_reference(write);
-    IndexMap corner = {0};
-    for (int axis = 0; axis < place->type->rank; axis++)
-        corner.coordinates[axis] = dim_constant(context, 0);
+    IndexMap corner = first_point(planner, place->type);
     for (const Value *part = place; part != reference; part = op_operand(part->op, 0))
         corner = point_through_view(planner, part->op, &corner);
     for (int axis = 0; axis < place->type->rank; axis++) {

@@ -5,14 +5,15 @@
  *     mma (reshape %windows[r, c, i, j]), (reshape %weights[c, i, j, f])
  *  => mma (reshape %windows[r, i, j, c]), (reshape %weights[i, j, c, f])
  *
- * Filters that lie in memory as [f, c, i, j] would then be read with a stride. If there are many of
- * them, the windows are stored in that order instead (im2col).
+ * Filters that lie in memory as [f, c, i, j] would then be read with a stride. So a CPU keeps that
+ * order, and each block unfolds its windows into its cache (im2col), by one strided load of whole
+ * windows and whole rows of positions. Elsewhere, if the filters are many, the windows are stored.
  */
 #include "passes/tensor/rewrite/windows.h"
 
 #include "passes/tensor/rewrite/rewrites.h"
 
-enum { LONG_RUN = 16, MOST_VISITS = 16, MANY_FILTERS = 64, MOST_POSITIONS_PER_FILTER = 8 };
+enum { LONG_RUN = 16, MOST_VISITS = 16, MANY_FILTERS = 64, MOST_POSITIONS_PER_FILTER = 8, LONGEST_UNFOLDED_ROW = 512 };
 
 static bool overlaps(const Op *window) {
     int64_t seen = 0, shared = 0;
@@ -73,8 +74,22 @@ static bool is_in_memory_order(const Value *value) {
     return value_from(value, OP_READ);
 }
 
-bool stores_windows(const Op *op) {
-    if (op->code != OP_MMA)
+/* Whether each axis of the windows is short enough for a tile to hold all of it. */
+static bool has_short_axes(const Value *factor) {
+    const Type *apart = op_operand(factor->op, 0)->type;
+    int64_t positions = factor->type->extents[factor->type->rank - 1];
+    int64_t length = apart->extents[apart->rank - 1];
+    return positions > 0 && length > 0 && (length == positions || length <= LONGEST_UNFOLDED_ROW);
+}
+
+bool unfolds_windows(const Op *op, TensorTarget target) {
+    return !target.gpu && op->code == OP_MMA && is_in_memory_order(op_operand(op, 0)) &&
+           find_parts(op_operand(op, 1), op_result(op)->type->rank - 2).longest > 1 &&
+           has_short_axes(op_operand(op, 1));
+}
+
+bool stores_windows(const Op *op, TensorTarget target) {
+    if (op->code != OP_MMA || unfolds_windows(op, target))
         return false;
     const Type *type = op_result(op)->type;
     int64_t filters = type->extents[type->rank - 2], positions = type->extents[type->rank - 1];
@@ -84,8 +99,8 @@ bool stores_windows(const Op *op) {
            find_parts(op_operand(op, 1), type->rank - 2).after > 1;
 }
 
-static ContractionParts parts_of_contraction(const Op *op) {
-    if (op->code != OP_MMA || stores_windows(op))
+static ContractionParts parts_of_contraction(const Op *op, TensorTarget target) {
+    if (op->code != OP_MMA || stores_windows(op, target) || unfolds_windows(op, target))
         return (ContractionParts){1, 1, 1};
     int last = op_result(op)->type->rank - 1;
     ContractionParts left = find_parts(op_operand(op, 0), last);
@@ -103,7 +118,7 @@ static Value *reorder(Builder *builder, Value *factor, int axis, ContractionPart
 }
 
 static bool order_contraction(Rewriter *rewriter, const Op *op) {
-    ContractionParts parts = parts_of_contraction(op);
+    ContractionParts parts = parts_of_contraction(op, *(const TensorTarget *)rewriter->data);
     if (parts.after == 1)
         return false;
     Value **operands = rewrite_operands(rewriter, op);
@@ -116,9 +131,13 @@ static bool order_contraction(Rewriter *rewriter, const Op *op) {
     return true;
 }
 
-Function *order_window_contractions(Function *function) {
+Function *order_windows(Function *function, TensorTarget target) {
     FOR_EACH_NESTED_OP (op, function->body)
-        if (parts_of_contraction(op).after > 1)
-            return rewrite_run(rewrite_begin(function, order_contraction, NULL));
+        if (parts_of_contraction(op, target).after > 1)
+            return rewrite_run(rewrite_begin(function, order_contraction, &target));
     return function;
+}
+
+Function *order_window_contractions(Function *function) {
+    return order_windows(function, (TensorTarget){0});
 }

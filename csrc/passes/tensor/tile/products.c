@@ -10,6 +10,7 @@ enum {
     LEAST_SIDE = 16,
     LONGEST_WHOLE_DEPTH = 256,
     USUAL_WINDOW = 512, /* of a mask with two sides */
+    ROW_START_BYTES = 128, /* that a CPU could read in the time that it takes to start on a row */
     WARPGROUP_ROWS = 64,
     WARPS_OF_TWO_WARPGROUPS = 8,
     ROW_STATISTICS_NS = 8,   /* on a CPU, to finish one row's reductions across a vector */
@@ -22,6 +23,9 @@ enum {
 
 /* Expected along a symbolic extent. It is under a half, as many lengths are round. */
 static const double LAST_TILE_WASTE = 0.2;
+
+/* What reading a factor in place costs, over what packing it does. */
+static const double UNPACKED_FACTOR_WEIGHT = 0.2;
 
 typedef struct {
     int64_t rows, columns, depth;
@@ -203,13 +207,45 @@ static double count_blocks(const Tiler *tiler) {
     return blocks;
 }
 
+/* Whether a factor is only a view of an array, and is contiguous along the depth. */
+static bool is_loaded_along_depth(const Tiler *tiler, const FusionNode *product, int side) {
+    const FusionNode *factor = product->operands.items[side];
+    while (!factor->address.buffer && factor->operands.count == 1 &&
+           op_has(factor->value->op, TRAIT_VIEW))
+        factor = factor->operands.items[0];
+    return factor->address.buffer &&
+           dim_equals_integer(coefficient_of(tiler->planner, tiler->kernel, factor->address.offset,
+                                             product->along),
+                              1);
+}
+
+/* A CPU packs the right factor, but reads a left one with contiguous rows where it is, and
+ * prefetches it while it multiplies. */
+static double left_factor_weight(const Tiler *tiler, const FusionNode *product) {
+    bool is_in_place = !tiler->model->gpu && is_loaded_along_depth(tiler, product, 0) &&
+                       factor_bytes(tiler, product) == dtype_bytes(factor_dtype(product));
+    return is_in_place ? UNPACKED_FACTOR_WEIGHT : 1;
+}
+
+/* In columns, what a CPU pays to start on each row of a right factor. */
+static double short_row_cost(const Tiler *tiler, const FusionNode *product) {
+    bool has_rows = !tiler->model->gpu && !is_loaded_along_depth(tiler, product, 1);
+    return has_rows ? (double)ROW_START_BYTES / factor_bytes(tiler, product) : 0;
+}
+
+/* A CPU multiplies whole vectors of columns, and needs three or four to hide its loads. */
+static double microtile_efficiency(double columns) {
+    double vectors = ceil(columns / LEAST_SIDE);
+    return columns / (vectors * LEAST_SIDE) * (vectors > 2 ? 1 : vectors > 1 ? 0.8 : 0.6);
+}
+
 /* Of one `mma` on one unit, with the loads or the packing that feed it. */
 static double step_ns(const Tiler *tiler, const FusionNode *product) {
     const CostModel *model = tiler->model;
     ProductShape shape = shape_of(tiler, product);
     bool is_once = !shape.moves[0] && !shape.moves[1];
-    double lines =
-        (shape.moves[0] || is_once) * shape.rows + (shape.moves[1] || is_once) * shape.columns;
+    double lines = (shape.moves[0] || is_once) * shape.rows * left_factor_weight(tiler, product) +
+                   (shape.moves[1] || is_once) * (shape.columns + short_row_cost(tiler, product));
     double bytes = lines * shape.depth * factor_bytes(tiler, product);
     double flops = product_flops(model, factor_dtype(product));
     if (model->gpu && has_tensor_cores_for(model, factor_dtype(product)))
@@ -217,6 +253,8 @@ static double step_ns(const Tiler *tiler, const FusionNode *product) {
                                                       : fmin(1, sqrt(shape.rows / WARPGROUP_ROWS));
     if (!model->gpu && dtype_is(factor_dtype(product), KIND_INTEGER))
         flops *= 4; /* with dot-product instructions */
+    if (!model->gpu)
+        flops *= microtile_efficiency(shape.columns);
     double sums = model->gpu
                       ? 0
                       : shape.rows * (shape.columns / 8 +
@@ -226,9 +264,20 @@ static double step_ns(const Tiler *tiler, const FusionNode *product) {
            model->trip_ns;
 }
 
+/* What a CPU pays to start on each row of the tiles that it loads and stores beside the result. */
+static double epilogue_ns(const Tiler *tiler) {
+    ProductRoles roles = product_roles(outermost(tiler));
+    int accesses = tiler->kernel->stores.count;
+    FOR_EACH_NODE (node, &tiler->kernel->nodes)
+        accesses += node->address.buffer && (node->reaches & roles.rows) &&
+                    (node->reaches & roles.columns);
+    double rows = (double)count_elements(tiler, roles.batch | roles.rows);
+    return tiler->model->gpu ? 0 : accesses * rows * ROW_START_BYTES / tiler->model->operand_bytes;
+}
+
 /* A GPU runs blocks in waves. A CPU's threads take them in turn, and the last ones end unevenly. */
 static double predict_ns(const Tiler *tiler) {
-    double block_ns = 4 * tiler->model->trip_ns, blocks = count_blocks(tiler);
+    double block_ns = 4 * tiler->model->trip_ns + epilogue_ns(tiler), blocks = count_blocks(tiler);
     FOR_EACH_NODE (product, &tiler->products) {
         double ns = step_ns(tiler, product), rows = shape_of(tiler, product).rows;
         FOR_EACH_VARIABLE (variable, tiler->kernel,

@@ -1,0 +1,123 @@
+/* Rewrites the loads of a kernel with products, so that more factors are read where they lie.
+ *
+ *     %x = load : [2, 128, 64]        all 128 rows of two matrices that follow one another
+ *     %a = reshape %x : [256, 64]     would need a copy
+ *  => %a = load : [256, 64]
+ */
+#include "codegen/cpu/factors.h"
+#include "codegen/cpu/generator.h"
+#include "codegen/cpu/prepare_gemm.h"
+
+static bool loads_columns(const Op *op) {
+    const Type *type = op->code == OP_LOAD ? access_type(op) : NULL;
+    return type && type->rank >= 2 && type->extents[type->rank - 2] > 1 &&
+           type->extents[type->rank - 1] > 1 &&
+           value_equals_integer(access_axis(op, type->rank - 2).stride, 1) &&
+           !value_equals_integer(access_axis(op, type->rank - 1).stride, 1);
+}
+
+/* A column-major matrix is loaded in memory order and then transposed. */
+static bool load_in_memory_order(Rewriter *rewriter, const Op *op) {
+    if (!loads_columns(op))
+        return false;
+    Value **operands = rewrite_operands(rewriter, op);
+    int count = op->operands.count;
+    for (int last = count - ACCESS_OPERANDS_PER_AXIS; last < count; last++) {
+        Value *earlier = operands[last - ACCESS_OPERANDS_PER_AXIS];
+        operands[last - ACCESS_OPERANDS_PER_AXIS] = operands[last];
+        operands[last] = earlier;
+    }
+    Builder *builder = rewriter->builder;
+    const Type *old = access_type(op);
+    int row = old->rank - 2, column = old->rank - 1;
+    const Type *type = type_with_extent(builder->function, old, row, 1);
+    type = type_with_extent(builder->function, type, column, old->extents[row]);
+    type = type_with_extent(builder->function, type, row, old->extents[column]);
+    Value *loaded = build_op(builder, OP_LOAD, type, op->attributes, count, operands);
+    rewrite_replace(rewriter, op_result(op), build_transpose(builder, loaded));
+    return true;
+}
+
+/* ---- Merging axes ---- */
+
+static bool is_small(const Value *value) {
+    return value->facts.range.low > -((int64_t)1 << 42) && value->facts.range.high < (int64_t)1 << 42;
+}
+
+/* Whether the tile has all of `axis`, which the axis before it continues in memory. */
+static bool continues_in_memory(const Op *load, int axis) {
+    const int64_t *extents = access_type(load)->extents;
+    AccessAxis outer = access_axis(load, axis - 1), inner = access_axis(load, axis);
+    return extents[axis - 1] > 1 && extents[axis] > 1 && value_equals_integer(inner.start, 0) &&
+           value_equals_integer(inner.extent, extents[axis]) &&
+           value_is_constant(inner.stride, NULL) && is_small(inner.stride) &&
+           value_equals_integer(outer.stride, extents[axis] * inner.stride->facts.range.low) &&
+           is_small(outer.start) && is_small(outer.extent);
+}
+
+static bool merge_load_axes(Rewriter *rewriter, const Op *op) {
+    if (op->code != OP_LOAD || has_halo(op))
+        return false;
+    Builder *builder = rewriter->builder;
+    const Type *old = access_type(op);
+    Value **operands = rewrite_operands(rewriter, op), **next = operands + ACCESS_FIRST_AXIS;
+    int64_t extents[MAX_RANK];
+    int rank = 0;
+    for (int axis = 0; axis < old->rank; axis++) {
+        Value **own = operands + ACCESS_FIRST_AXIS + axis * ACCESS_OPERANDS_PER_AXIS;
+        bool leaves_one_row = axis == old->rank - 1 && axis > 0 && extents[rank - 1] * old->extents[axis] == old->size;
+        if (axis > 0 && !leaves_one_row && continues_in_memory(op, axis)) {
+            next -= ACCESS_OPERANDS_PER_AXIS;
+            Value *extent = own[0], *stride = own[1];
+            next[0] = build_binary(builder, OP_MUL, next[0], extent);
+            next[1] = stride;
+            next[2] = build_binary(builder, OP_MUL, next[2], extent);
+            extents[rank - 1] *= old->extents[axis];
+        } else {
+            memmove(next, own, ACCESS_OPERANDS_PER_AXIS * sizeof(Value *));
+            extents[rank++] = old->extents[axis];
+        }
+        next += ACCESS_OPERANDS_PER_AXIS;
+    }
+    if (rank == old->rank)
+        return false;
+    Value *loaded =
+        build_op(builder, OP_LOAD, type_tile(builder->function, old->dtype, rank, extents),
+                 op->attributes, (int)(next - operands), operands);
+    rewrite_replace(rewriter, op_result(op),
+                    build_reshape(builder, loaded, old->rank, old->extents));
+    return true;
+}
+
+/* A matrix that is made by moving the last axes first and merging them, and the others, is the transpose of
+ * one that needs no move. */
+static bool merge_before_transposing(Rewriter *rewriter, const Op *op) {
+    const Op *permute =
+        op->code == OP_RESHAPE ? value_from(rewrite_value(rewriter, op_operand(op, 0)), OP_PERMUTE) : NULL;
+    if (!permute || op_result(op)->type->rank != 2)
+        return false;
+    const Type *moved = op_result(permute)->type, *matrix = op_result(op)->type;
+    int64_t rows = 1;
+    for (int axis = 0; axis < moved->rank; axis++) {
+        if (permute->attributes.axes[axis] != (permute->attributes.axes[0] + axis) % moved->rank)
+            return false;
+        rows *= axis < moved->rank - permute->attributes.axes[0] ? moved->extents[axis] : 1;
+    }
+    if (rows != matrix->extents[0])
+        return false;
+    Value *merged = build_reshape(rewriter->builder, op_operand(permute, 0), 2,
+                                  (int64_t[]){matrix->extents[1], rows});
+    rewrite_replace(rewriter, op_result(op), build_transpose(rewriter->builder, merged));
+    return true;
+}
+
+static bool prepare_load(Rewriter *rewriter, const Op *op) {
+    return load_in_memory_order(rewriter, op) || merge_load_axes(rewriter, op) ||
+           merge_before_transposing(rewriter, op);
+}
+
+Function *prepare_loads(const Function *function) {
+    Function *prepared = rewrite_run(rewrite_begin(function, prepare_load, NULL));
+    remove_dead_code(prepared);
+    return prepared;
+}
