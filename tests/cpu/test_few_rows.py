@@ -1,7 +1,9 @@
-"""Products with weights that lie along the depth, which are unpacked in registers.
+"""Products of few rows, whose weights are unpacked in registers.
 
 The weights and their scales are exact in float32 and so are the sums, so these compare for
 equality. Each function is plain NumPy, and is its own reference."""
+
+import re
 
 import numpy as np
 import pytest
@@ -99,6 +101,77 @@ def test_four_bit_weights_are_looked_up_and_never_stored(monkeypatch, function):
     arguments = small(2, 1024), np.zeros((512, 32, 16), np.uint8), small(512, 32)
     source = tw.compile(tw.jit(function), *arguments, target="cpu").source
     assert "vpermps" in source and "transpose_" not in source and "next kernel" not in source
+
+
+def shifts(count):
+    return np.arange(count, dtype=np.int32) * (32 // count)
+
+
+def plain_columns(x, w, scales):
+    return x @ (w >> 28).astype(np.float32)
+
+
+def packed_down(x, w, scales):
+    """Eight rows to a word, as in GPTQ."""
+    codes = (w[:, None] >> shifts(8)[:, None] & 15).reshape(len(scales), -1, w.shape[1])
+    return x @ ((codes.astype(np.float32) - 8) * scales[:, None]).reshape(-1, w.shape[1])
+
+
+def packed_across(x, w, scales):
+    """Eight columns to a word, as in AWQ."""
+    codes = (w[..., None] >> shifts(8) & 15).reshape(len(scales), -1, scales.shape[1])
+    return x @ ((codes.astype(np.float32) - 8) * scales[:, None]).reshape(len(w), -1)
+
+
+def transposed_on_the_left(x, w, scales):
+    return ((w >> 28).astype(np.float32).T @ x.T).T
+
+
+@pytest.mark.parametrize(
+    ("function", "rows", "depth", "columns", "words"),
+    [
+        (plain_columns, 1, 77, 83, (77, 83)),
+        (plain_columns, 32, 77, 83, (77, 83)),
+        (transposed_on_the_left, 3, 77, 83, (77, 83)),
+        (packed_down, 1, 96, 37, (12, 37)),
+        (packed_down, 11, 96, 80, (12, 80)),
+        (packed_across, 1, 48, 256, (48, 32)),
+        (packed_across, 7, 48, 136, (48, 17)),
+    ],
+)
+def test_weights_along_the_columns(machine, function, rows, depth, columns, words):
+    w = RANDOM.integers(-(2**31), 2**31, words, np.int32)
+    arguments = small(rows, depth), w, small(3, columns) / 4
+    np.testing.assert_array_equal(tw.jit(function)(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_weights_along_the_columns_are_never_stored(monkeypatch, rows):
+    monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", "avx512")
+    arguments = small(rows, 1024), np.zeros((128, 2048), np.int32), small(8, 2048)
+    source = tw.compile(tw.jit(packed_down), *arguments, target="cpu").source
+    loop = source[source.index("FMA(vfmadd") : source.rindex("FMA(vfmadd")]
+    assert loop.count("FMA(") >= 32 * rows - 1
+    assert not re.search(r"^ *\*\(any_", loop, re.MULTILINE) and "transpose_" not in source
+
+
+@pytest.mark.parametrize("is_along_depth", [False, True])
+def test_padded_rows_still_meet_infinite_weights(is_along_depth):
+    @tw.kernel
+    def product(x, w, out):
+        left = tw.load(x, (0, 0), (30, 256), padding_mode=tw.PaddingMode.ZERO)
+        tw.store(
+            out,
+            (0, 0),
+            tw.mma(left, tw.load(w, (0, 0), (256, 150)), tw.load(out, (0, 0), (30, 150))),
+        )
+
+    x, w, out = small(2, 256), small(256, 150), np.ones((30, 150), np.float32)
+    w[200, 70], w[0, 149] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        expected = (np.pad(x, ((0, 28), (0, 0)))[..., None] * w).sum(1) + 1
+    product[1](x, np.asfortranarray(w) if is_along_depth else w, out)
+    np.testing.assert_array_equal(out, expected)
 
 
 def test_an_infinity_is_counted_once_where_vectors_overlap():

@@ -16,9 +16,9 @@ import tilewright as tw
 SOURCE = Path(__file__).parents[2] / "csrc"
 I8, U8 = np.int8, np.uint8
 
-# Rows, columns, depth, and whether the right factor lies along the depth. They reach the dot
-# products with a partial vector, both ways of packing, partial words and an odd row.
-SHAPES = [(7, 6, 131, True), (35, 21, 45, True), (9, 37, 22, False)]
+# Rows, columns, depth, and whether the right factor lies along the depth. They reach both
+# products of few rows with a partial vector, both ways of packing, partial words and an odd row.
+SHAPES = [(7, 6, 131, True), (35, 21, 45, True), (9, 37, 22, False), (33, 21, 10, False)]
 
 CASES = [
     ("avx2", I8, I8, "vpmaddwd"),

@@ -13,7 +13,7 @@
 
 #include "codegen/cpu/gemm.h"
 
-enum { DEEPEST_EXPRESSION = 40 };
+enum { DEEPEST_EXPRESSION = 40, SHORTEST_COLUMN_RUN = 16 /* the most lanes of sums */ };
 
 typedef struct {
     int count, digits[MAX_RANK];
@@ -23,19 +23,22 @@ typedef struct {
     Rewriter *rewriter;
     const int *uses;
     const Block *block;
-    int rank, first_depth_digit;
+    int rank, first_inner_digit; /* of the matrix's axis that is to come last */
+    int first_split_digit;       /* those before it stay whole */
     int64_t extents[MAX_RANK];
     bool has_split, is_building;
     int64_t largest_leaf; /* its size */
     int fastest_digit;    /* of that leaf */
+    int moved_digit;      /* that has been made the last, or 0 */
 } Flattener;
 
 static bool try_split(Flattener *flattener, int digit, int64_t outer) {
     int64_t *extents = flattener->extents;
-    if (digit < flattener->first_depth_digit || extents[digit] % outer ||
+    if (digit < flattener->first_split_digit || extents[digit] % outer ||
         flattener->rank == MAX_RANK)
         return false;
     memmove(&extents[digit + 1], &extents[digit], (flattener->rank++ - digit) * sizeof *extents);
+    flattener->first_inner_digit += digit < flattener->first_inner_digit;
     extents[digit] = outer;
     extents[digit + 1] /= outer;
     return true;
@@ -140,34 +143,74 @@ static Value *visit(Flattener *flattener, const Value *old, DigitList list, int 
                     op->attributes, op->operands.count, operands);
 }
 
-static Value *visit_matrix(Flattener *flattener, const Value *matrix, int depth_axis) {
+static void list_digits(const Flattener *flattener, DigitList *list, int first, int end) {
+    int moved = flattener->moved_digit;
+    for (int place = first; place < end; place++) {
+        int digit = !moved || place < moved ? place
+                    : place == moved        ? flattener->rank - 1
+                                            : place - 1;
+        if (flattener->extents[digit] > 1)
+            list->digits[list->count++] = digit;
+    }
+}
+
+/* Vectors run along the last digit, so that must be the one that lies along memory, not such a one
+ * as counts the codes in a word. Returns the product of the digits that it passes. */
+static int64_t move_fastest_digit_last(Flattener *flattener) {
+    int64_t *extents = flattener->extents, passed = 1, run = extents[flattener->fastest_digit];
+    flattener->moved_digit = flattener->fastest_digit;
+    for (int digit = flattener->moved_digit; digit + 1 < flattener->rank; digit++)
+        passed *= extents[digit] = extents[digit + 1];
+    extents[flattener->rank - 1] = run;
+    return passed;
+}
+
+static bool suits_vectors(int64_t run, int64_t columns) {
+    return run == columns ? run >= SHORTEST_COLUMN_RUN : run % SHORTEST_COLUMN_RUN == 0;
+}
+
+static Value *visit_matrix(Flattener *flattener, const Value *matrix, int inner) {
     DigitList list = {0};
-    int line = flattener->first_depth_digit - 1;
-    bool is_line_last = depth_axis == line;
-    for (int digit = 0; digit < flattener->rank; digit++)
-        if (flattener->extents[digit] > 1 && !(is_line_last && digit == line))
-            list.digits[list.count++] = digit;
-    if (is_line_last)
-        list.digits[list.count++] = line;
+    int outer = matrix->type->rank - 2, middle = flattener->first_inner_digit;
+    int first = inner == outer ? middle : outer;
+    list_digits(flattener, &list, 0, outer);
+    list_digits(flattener, &list, first, flattener->rank);
+    list_digits(flattener, &list, outer, first);
     flattener->has_split = false;
     flattener->largest_leaf = flattener->fastest_digit = 0;
     return visit(flattener, matrix, list, DEEPEST_EXPRESSION);
 }
 
-Value *flatten_factor(Rewriter *rewriter, const int *uses, const Value *matrix, int depth_axis) {
+FlatFactor flatten_factor(Rewriter *rewriter, const int *uses, const Value *matrix, int depth_axis,
+                          bool is_depth_major) {
     const Type *type = matrix->type;
-    int last = type->rank - 1;
-    Flattener flattener = {rewriter, uses, matrix->block, type->rank, .first_depth_digit = last};
+    int last = type->rank - 1, inner = is_depth_major ? depth_axis : 2 * last - 1 - depth_axis;
+    Flattener flattener = {rewriter,
+                           uses,
+                           matrix->block,
+                           type->rank,
+                           .first_inner_digit = last,
+                           .first_split_digit = is_depth_major ? last : last - 1};
     flattener.extents[0] = type->extents[0];
-    flattener.extents[last - 1] = type->extents[2 * last - 1 - depth_axis];
-    flattener.extents[last] = type->extents[depth_axis];
+    flattener.extents[last - 1] = type->extents[2 * last - 1 - inner];
+    flattener.extents[last] = type->extents[inner];
+    FlatFactor factor = {.is_depth_major = is_depth_major, .interleaved = 1};
+    factor.matrix = tile_of(rewriter->builder, type->dtype, type->rank, flattener.extents);
     if (flattener.extents[last - 1] == 1 || flattener.extents[last] == 1)
-        return NULL;
+        return factor;
     do
-        visit_matrix(&flattener, matrix, depth_axis);
+        visit_matrix(&flattener, matrix, inner);
     while (flattener.has_split);
+    if (flattener.fastest_digit < flattener.first_inner_digit)
+        return factor;
+    if (!is_depth_major) {
+        if (!suits_vectors(flattener.extents[flattener.fastest_digit], type->extents[inner]))
+            return factor;
+        factor.interleaved = move_fastest_digit_last(&flattener);
+    }
     flattener.is_building = true;
-    return flattener.fastest_digit >= last ? visit_matrix(&flattener, matrix, depth_axis) : NULL;
+    factor.tile = visit_matrix(&flattener, matrix, inner);
+    return factor;
 }
 
 Value *build_transpose(Builder *builder, Value *matrix) {
@@ -183,10 +226,19 @@ Value *build_transpose(Builder *builder, Value *matrix) {
                     (Attributes){.axes = axes}, VALUES(matrix));
 }
 
-Value *build_right_factor(Builder *builder, Value *flat, int rank) {
-    int64_t extents[] = {flat->type->extents[0], flat->type->extents[1], 0};
-    extents[rank - 1] = flat->type->size / extents[0] / (rank == 3 ? extents[1] : 1);
-    return build_transpose(builder, build_reshape(builder, flat, rank, extents));
+Value *build_right_factor(Builder *builder, FlatFactor factor) {
+    Value *matrix =
+        build_reshape(builder, factor.tile, factor.matrix->rank, factor.matrix->extents);
+    return factor.is_depth_major ? build_transpose(builder, matrix) : matrix;
+}
+
+Value *restore_columns(Builder *builder, FlatFactor factor, Value *product) {
+    if (factor.interleaved == 1)
+        return product;
+    int64_t run = row_length(factor.tile), whole = product->type->size;
+    int64_t extents[] = {whole / factor.interleaved / run, factor.interleaved, run};
+    Value *restored = build_transpose(builder, build_reshape(builder, product, 3, extents));
+    return build_reshape(builder, restored, product->type->rank, product->type->extents);
 }
 
 const Value *depth_major_factor(const Op *mma) {
@@ -205,6 +257,34 @@ const Value *depth_major_factor(const Op *mma) {
     return keeps_lines ? split : matrix;
 }
 
+/* Whether the tile's axes split those of `matrix`, with a last one that suits vectors. */
+static bool splits_matrix(const Type *type, const Type *matrix) {
+    int64_t columns = matrix->extents[matrix->rank - 1], depth = matrix->extents[matrix->rank - 2];
+    bool has_columns = false, has_depth = false;
+    int64_t size = 1;
+    for (int axis = type->rank - 1; axis >= 0; axis--) {
+        size *= type->extents[axis];
+        has_columns |= size == columns;
+        has_depth |= size == columns * depth;
+    }
+    return has_columns && has_depth && suits_vectors(type->extents[inner_axis(type)], columns);
+}
+
+const Value *column_major_factor(const Op *mma) {
+    const Value *right = op_operand(mma, 1);
+    const Type *sums = op_result(mma)->type;
+    if (sums->extents[sums->rank - 2] > MOST_SKINNY_ROWS ||
+        sums->extents[sums->rank - 1] < SHORTEST_COLUMN_RUN || depth_major_factor(mma))
+        return NULL;
+    const Value *split = value_from(right, OP_RESHAPE) ? op_operand(right->op, 0) : right;
+    return splits_matrix(split->type, right->type) ? split : right;
+}
+
+static const Value *right_factor(const Op *mma) {
+    const Value *factor = depth_major_factor(mma);
+    return factor ? factor : column_major_factor(mma);
+}
+
 const Value *merged_halo_rows(const Op *mma) {
     const Value *left = op_operand(mma, 0);
     const Value *tile = value_from(left, OP_RESHAPE) ? op_operand(left->op, 0) : left;
@@ -217,7 +297,7 @@ const Value *merged_halo_rows(const Op *mma) {
 const Value *operand_as_read(const Op *op, int position) {
     const Value *factor = op->code != OP_MMA ? NULL
                           : position == 0    ? merged_halo_rows(op)
-                          : position == 1    ? depth_major_factor(op)
+                          : position == 1    ? right_factor(op)
                                              : NULL;
     return factor ? factor : op_operand(op, position);
 }

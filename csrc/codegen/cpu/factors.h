@@ -1,21 +1,37 @@
-/* Factors of a product whose elements lie along the depth in memory, as the weights of `x @ w.T`.
- */
+/* Factors of a product, by how their elements lie in memory: along the depth, as the weights of
+ * `x @ w.T`, or along the columns, as those of `x @ w`. */
 #ifndef TILEWRIGHT_CODEGEN_CPU_FACTORS_H
 #define TILEWRIGHT_CODEGEN_CPU_FACTORS_H
 
 #include "passes/rewrite.h"
 
-/* Rebuilds an old matrix as [batch, line, depth...] with no view between its elementwise ops, or
- * gives NULL if it does not lie along the depth. `depth_axis` is one of its last two axes, and
- * `uses` counts the uses of the old values. */
-Value *flatten_factor(Rewriter *rewriter, const int *uses, const Value *matrix, int depth_axis);
+/* A factor with no view between its elementwise ops. Its axes are [batch, column, depth...] if it
+ * is depth-major, and otherwise [batch, depth..., columns...]. */
+typedef struct {
+    Value *tile;
+    const Type *matrix; /* its shape, with those axes merged */
+    bool is_depth_major;
+    int64_t
+        interleaved; /* above 1 if this many runs of columns follow each other, but should mix */
+} FlatFactor;
 
-/* The right operand of an `mma`, from such a tile. */
-Value *build_right_factor(Builder *builder, Value *flat, int rank);
+/* Rebuilds an old matrix, or gives no tile if it does not lie that way. `depth_axis` is one of its
+ * last two axes, and `uses` counts the uses of the old values. */
+FlatFactor flatten_factor(Rewriter *rewriter, const int *uses, const Value *matrix, int depth_axis,
+                          bool is_depth_major);
 
-/* The inverse: such a tile under the right operand, or NULL. The back end reads it directly, and
- * never computes the transpose and the reshape. */
+/* The right operand of an `mma`. */
+Value *build_right_factor(Builder *builder, FlatFactor factor);
+
+/* Puts the columns of a product with it back in their order. */
+Value *restore_columns(Builder *builder, FlatFactor factor, Value *product);
+
+/* The inverse of `build_right_factor`: a depth-major tile under the right operand, or NULL. The
+ * back end reads it directly, and never computes the transpose and the reshape. */
 const Value *depth_major_factor(const Op *mma);
+
+/* Likewise the tile that lies along the columns, if the rows are few. */
+const Value *column_major_factor(const Op *mma);
 
 /* Likewise under the left operand, a load with a halo whose outer axes make the rows, as the
  * positions of a convolution do; or NULL. */

@@ -12,6 +12,7 @@
 #include "codegen/cpu/gemm.h"
 
 #include "codegen/cpu/factors.h"
+#include "codegen/cpu/skinny.h"
 
 enum {
     LARGE_OPERAND_BYTES = 64 << 10, /* too large to have stayed in the L1 cache */
@@ -99,27 +100,6 @@ static const char *trim_depth(const Gemm *gemm) {
     return FORMAT(gemm->writer, "(%s > %s ? %s : %s) * %d", left, right, left, right, bytes);
 }
 
-/* Leaves the loop after the first row panel that is all padding. Rows of zeros add nothing
- * unless the right operand holds an infinity or a NaN, and in that case this panel has just
- * produced a NaN, so the loop goes on. */
-static void skip_padded_rows(const Gemm *gemm, RowPanel row_panel, Matrix sums) {
-    Writer *writer = gemm->writer;
-    const char *rows = count_before_zeros(gemm, 0, gemm->row_axis);
-    if (!rows || gemm->starts_from_zero || gemm->row_panels <= 2)
-        return;
-    Section outside =
-        open_block(writer, FORMAT(writer, "if (%s >= (i64)%s)", row_panel.first, rows), 0);
-    write_line(writer, "int has_nan = 0;");
-    Loop across = open_counted_loop(writer, 0, gemm->columns * gemm->bytes, gemm->bytes);
-    CValue sum = register_form(gemm->microkernel.sum, 1);
-    sum = define(writer, sum, "%s",
-                 memory_at(writer, sum, FORMAT(writer, "%s + %s", sums.address, across.counter)));
-    write_line(writer, "has_nan |= %s;", compute_binary(writer, OP_NE, sum, sum).text);
-    close_loop(writer, across);
-    write_line(writer, "if (!has_nan) break;");
-    close_block(writer, outside);
-}
-
 /* ---- The macrokernel: loops around the microkernel ---- */
 
 typedef struct {
@@ -198,9 +178,10 @@ static void emit_column_block(const Macrokernel *macro, const char *first, const
         call_microkernel(macro, row_panel, a, FORMAT(writer, "%" PRId64 "ll", whole), rest);
         close_block(writer, outside);
     }
-    skip_padded_rows(
-        gemm, row_panel,
-        matrix_at(gemm, macro->sums, matrix_point(gemm, macro->batch, row_panel.first, NULL)));
+    const LoopPoint *start = matrix_point(gemm, macro->batch, row_panel.first, NULL);
+    if (!gemm->starts_from_zero && gemm->row_panels > 2)
+        jump_if_padding(gemm, row_panel.first, matrix_at(gemm, macro->sums, start).address,
+                        gemm->columns, "break");
     close_loop(writer, down);
 }
 
@@ -251,6 +232,7 @@ static Gemm describe_gemm(CpuGenerator *generator, const Op *op) {
     gemm.starts_from_zero = value_is_zero(op_operand(op, 2));
     choose_microtile(&gemm);
     gemm.depth_bytes = trim_depth(&gemm);
+    gemm.real_rows = count_before_zeros(&gemm, 0, gemm.row_axis);
     return gemm;
 }
 
@@ -260,17 +242,20 @@ void emit_mma(CpuGenerator *generator, const Op *op) {
     const Type *type = result->type;
     allocate_value(generator, result, find_reads(generator, op)[2]);
     const View *storage = storage_of(generator, result)->view, *sums = storage;
-    bool is_skinny = suits_dot_products(&gemm);
-    if (gemm.padded_columns != gemm.columns && !is_skinny) {
+    bool takes_dots = suits_dot_products(&gemm), is_skinny = takes_dots || column_major_factor(op);
+    if (gemm.padded_columns != gemm.columns && !takes_dots) {
         int64_t extents[] = {type->extents[0], type->extents[1], type->extents[2]};
         extents[gemm.column_axis] = gemm.padded_columns;
         sums = reserve_view(generator, type->dtype, type->rank, extents, generator->now);
     }
-    if (!gemm.starts_from_zero)
+    if (!gemm.starts_from_zero || is_skinny)
         fill_view(generator, sums, op_operand(op, 2));
     Rows batches;
     open_rows(generator, &batches, type, 3u << gemm.row_axis);
-    (is_skinny ? emit_dot_products : emit_macrokernel)(&gemm, &batches.point, sums);
+    if (is_skinny)
+        (takes_dots ? emit_dot_products : emit_column_products)(&gemm, &batches.point, sums);
+    else
+        emit_macrokernel(&gemm, &batches.point, sums);
     close_rows(generator, &batches);
     if (sums != storage)
         copy_view(generator, storage, sums, type);

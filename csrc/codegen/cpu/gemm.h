@@ -33,6 +33,7 @@ typedef struct {
     int row_axis, column_axis; /* the last two */
     int64_t rows, columns, depth;
     bool starts_from_zero;
+    const char *real_rows; /* how many come before the zero padding of an edge tile, or NULL */
 
     /* For a packed product. */
     int bytes, lanes;                    /* of sums */
@@ -88,6 +89,9 @@ bool find_rows(const Gemm *gemm, const Value *value, View *view);
 /* Makes left elements what the microkernel's instruction takes. */
 CValue bias_left(const Gemm *gemm, CValue elements);
 
+/* `word`, with `elements` as its element number `position`. */
+CValue insert_in_word(const Gemm *gemm, CValue word, CValue elements, int position);
+
 /* Column panels, as [panel, depth word, nr] words. */
 const View *pack_right(const Gemm *gemm, const LoopPoint *batch);
 const char *panel_address(const Gemm *gemm, const View *panels, const char *column);
@@ -101,10 +105,5 @@ void choose_microtile(Gemm *gemm);
 
 /* A C function of (a, a_stride, b, b_stride, c, c_stride, depth_bytes, corrections). */
 const char *declare_microkernel(const Gemm *gemm, int rows, int64_t columns, bool is_corrected);
-
-/* ---- Products of few rows (skinny.c) ---- */
-
-bool suits_dot_products(const Gemm *gemm);
-void emit_dot_products(const Gemm *gemm, const LoopPoint *batch, const View *sums);
 
 #endif

@@ -149,8 +149,7 @@ const char *panel_address(const Gemm *gemm, const View *panels, const char *colu
                   panels->strides[0].bytes / gemm->nr);
 }
 
-/* `word`, with `elements` as its element number `position`. */
-static CValue insert_in_word(const Gemm *gemm, CValue word, CValue elements, int position) {
+CValue insert_in_word(const Gemm *gemm, CValue word, CValue elements, int position) {
     Writer *writer = gemm->writer;
     if (gemm->microkernel.group == 1)
         return elements;

@@ -7,7 +7,7 @@
  *         along the depth: sums[row][column] += rows[row] * weights[column]       all vectors
  *         add up the lanes of each sum
  */
-#include "codegen/cpu/gemm.h"
+#include "codegen/cpu/skinny.h"
 
 enum {
     MAX_MICROTILE_ROWS = 8,
@@ -29,7 +29,7 @@ typedef struct {
     const Value *load;  /* of the weights, if it is prefetched */
 } Skinny;
 
-static Microkernel dot_microkernel(const Gemm *gemm) {
+Microkernel dot_microkernel(const Gemm *gemm) {
     return choose_microkernel(gemm->writer->machine, gemm->microkernel.left,
                               gemm->microkernel.right, gemm->microkernel.sum, false);
 }
@@ -49,14 +49,50 @@ bool suits_dot_products(const Gemm *gemm) {
            gemm->rows * weights->lanes <= 2 * gemm->depth;
 }
 
-/* Clears the lanes that an earlier trip has covered. */
-static CValue without_overlap(Writer *writer, const DepthLoop *loop, CValue vector) {
-    if (!loop->overlap)
+static CValue clear_first_lanes(Writer *writer, CValue vector, int count) {
+    if (count == 0)
         return vector;
     int *picks = NEW_ARRAY(writer->context, int, vector.lanes);
     for (int lane = 0; lane < vector.lanes; lane++)
-        picks[lane] = lane + (lane < loop->overlap ? vector.lanes : 0);
+        picks[lane] = lane + (lane < count ? vector.lanes : 0);
     return shuffle(writer, vector, literal(writer, vector.dtype, 0), picks);
+}
+
+const View *compute_in_scratch(CpuGenerator *generator, const Value *tile) {
+    const View *staged = reserve_tile(generator, tile->type, generator->now);
+    fill_view(generator, staged, tile);
+    return staged;
+}
+
+/* Afterwards lane i of vector j is the total of what was vector j * lanes + i. */
+static int add_up_lanes(Writer *writer, CValue *vectors, int count) {
+    for (int distance = 1; distance < vectors[0].lanes; distance *= 2, count = (count + 1) / 2)
+        for (int i = 0; i < count; i += 2) {
+            CValue low = vectors[i], high = vectors[MINIMUM(i + 1, count - 1)];
+            exchange_lanes(writer, &low, &high, distance);
+            vectors[i / 2] = compute_binary(writer, OP_ADD, low, high);
+        }
+    return count;
+}
+
+void jump_if_padding(const Gemm *gemm, const char *row, const char *sums, int64_t count,
+                     const char *jump) {
+    Writer *writer = gemm->writer;
+    if (!gemm->real_rows)
+        return;
+    Section outside =
+        open_block(writer, FORMAT(writer, "if (%s >= (i64)%s)", row, gemm->real_rows), 0);
+    CValue form = register_form(gemm->microkernel.sum,
+                                choose_lanes(gemm->generator, gemm->bytes, count & -count));
+    CValue total = define(writer, form, "{0}");
+    Loop across = open_counted_loop(writer, 0, count * gemm->bytes, form.lanes * gemm->bytes);
+    write_line(writer, "%s += %s;", total.text,
+               memory_at(writer, form, FORMAT(writer, "%s + %s", sums, across.counter)));
+    close_loop(writer, across);
+    add_up_lanes(writer, &total, 1);
+    total = first_lane(writer, total);
+    write_line(writer, "if (%s) %s;", compute_binary(writer, OP_EQ, total, total).text, jump);
+    close_block(writer, outside);
 }
 
 /* ---- The rows ---- */
@@ -71,11 +107,9 @@ static const View *pack_rows(const Skinny *skinny) {
     CpuGenerator *generator = gemm->generator;
     Writer *writer = skinny->writer;
     const Value *left = op_operand(gemm->op, 0);
-    const View *staged = NULL;
-    if (widest_in(generator, left) * skinny->weights.lanes > writer->machine->vector_bytes) {
-        staged = reserve_tile(generator, left->type, generator->now);
-        fill_view(generator, staged, left);
-    }
+    bool is_wide =
+        widest_in(generator, left) * skinny->weights.lanes > writer->machine->vector_bytes;
+    const View *staged = is_wide ? compute_in_scratch(generator, left) : NULL;
     int64_t extents[] = {skinny->row_groups,
                          count_depth_trips(&skinny->weights) * skinny->weights.phases, skinny->mr,
                          skinny->vector_bytes};
@@ -95,7 +129,7 @@ static const View *pack_rows(const Skinny *skinny) {
             point->axes[gemm->column_axis] = depth_position(&loop, phase);
             CValue vector =
                 staged ? read_view(generator, staged, point) : evaluate(generator, left, point);
-            vector = without_overlap(writer, &loop, splat(writer, vector, point->lanes));
+            vector = clear_first_lanes(writer, splat(writer, vector, point->lanes), loop.overlap);
             write_line(writer, "%s = %s; %s += %" PRId64 ";", memory_at(writer, vector, cursor),
                        bias_left(gemm, vector).text, cursor, packed->strides[1].bytes);
         }
@@ -162,19 +196,16 @@ typedef struct {
     CValue sums[MAX_MICROTILE_ROWS + 1][MAX_MICROTILE_COLUMNS]; /* the last row is the bias's */
 } DotTile;
 
-static bool is_biased(const Skinny *skinny) {
-    return skinny->microkernel.form == FORM_BIASED_DOT;
-}
-
 static void multiply_phase(const Skinny *skinny, const DotTile *tile, const DepthLoop *loop,
                            int phase, const char *cursor) {
     Writer *writer = skinny->writer;
     CValue weights[MAX_MICROTILE_COLUMNS];
     for (int column = 0; column < tile->columns; column++)
-        weights[column] = without_overlap(
-            writer, loop, read_weights(loop, tile->column[column], phase, tile->tables[column]));
+        weights[column] = clear_first_lanes(
+            writer, read_weights(loop, tile->column[column], phase, tile->tables[column]),
+            loop->overlap);
     CValue form = register_form(skinny->microkernel.left, skinny->weights.lanes);
-    for (int row = 0; row < skinny->mr + is_biased(skinny); row++) {
+    for (int row = 0; row < skinny->mr + is_biased(&skinny->microkernel); row++) {
         const char *address =
             FORMAT(writer, "%s + %d", cursor, (phase * skinny->mr + row) * skinny->vector_bytes);
         CValue left = row < skinny->mr
@@ -186,17 +217,6 @@ static void multiply_phase(const Skinny *skinny, const DotTile *tile, const Dept
     }
 }
 
-/* Afterwards lane i of vector j is the total of what was vector j * lanes + i. */
-static int add_up_lanes(Writer *writer, CValue *vectors, int count) {
-    for (int distance = 1; distance < vectors[0].lanes; distance *= 2, count = (count + 1) / 2)
-        for (int i = 0; i < count; i += 2) {
-            CValue low = vectors[i], high = vectors[MINIMUM(i + 1, count - 1)];
-            exchange_lanes(writer, &low, &high, distance);
-            vectors[i / 2] = compute_binary(writer, OP_ADD, low, high);
-        }
-    return count;
-}
-
 static void store_sums(const Skinny *skinny, const DotTile *tile, const char *first_row) {
     const Gemm *gemm = skinny->gemm;
     CpuGenerator *generator = gemm->generator;
@@ -205,7 +225,7 @@ static void store_sums(const Skinny *skinny, const DotTile *tile, const char *fi
     int count = skinny->mr * tile->columns;
     for (int i = 0; i < count; i++) {
         vectors[i] = tile->sums[i / tile->columns][i % tile->columns];
-        if (is_biased(skinny))
+        if (is_biased(&skinny->microkernel))
             vectors[i] = compute_binary(writer, OP_SUB, vectors[i],
                                         tile->sums[skinny->mr][i % tile->columns]);
     }
@@ -221,9 +241,8 @@ static void store_sums(const Skinny *skinny, const DotTile *tile, const char *fi
     CValue form = register_form(skinny->microkernel.sum, tile->columns);
     const char *row = FORMAT(writer, "(%s + %s)", first_row, down.counter);
     const LoopPoint *point = matrix_point(gemm, skinny->batch, row, tile->column[0]);
-    write_line(writer, "%s %s %s;",
+    write_line(writer, "%s += %s;",
                memory_at(writer, form, address_at(generator, skinny->sums, point)),
-               gemm->starts_from_zero ? "=" : "+=",
                memory_at(writer, form,
                          FORMAT(writer, "(char *)%s + %s * %d", totals, down.counter,
                                 form.lanes * form.bytes)));
@@ -238,7 +257,7 @@ static void emit_microtiles(const Skinny *skinny, const char *first_column, int 
     DotTile tile = {.columns = columns};
     for (int column = 0; column < columns; column++) {
         tile.column[column] = FORMAT(writer, "(%s + %d)", first_column, column);
-        for (int row = 0; row < skinny->mr + is_biased(skinny); row++)
+        for (int row = 0; row < skinny->mr + is_biased(&skinny->microkernel); row++)
             tile.sums[row][column] = define(writer, skinny->sum_form, "{0}");
     }
     DepthLoop loop;
@@ -253,6 +272,15 @@ static void emit_microtiles(const Skinny *skinny, const char *first_column, int 
                    skinny->weights.phases * skinny->mr * skinny->vector_bytes);
     }
     store_sums(skinny, &tile, down.counter);
+    if (skinny->row_groups > 1) {
+        const Gemm *gemm = skinny->gemm;
+        const char *last =
+            smaller_of(writer, FORMAT(writer, "%s + %d", down.counter, skinny->mr - 1),
+                       integer_text(writer, gemm->rows - 1));
+        const LoopPoint *point = matrix_point(gemm, skinny->batch, last, first_column);
+        jump_if_padding(gemm, last, address_at(gemm->generator, skinny->sums, point), columns,
+                        "break");
+    }
     close_loop(writer, down);
 }
 
@@ -261,7 +289,7 @@ static void choose_dot_tile(Skinny *skinny) {
     int registers = skinny->writer->machine->vector_registers;
     int64_t rows = skinny->gemm->rows;
     skinny->nr = registers > 16 || rows == 1 ? MAX_MICROTILE_COLUMNS : MAX_MICROTILE_COLUMNS / 2;
-    int spare_rows = 1 + is_biased(skinny) + (skinny->weights.code ? 2 : 0);
+    int spare_rows = 1 + is_biased(&skinny->microkernel) + (skinny->weights.code ? 2 : 0);
     int most_rows = MINIMUM((registers - 2) / skinny->nr - spare_rows, MAX_MICROTILE_ROWS);
     skinny->row_groups = (int)divide_up(rows, most_rows);
     skinny->mr = (int)divide_up(rows, skinny->row_groups);

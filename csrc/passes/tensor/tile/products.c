@@ -17,7 +17,7 @@ enum {
     WIDEST_INNER_TILE = 128, /* whose rows a thread holds twice, while it works on them */
     CPU_WORKING_BYTES = 1300 << 10,
     MOST_STREAMING_ROWS = 32,
-    STREAMING_RIGHT_ELEMENTS = 1 << 14, /* of a tile of weights that lie along the columns */
+    STREAMING_RIGHT_ELEMENTS = 1 << 16, /* of a tile of weights that lie along the columns */
     STREAMING_LEFT_ELEMENTS = 1 << 16,  /* of the left factor's tile, which stays in the L2 cache */
 };
 
