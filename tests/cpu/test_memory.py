@@ -253,3 +253,24 @@ def test_rows_that_hang_over_the_edge(use, columns):
 
     x = np.arange(3 * 24 * columns, dtype=np.float32).reshape(3, 24, columns) % 61
     np.testing.assert_array_equal(tw.jit(function)(x.copy()), function(x.copy()))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(5, 3), (40, 7), (33, 49), (67, 70)])
+def test_rows_that_end_inside_a_vector(dtype, shape):
+    @tw.kernel
+    def rework(x, alternate, out, rows: Int, columns: Int):
+        tile = tw.load(x, (0, 0), (rows, columns))
+        tw.store(x, (0, 0), tile * 3 + tw.load(alternate, (0, 0), (rows, columns)))
+        tw.store(out, (0, 0), tw.load(x, (0, 0), (rows, columns)).transpose() + 1)
+
+    def rework_arrays(x, wide):
+        x[...] = x * 3 + wide[:, ::2]
+        return x.T + 1
+
+    x, wide = numbered(*shape, dtype=dtype), numbered(shape[0], 2 * shape[1] - 1, dtype=dtype)
+    expected = rework_arrays(x.copy(), wide)
+    np.testing.assert_array_equal(tw.jit(rework_arrays)(x.copy(), wide), expected)
+    out = np.zeros(shape[::-1], dtype)
+    rework[1](x, wide[:, ::2], out, *shape)
+    np.testing.assert_array_equal(out, expected)

@@ -48,7 +48,12 @@ def test_only_a_gpu_stores_windows_rather_than_rearrange_many_filters(backend, n
 
 @pytest.mark.parametrize(
     ("shape", "size", "step"),
-    [((1, 40, 14, 14), 3, 1), ((3, 35, 15, 9), 3, 2), ((2, 3, 50, 61), 7, 2), ((1, 9, 5, 530), 3, 1)],
+    [
+        ((1, 40, 14, 14), 3, 1),
+        ((3, 35, 15, 9), 3, 2),
+        ((2, 3, 50, 61), 7, 2),
+        ((1, 9, 5, 530), 3, 1),
+    ],
 )
 def test_two_padded_convolutions_with_channels_first(backend, normal, shape, size, step):
     def convolve(x, w):
@@ -92,3 +97,13 @@ def test_a_depthwise_convolution_stores_no_padded_copy_on_the_cpu(backend, norma
     x, w = normal(*shape), normal(3, 3, shape[-1])
     assert_allclose(tw.jit(depthwise)(x, w), depthwise(x, w), atol=1e-5)
     assert not tw.analyze(tw.jit(depthwise), x, w, target="cpu").temporaries
+
+
+@pytest.mark.parametrize("widths", [((1, 1), (1, 1)), ((0, 3), (2, 0))])
+def test_a_product_is_stored_straight_into_its_padded_array(backend, normal, widths):
+    def padded(a, b):
+        return np.pad(np.maximum(a @ b, 0), widths, constant_values=7)
+
+    a, b = normal(70, 40), normal(40, 50)
+    assert_allclose(tw.jit(padded)(a, b), padded(a, b), atol=1e-4)
+    assert not tw.analyze(tw.jit(padded), a, b, target="cpu").temporaries

@@ -301,7 +301,8 @@ static StoreSite prepare_store(CpuGenerator *generator, const Op *op, const Valu
 }
 
 static void store_held_tile(CpuGenerator *generator, const Op *op, const View *held) {
-    const char *streams = should_stream(generator, op), *routine = write_routine(generator, streams);
+    const char *streams = should_stream(generator, op),
+               *routine = write_routine(generator, streams);
     if (!has_vector_rows(op)) {
         call_support(generator, op, held, NULL, routine);
         return;

@@ -284,8 +284,8 @@ static void pack_columns_of_right(const Gemm *gemm, const LoopPoint *batch, cons
         panel_address(gemm, panels, FORMAT(writer, "(%s - %s %% %d)", first, first, gemm->nr));
     write_line(writer, "%s(%s + %s %% %d * %d, %" PRId64 ", %s, %s, %" PRId64 ", %d * %s);",
                declare_transpose(writer, gemm->word_bytes, side), panel, first, gemm->nr,
-               gemm->word_bytes, panels->strides[1].bytes,
-               source.address, source.stride, row_bytes, is_in_place ? side : 0, source.stride);
+               gemm->word_bytes, panels->strides[1].bytes, source.address, source.stride, row_bytes,
+               is_in_place ? side : 0, source.stride);
     writer->cost += writer->code.trips * (double)row_bytes * 2;
     close_loop(writer, across);
 }

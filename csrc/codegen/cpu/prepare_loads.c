@@ -41,7 +41,8 @@ static bool load_in_memory_order(Rewriter *rewriter, const Op *op) {
 /* ---- Merging axes ---- */
 
 static bool is_small(const Value *value) {
-    return value->facts.range.low > -((int64_t)1 << 42) && value->facts.range.high < (int64_t)1 << 42;
+    return value->facts.range.low > -((int64_t)1 << 42) && value->facts.range.high < (int64_t)1
+                                                                                         << 42;
 }
 
 /* Whether the tile has all of `axis`, which the axis before it continues in memory. */
@@ -65,7 +66,8 @@ static bool merge_load_axes(Rewriter *rewriter, const Op *op) {
     int rank = 0;
     for (int axis = 0; axis < old->rank; axis++) {
         Value **own = operands + ACCESS_FIRST_AXIS + axis * ACCESS_OPERANDS_PER_AXIS;
-        bool leaves_one_row = axis == old->rank - 1 && axis > 0 && extents[rank - 1] * old->extents[axis] == old->size;
+        bool leaves_one_row = axis == old->rank - 1 && axis > 0 &&
+                              extents[rank - 1] * old->extents[axis] == old->size;
         if (axis > 0 && !leaves_one_row && continues_in_memory(op, axis)) {
             next -= ACCESS_OPERANDS_PER_AXIS;
             Value *extent = own[0], *stride = own[1];
@@ -89,11 +91,12 @@ static bool merge_load_axes(Rewriter *rewriter, const Op *op) {
     return true;
 }
 
-/* A matrix that is made by moving the last axes first and merging them, and the others, is the transpose of
- * one that needs no move. */
+/* A matrix that is made by moving the last axes first and merging them, and the others, is the
+ * transpose of one that needs no move. */
 static bool merge_before_transposing(Rewriter *rewriter, const Op *op) {
-    const Op *permute =
-        op->code == OP_RESHAPE ? value_from(rewrite_value(rewriter, op_operand(op, 0)), OP_PERMUTE) : NULL;
+    const Op *permute = op->code == OP_RESHAPE
+                            ? value_from(rewrite_value(rewriter, op_operand(op, 0)), OP_PERMUTE)
+                            : NULL;
     if (!permute || op_result(op)->type->rank != 2)
         return false;
     const Type *moved = op_result(permute)->type, *matrix = op_result(op)->type;

@@ -47,7 +47,7 @@ const char *declare_transpose(Writer *writer, int word_bytes, int side) {
 }
 
 static void transpose_by_support(CpuGenerator *generator, const View *target, const View *source,
-                           const Type *shape) {
+                                 const Type *shape) {
     Text axes = {.context = generator->context};
     for (int axis = 0; axis < shape->rank; axis++)
         text_format(&axes, "%s{%" PRId64 ", %s, %" PRId64 ", %s, 0}", axis ? ", " : "",
@@ -81,12 +81,11 @@ static void transpose_planes(CpuGenerator *generator, const View *target, const 
     for (int64_t done = 0, length = shape->extents[down], count; done < length; done += count) {
         count = MAXIMUM((length - done) / side, 1) * side;
         planes.point.axes[down].text = integer_text(writer, MINIMUM(done, length - side));
-        write_line(writer, "%s(%s, %s, %s, %s, %" PRId64 ", %d * %s);",
-                   declare_transpose(writer, bytes, side),
-                   address_at(generator, target, &planes.point),
-                   stride_text(generator, target->strides[down]),
-                   address_at(generator, source, &planes.point), stride, count * bytes, side,
-                   stride);
+        write_line(
+            writer, "%s(%s, %s, %s, %s, %" PRId64 ", %d * %s);",
+            declare_transpose(writer, bytes, side), address_at(generator, target, &planes.point),
+            stride_text(generator, target->strides[down]),
+            address_at(generator, source, &planes.point), stride, count * bytes, side, stride);
     }
     close_loop(writer, loop);
     close_rows(generator, &planes);

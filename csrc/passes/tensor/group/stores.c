@@ -358,7 +358,9 @@ void store_definition(FusionPlanner *planner, const Value *value) {
     FOR_EACH_NODE (node, &plan_of(planner, value)->demands)
         load_from_home(planner, node);
     if (is_stored_in_parts(planner, value))
-        store_parts(planner, value->op, (PartOfArray){value->op, plan_of(planner, value)->home, first_point(planner, value->type)});
+        store_parts(planner, value->op,
+                    (PartOfArray){value->op, plan_of(planner, value)->home,
+                                  first_point(planner, value->type)});
     else if (!is_empty(planner, value))
         store_by_itself(planner, value);
 }

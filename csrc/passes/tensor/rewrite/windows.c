@@ -13,7 +13,13 @@
 
 #include "passes/tensor/rewrite/rewrites.h"
 
-enum { LONG_RUN = 16, MOST_VISITS = 16, MANY_FILTERS = 64, MOST_POSITIONS_PER_FILTER = 8, LONGEST_UNFOLDED_ROW = 512 };
+enum {
+    LONG_RUN = 16,
+    MOST_VISITS = 16,
+    MANY_FILTERS = 64,
+    MOST_POSITIONS_PER_FILTER = 8,
+    LONGEST_UNFOLDED_ROW = 512
+};
 
 static bool overlaps(const Op *window) {
     int64_t seen = 0, shared = 0;

@@ -9,7 +9,7 @@
 enum {
     LEAST_SIDE = 16,
     LONGEST_WHOLE_DEPTH = 256,
-    USUAL_WINDOW = 512, /* of a mask with two sides */
+    USUAL_WINDOW = 512,    /* of a mask with two sides */
     ROW_START_BYTES = 128, /* that a CPU could read in the time that it takes to start on a row */
     WARPGROUP_ROWS = 64,
     WARPS_OF_TWO_WARPGROUPS = 8,
@@ -269,8 +269,8 @@ static double epilogue_ns(const Tiler *tiler) {
     ProductRoles roles = product_roles(outermost(tiler));
     int accesses = tiler->kernel->stores.count;
     FOR_EACH_NODE (node, &tiler->kernel->nodes)
-        accesses += node->address.buffer && (node->reaches & roles.rows) &&
-                    (node->reaches & roles.columns);
+        accesses +=
+            node->address.buffer && (node->reaches & roles.rows) && (node->reaches & roles.columns);
     double rows = (double)count_elements(tiler, roles.batch | roles.rows);
     return tiler->model->gpu ? 0 : accesses * rows * ROW_START_BYTES / tiler->model->operand_bytes;
 }
