@@ -2,14 +2,17 @@
 
 #include <math.h>
 
+/* The first plan that does not fit a GPU narrows only products, which are the usual cause. Each
+ * later one halves all tiles. */
 CostModel cost_model(TensorTarget target) {
+    int halvings = MAXIMUM(target.retreats - 1, 0);
     if (target.gpu)
         return (CostModel){.gpu = target.gpu,
-                           .tile = 2048,
-                           .tile_of_rows = 2048,
-                           .looped_tile = 2048,
+                           .tile = 2048 >> halvings,
+                           .tile_of_rows = 2048 >> halvings,
+                           .looped_tile = 2048 >> halvings,
                            .run = 32,
-                           .whole = 1 << 14,
+                           .whole = 1 << 14 >> halvings,
                            .widest_product = 256 >> target.retreats,
                            .product_side = 128,
                            .most_rows = gpu_has(target.gpu, FEATURE_TCGEN05) ? 256 : 128,
