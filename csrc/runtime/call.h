@@ -13,7 +13,7 @@ typedef enum {
                      signatures that a function has had */
     ENTRY_ARRAY,  /* followed by an ENTRY_INTEGER for each extent and stride that is known */
     ENTRY_LIST,   /* as an array, with what holds for all its elements */
-    ENTRY_SCALAR, /* only the dtype; `layout` is 1 for a weak float */
+    ENTRY_SCALAR, /* `layout` is 1 for a weak float; `value` is 1 + a NumPy scalar's own dtype */
     ENTRY_TUPLE,  /* `value` is the length, and `layout` is 1 for a list; the items follow */
     ENTRY_RECORD, /* `value` is the address of a RecordType; the fields follow */
     ENTRY_NONE,   /* this and the rest are constants */
