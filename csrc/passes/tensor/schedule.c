@@ -2,6 +2,7 @@
 #include "passes/tensor/graph.h"
 #include "passes/tensor/rewrite/rematerialise.h"
 #include "passes/tensor/rewrite/unpacking.h"
+#include "passes/tensor/rewrite/windows.h"
 #include "passes/tensor/tile/thread_meshes.h"
 
 static Function *after(const char *pass, Function *function, const PassObserver *observer) {
@@ -19,7 +20,7 @@ static Function *rewrite(Function *function, TensorTarget target, const PassObse
         check_shared_memory(function, written, target.gpu);
     function =
         after("view_rows_before_products", view_rows_before_products(function, written), observer);
-    function = after("order_window_contractions", order_window_contractions(function), observer);
+    function = after("order_windows", order_windows(function, target), observer);
     function = after("stack_unpacked_fields", stack_unpacked_fields(function, target), observer);
     function = after("legalise_puts", legalise_puts(function, target), observer);
     function = after("split_sorts", split_sorts(function, target), observer);
