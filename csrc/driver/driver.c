@@ -1,5 +1,7 @@
 #include "driver/driver.h"
 
+#include "passes/apply_scales.h"
+
 enum { MOST_RETREATS = 3 };
 
 static void check_pass(void *data, const char *pass, Function *function) {
@@ -43,6 +45,7 @@ static LaunchOverlap choose_overlap(const Artefact *artefact) {
 
 static void add_kernel(Artefact *artefact, Function *function, LaunchOverlap overlap,
                        const PassObserver *observer) {
+    function = apply_scales(function, artefact->target.gpu);
     place_grid_dependencies(function, overlap);
     CompiledKernel kernel = {.optimised = optimise(function, observer)};
     const Function *lowered = lower_messages(kernel.optimised, &kernel.log);

@@ -88,6 +88,7 @@ static Tile emit_view(PtxGenerator *generator, const Op *op, const ThreadLayout 
     LinearMap map = view_map(op);
     ThreadLayout wanted = layout_through(layout, &map, type_bits(operand->type));
     Tile source = tile_in(generator, operand, &wanted);
+    source.dtype = held_dtype(op_result(op)->type);
     return tile_through(generator->code, &source, layout, &map);
 }
 
@@ -168,6 +169,7 @@ bool find_staged(const PtxGenerator *generator, const Value *value, SharedTile *
         !find_staged(generator, op_operand(value->op, 0), found))
         return false;
     found->layout = layout_of_view(&found->layout, value->op);
+    found->dtype = value->type->dtype;
     return true;
 }
 
