@@ -84,7 +84,7 @@ class Tile(Value):
 
     __slots__ = ("_array", "_is_element", "_wide")  # only `_tensor` and `_numpy` set these
     _array: Any
-    _is_element: bool  # a scalar that came from an array, so that NumPy would give it a dtype
+    _is_element: bool  # see `_tensor.python_numbers`
     _wide: Tile
     __array_ufunc__ = None
 
@@ -133,9 +133,9 @@ class Tile(Value):
             return cast(Tile, _numpy.call(np.reshape, self, given, order))
         return emit_tile("reshape", self, given)
 
-    def permute(self, axes: tuple[int, ...]) -> Tile:
-        """See `tw.permute`."""
-        return emit_tile("permute", self, axes)
+    def permute(self, axes: tuple[int, ...] | int, *others: int) -> Tile:
+        """See `tw.permute`. As in PyTorch, the axes need not be in a tuple."""
+        return emit_tile("permute", self, (axes, *others) if others else axes)
 
     def transpose(self, axis0: Any = None, axis1: Any = None, *axes: int) -> Tile:
         """With two axes, see `tw.transpose`. Otherwise it gives the order of all, as in NumPy."""
