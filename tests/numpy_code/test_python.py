@@ -154,6 +154,7 @@ def pairs(x, n):
     ("function", "fits", "wraps"),
     [
         (pairs, 46341, 46342),
+        (lambda x, n: np.abs(x) * pow(n, 3), 1290, 1291),
         (lambda x, n: (n + n) * np.abs(x), 2**30 - 1, 2**30),
         (lambda x, n: np.abs(x) * 2**n, 30, 31),
         (lambda x, n: np.abs(x) * 2**n, 0, 300),
@@ -165,6 +166,16 @@ def test_pythons_integers_do_not_wrap_in_numpy_code(backend, function, fits, wra
     check(function, x, fits)
     with pytest.raises(tw.TileError, match="int32, which cannot hold this result"):
         tw.jit(function)(x, wraps)
+
+
+def test_an_int_argument_that_is_an_extent_does_not_wrap_either():
+    def scaled(x, n):
+        return x[:n] * (n * n)
+
+    x = draw(np.float64, 50_000)
+    check(scaled, x, 46340)
+    with pytest.raises(tw.TileError, match="int32 cannot hold"):
+        tw.jit(scaled)(x, 46341)
 
 
 def test_an_arrays_integers_wrap_as_numpys_do(backend):

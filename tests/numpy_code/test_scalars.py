@@ -47,6 +47,30 @@ def an_update_before_the_first_call(halves, singles, counts):
     return np.exp(total), total * SCALE
 
 
+def scalars_that_a_loop_carries(halves, singles, counts):
+    element, number, hashed = counts[1], int(counts[:3].sum()), 0
+    for i in range(200):
+        element, number, hashed = element + 1, number + 1, hashed * 31 + counts[i % 4]
+    return np.multiply(singles, element), np.multiply(singles, number), hashed
+
+
+def neighbours(halves, singles, counts):
+    total = np.zeros_like(singles)
+    for at, (first, second) in enumerate(zip(singles, singles[1:])):  # noqa: B905, RUF007
+        total[at] = second - first
+    for element, at in zip(singles, (4, 5)):  # noqa: B905
+        total[at] += element
+    return total
+
+
+def names_for_one_container(halves, singles, counts):
+    options = same = {"gain": 1}
+    options |= {"gain": 2}
+    _, *rest = [halves, singles]
+    rest.append(counts)
+    return np.abs(singles) * same["gain"], rest
+
+
 def pythons_extremes(halves, singles, counts):
     nan, number = np.sqrt(-abs(singles[0])), singles[1]
     return max(nan, number), max(number, nan), min(nan, 1.0), min(number, nan, singles[2])
@@ -66,6 +90,9 @@ def copies(halves, singles, counts):
     [
         numbers_taken_from_arrays,
         counters,
+        scalars_that_a_loop_carries,
+        neighbours,
+        names_for_one_container,
         an_update_before_the_first_call,
         pythons_extremes,
         copies,

@@ -16,7 +16,7 @@ from .._core import exact_quotient
 from .._errors import TileTypeError, TileValueError
 from .._language.dtypes import parse_number
 from .._language.literals import untyped
-from .._language.tiles import Tile, binary, divide_with_remainder, unary
+from .._language.tiles import Tile, divide_with_remainder, unary
 from .._numpy import frontend as numpy_frontend
 from .._tensor import numpy_code
 from .._tensor.masks import Masked, elementwise
@@ -190,8 +190,10 @@ def _is_instance(translator: Translator, value: Any, kinds: Any, /) -> bool:
 
 def _zip(translator: Translator, /, *sequences: Any, strict: bool = False) -> Any:
     arrays = [rows for rows in map(_as_rows, sequences) if rows]
-    if len(arrays) == len(sequences) and len({rows.bounds for rows in arrays}) == 1:
-        return static.Rows(arrays[0].bounds, tuple(rows.source for rows in arrays))
+    lengths = {rows.bounds[1] for rows in arrays}
+    has_one_length = len(lengths) == 1 or (not strict and all(type(x) is int for x in lengths))
+    if arrays and len(arrays) == len(sequences) and has_one_length:
+        return static.Rows((0, min(lengths), 1), tuple(rows.source for rows in arrays))
     rows = [_tuple(translator, sequence) for sequence in sequences]
     if strict and len(set(map(len, rows))) > 1:
         raise TileValueError(f"zip() has tuples of lengths {[*map(len, rows)]}")
@@ -214,7 +216,7 @@ _BUILTINS: dict[Any, Builtin] = {
     float: functools.partial(_number, float),
     bool: lambda translator, value=False, /: operators.truth(value),
     abs: lambda translator, value, /: elementwise(functools.partial(unary, "abs"), value),
-    pow: lambda translator, base, exp: binary("pow", base, exp),
+    pow: lambda translator, base, exp: operators.apply_binary(translator, ast.Pow, base, exp),
     divmod: _divmod,
     itertools.product: _product,
     slice: lambda translator, /, *bounds: slice(*bounds),

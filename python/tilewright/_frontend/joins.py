@@ -23,7 +23,8 @@ from .._language.arrays import Composite
 from .._language.compiler import emit, interpreter
 from .._language.dtypes import float64, index
 from .._language.tiles import Tile
-from .._tensor.python_numbers import is_weak_float
+from .._tensor.numpy_code import is_numpy_code
+from .._tensor.python_numbers import is_weak_float, mark_as_numpys, mark_as_pythons, python_type
 from .scopes import Closure, Keywords, Path, Scope, Unusable, Variables
 from .values import (
     OPERANDS,
@@ -172,10 +173,13 @@ class Carried:
         # An index absorbs integer scalars here as it does in arithmetic.
         typed = [value for value in values if not _adapts(value)] or values
         self.tile = max(map(_as_tile, typed), key=lambda tile: tile.dtype is index)
+        self.is_pythons = all(map(python_type, values))
         for value in values:
             self.flatten(value, [])
 
     def flatten(self, value: Any, tiles: list[Tile]) -> None:
+        if self.is_pythons and not python_type(value) and is_numpy_code():
+            raise ConflictError(self.tile, value)  # so a loop is built again, for NumPy's scalar
         if _adapts(value):
             value = emit("number_like", value, self.tile)
         tile = _as_tile(value) if isinstance(value, OPERANDS) else None
@@ -186,7 +190,10 @@ class Carried:
         tiles.append(tile)
 
     def unflatten(self, tiles: Iterator[Tile]) -> Any:
-        return next(tiles)
+        tile = next(tiles)
+        if bool(python_type(tile)) == self.is_pythons or not is_numpy_code():
+            return tile
+        return mark_as_pythons(tile) if self.is_pythons else mark_as_numpys(tile)
 
 
 def _adapts(value: Any) -> bool:

@@ -37,7 +37,8 @@ def assign(translator: Translator, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Name):
         translator.frame.scope.variables[target.id] = value
     elif isinstance(target, ast.Starred):
-        assign(translator, target.value, value)
+        is_list = translator.is_tensor
+        assign(translator, target.value, translator.host.as_list(value) if is_list else value)
     elif isinstance(target, (ast.Tuple, ast.List)):
         translator.locate(target)
         for element, item in zip(
@@ -83,19 +84,23 @@ def _augment_item(translator: Translator, node: ast.AugAssign, target: ast.Subsc
     translator.update_item(container, index, left, value)
 
 
+def _in_place_method(translator: Translator, operator: ast.operator, left: Any) -> str | None:
+    """For `+=` on a list and `|=` on a dict, which every other name for it must see."""
+    if isinstance(left, dict) and isinstance(operator, ast.BitOr) and translator.is_tensor:
+        return "update"
+    is_own_list = isinstance(left, tuple) and translator.host.heap.is_made_here(left)
+    return "extend" if is_own_list and isinstance(operator, ast.Add) else None
+
+
 def _augmented(translator: Translator, node: ast.AugAssign) -> bool:
     if isinstance(node.target, ast.Subscript):
         _augment_item(translator, node, node.target)
         return True
     left = translator.evaluate(node.target)
-    if (
-        isinstance(node.op, ast.Add)
-        and translator.host.heap.is_made_here(left)
-        and isinstance(left, tuple)
-    ):
+    if method := _in_place_method(translator, node.op, left):
         right = translator.evaluate(node.value)
         translator.locate(node)
-        translator.call(translator.attribute(left, "extend"), (right,), {})
+        translator.call(translator.attribute(left, method), (right,), {})
         return True
     value = translator.update(left, _combine(translator, node, left))
     if not translator.is_reference(left):

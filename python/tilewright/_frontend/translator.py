@@ -29,7 +29,7 @@ from .loops import Unrolling
 from .probes import Capture, Probe
 from .scopes import Closure, Frame, Scope, Unusable, parameter_names
 from .statements import STATEMENTS, assign
-from .static import items_of_range
+from .static import items_of_range, unstacked
 from .values import Range, describe
 
 # Bounds the time that translating takes. A step is one expression, counted each time that it is
@@ -59,6 +59,10 @@ def _refuse_syntax(translator: Translator, node: ast.stmt | ast.expr) -> NoRetur
     translator.locate(node)
     what = _UNSUPPORTED.get(type(node), f"this syntax ({type(node).__name__})")
     raise TileSyntaxError(f"kernels do not support {what}")
+
+
+def _as_items(iterable: Any) -> Any:
+    return items_of_range(iterable) if isinstance(iterable, Range) else unstacked(iterable)
 
 
 def _columns(node: ast.stmt | ast.expr) -> tuple[int, int]:
@@ -240,10 +244,9 @@ class Translator:
                 suggestions.add_for_call(error, frame.node, function, keywords)
             raise
         if (function is enumerate or function is zip) and isinstance(result, tuple) and result:
-            sources = (
-                items_of_range(each) if isinstance(each, Range) else each for each in arguments
+            self.host.heap.add_view(
+                result, functools.partial(function, **keywords), *map(_as_items, arguments)
             )
-            self.host.heap.add_view(result, functools.partial(function, **keywords), *sources)
         if is_checked:
             made = nan_checks.outputs_of(function, arguments, keywords, result)
             self.check_for_nans(made, inputs, nan_checks.is_elementwise(function))

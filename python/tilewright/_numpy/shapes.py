@@ -56,7 +56,15 @@ def size(a: Any, axis: Any = None) -> Any:
 
 @implements("isscalar")
 def isscalar(element: Any) -> bool:
-    return not isinstance(element, (tuple, list)) and not ndim(element)
+    return (
+        not isinstance(element, (tuple, list))
+        and not ndim(element)
+        and not hasattr(element, "_array")
+    )
+
+
+implements("iscomplexobj")(lambda x: False)
+implements("isrealobj")(lambda x: True)
 
 
 @implements("result_type")

@@ -108,12 +108,14 @@ class Extents:
     def _as_number(self, value: Any) -> Any:
         if type(value) is not Dim:
             return value
-        is_integer = _variables([value]) <= self._integers
-        return (
-            self._emit("astype", self._index(value), int32, None)
-            if is_integer
-            else self._index(value)
-        )
+        if not _variables([value]) <= self._integers:
+            return self._index(value)
+        narrow = self._emit("astype", self._index(value), int32, None)
+        low, high = value._range()
+        if low is None or high is None or max(-low, high) >= 2**31:
+            fits = self._emit("binary", "equal", narrow, self._index(value), None, False, False)
+            self._emit("assert_", fits, "an int32 cannot hold this number; use np.int64 or a float")
+        return narrow
 
     def adapt(self, operation: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """With dims where the operation takes extents, and scalars where it takes numbers."""

@@ -17,7 +17,6 @@ import re
 import weakref
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from typing import Any
 
 from .._arguments import (
     Argument,
@@ -31,10 +30,6 @@ from .._arguments import (
 )
 from .._core import Dim
 from .._errors import TileError, warn_once
-from .._language.compiler import emit
-from .._language.dtypes import int32
-from .._language.tiles import Tile
-from .python_numbers import is_float_tile
 from .results import Results
 
 _INT32_MAX = 2**31 - 1
@@ -57,27 +52,6 @@ def _unannotated_scalars(arguments: tuple[Argument, ...]) -> Iterator[ScalarArgu
             yield from _unannotated_scalars(argument.items)
         elif isinstance(argument, ScalarArgument) and not argument.is_annotated:
             yield argument
-
-
-def integer_dims(parameters: Parameters) -> set[Dim]:
-    scalars = _unannotated_scalars(parameters.arguments)
-    return {scalar.dim for scalar in scalars if scalar.dim is not None}
-
-
-def with_integers_as_scalars(
-    dims: set[Dim], operation: str, arguments: tuple[Any, ...]
-) -> tuple[Any, ...]:
-    """A dim does not mix with arrays or floats. One made of int arguments does, as they would."""
-    if operation not in ("binary", "where") or not any(
-        type(each) is Tile and (each.shape or is_float_tile(each)) for each in arguments
-    ):
-        return arguments
-    return tuple(
-        emit("astype", each, int32, None)
-        if type(each) is Dim and dims.issuperset(each._variables())
-        else each
-        for each in arguments
-    )
 
 
 class _Integers:

@@ -38,7 +38,7 @@ from . import (
     subscripts,
 )
 from .builder import TensorBuilder, cast_back
-from .integers import integer_dims, translate_with_integers, with_integers_as_scalars
+from .integers import translate_with_integers
 from .masks import Masked
 from .numpy_code import NumPyUse, Promotions
 from .probes import WholeArrayCapture
@@ -84,15 +84,12 @@ class TensorTranslator(Translator):
         super().__init__(self.tensors.core, has_dims=True)
         self.emit = self._emit
         self.gradient_depth = 0  # how many differentiations the current line is in
-        self.integer_dims: set[_core.Dim] = set()  # that stand for int arguments
         self._has_placements = False
         self._promotions = Promotions()
         self._run_time_numbers: list[tuple[Span, ...]] = []  # where `isinstance` met one
         self._mesh_axes: dict[int, tuple[Tile, MeshAxis]] = {}  # by `id`
 
     def _emit(self, operation: str, /, *arguments: Any) -> Any:
-        if self.integer_dims:
-            arguments = with_integers_as_scalars(self.integer_dims, operation, arguments)
         result = self.tensors.emit(operation, *arguments)
         self.host.heap.follow(operation, arguments, result)
         return result
@@ -295,7 +292,6 @@ def translate(function: jit, parameters: Parameters, device: _core.Device) -> Tr
     def once(given: Parameters, unrolling: Unrolling) -> Translation:
         translator = TensorTranslator(function, device, numpy_use)
         translator.checks_nans, translator.unrolling = given.checks_nans, unrolling
-        translator.integer_dims = integer_dims(given)
         with contextlib.suppress(numpy_code.Restart), translating(translator):
             values = translator.tensors.parameters(given, translator.host)
             return translator.finish(*function._run(translator, values))
