@@ -186,6 +186,9 @@ static void load_tile(CpuGenerator *generator, const Op *op) {
         return;
     }
     CValue inside = is_inside(generator, op);
+    if (schedule_of(generator, tile)->is_reread) /* vectors that cross cache lines load slowly */
+        inside = define(generator->writer, inside, "%s & ((%s) %% %d == 0)", inside.text,
+                        first_address(generator, op), generator->writer->machine->vector_bytes);
     call_support(generator, op, storage->view, &inside, "support->read");
     redirect(generator, op, storage->view, inside);
     storage->prefetch = predict_next_tile(generator, op, storage->view);

@@ -22,6 +22,8 @@ enum {
     MOST_REPEATED_INDEX_WORK = 64,
     MOST_WORK = 1 << 20,
     DEEPEST_INLINING = 150, /* keeps the recursion of `evaluate` within a small thread stack */
+    FEWEST_REREADS = 16,
+    FEWEST_REREAD_ELEMENTS = 4096,
     ALIAS_GROUP_COUNT = 64,
     NO_SITE = 0,
     MANY_SITES = -1,
@@ -250,6 +252,15 @@ static void place_result(CpuScheduler *scheduler, const Op *op) {
             demand->is_only_copied && demand->depth == 0 && demand->site != MANY_SITES;
 }
 
+static bool repeats_rows(const Op *op) {
+    if (op->code != OP_BROADCAST)
+        return false;
+    const Value *rows = op_operand(op, 0);
+    int64_t size = op_result(op)->type->size;
+    return row_length(rows) > 1 && size >= FEWEST_REREAD_ELEMENTS &&
+           size >= FEWEST_REREADS * rows->type->size;
+}
+
 static void place_operands(CpuScheduler *scheduler, const Op *op) {
     ValueSchedule result =
         op->results.count ? scheduler->schedule.values[op_result(op)->id] : (ValueSchedule){0};
@@ -269,6 +280,7 @@ static void place_operands(CpuScheduler *scheduler, const Op *op) {
         ValueSchedule *schedule = &scheduler->schedule.values[operand->id];
         int time = MAXIMUM(time_of_use(scheduler, op, operand), later_use);
         schedule->last_use = MAXIMUM(schedule->last_use, time);
+        schedule->is_reread |= op->code == OP_RESHAPE ? result.is_reread : repeats_rows(op);
         /* A reshape that merges axes needs a dense operand. */
         if (op->code == OP_RESHAPE)
             schedule->needs_copy |=
