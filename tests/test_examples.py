@@ -58,9 +58,6 @@ def test_the_demo_checks_every_kernel(backend, capsys):
     assert capsys.readouterr().out.count(": right") == 15
 
 
-PAGES = [page for page in manual.PAGES if page not in ("docs/cutile.md", "docs/simulator.md")]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if manual.python_before_torch(page)])
+@pytest.mark.parametrize("page", list(filter(manual.python_before_torch, manual.PAGES)))
 def test_the_code_in_a_page_runs(page, tmp_path):
     manual.run_python(manual.python_before_torch(page), tmp_path)
