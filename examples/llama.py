@@ -105,7 +105,7 @@ def forward(tokens, start, weights, cache, EPSILON: tw.Constant[float], KEPT: tw
 
 
 @tw.jit
-def sample(logits, temperature, top_p, seed, position):
+def sample(logits, temperature, top_p, seed: tw.int64, position):
     """Draws from the fewest likeliest tokens whose probabilities reach `top_p`."""
     chances, tokens = tw.topk(softmax(logits[-1] / temperature), min(CANDIDATES, logits.shape[1]))
     running = tw.cumsum(chances, 0)
@@ -141,6 +141,8 @@ class Model:
         """`tensors` has NumPy arrays under the names of a Llama checkpoint."""
         if config["model_type"] != "llama" or any(name.endswith(".bias") for name in tensors):
             raise ValueError("this example runs only models of the type 'llama', with no biases")
+        if context > (most := config.get("max_position_embeddings", context)):
+            raise ValueError(f"this needs {context} positions, but the model has {most}")
         layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
         depth = config.get("head_dim") or config["hidden_size"] // heads
 
@@ -193,6 +195,8 @@ def load(name):
     files = ["config.json", "tokenizer.json", "model*.safetensors"]
     folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
     tensors = dict(item for path in folder.glob(files[2]) for item in load_file(path).items())
+    if not tensors:
+        raise FileNotFoundError(f"{folder} has no {files[2]}")
     config = json.loads((folder / files[0]).read_text())
     return config, tensors, Tokenizer.from_file(str(folder / files[1]))
 
@@ -215,11 +219,7 @@ def compare_with_transformers(name, model, tokens):
     print(f"Logits differ from transformers' by at most {abs(actual - expected).max():.1e}")
 
 
-def main():
-    from pydoc_data.topics import topics
-
-    from tokenizers.decoders import DecodeStream
-
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
     parser.add_argument(
@@ -232,10 +232,20 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--check", action="store_true", help="compare with transformers")
     options = parser.parse_args()
+    if not options.prompt or options.tokens < 1:
+        parser.error("give a prompt, and at least one token")
+    if not (options.temperature >= 0 and 0 <= options.top_p <= 1):
+        parser.error("--temperature cannot be negative, and --top-p is from 0 to 1")
+    return options
+
+
+def main(options):
+    from pydoc_data.topics import topics
+
+    from tokenizers.decoders import DecodeStream
+
     config, tensors, tokenizer = load(options.model)
     prompt = tokenizer.encode(options.prompt).ids
-    if not prompt or options.tokens < 1:
-        parser.error("give a prompt, and at least one token")
     prose = tokenizer.encode(" ".join(topics["objects"].split())).ids[:512]  # Python's manual
     context = max(len(prompt) + options.tokens, len(prose))
 
@@ -260,4 +270,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(parse_options())

@@ -79,6 +79,11 @@ def test_a_prompt_and_then_a_token_in_four_bits(backend):
     assert llama.perplexity(actual, np.array(tokens, np.int32)) == pytest.approx(wanted, 1e-2)
 
 
+def test_a_context_longer_than_the_model_is_refused():
+    with pytest.raises(ValueError, match="needs 9 positions, but the model has 8"):
+        llama.Model(CONFIG | {"max_position_embeddings": 8}, random_checkpoint(), context=9)
+
+
 def test_eight_bits_are_within_half_a_step(backend, normal):
     weights = normal(5, 64)
     weights[2, :32] = 0
@@ -91,6 +96,6 @@ def test_eight_bits_are_within_half_a_step(backend, normal):
 @pytest.mark.parametrize(("top_p", "shares"), [(0.7, [0, 5 / 8, 0, 3 / 8]), (0, [0, 1, 0, 0])])
 def test_top_p_draws_only_the_likeliest(backend, top_p, shares):
     logits = np.log(np.array([[0.05, 0.5, 0.15, 0.3]], np.float32))
-    drawn = [llama.sample(logits, 1.0, top_p, 1, position)[0] for position in range(300)]
+    drawn = [llama.sample(logits, 1.0, top_p, 2**40, position)[0] for position in range(300)]
     assert set(drawn) == set(np.flatnonzero(shares))
     np.testing.assert_allclose(np.bincount(drawn, minlength=4) / 300, shares, atol=0.08)
