@@ -8,6 +8,7 @@
  *
  * Going down a panel jumps from one row of the weights to the next, which no hardware prefetcher
  * follows. So the next slab is prefetched meanwhile, in the order of memory. */
+#include "algebra/linear_layout.h"
 #include "codegen/cpu/factors.h"
 #include "codegen/cpu/skinny.h"
 
@@ -331,7 +332,7 @@ static int count_phases(const ColumnProduct *product) {
     for (int axis = type->rank - 1; axis >= 0; axis--) {
         elements *= type->extents[axis];
         int64_t depth = elements / product->gemm.columns;
-        if (depth > phases && depth <= MOST_PHASES && !(depth & (depth - 1)) &&
+        if (depth > phases && depth <= MOST_PHASES && is_power_of_two(depth) &&
             depth < product->gemm.depth)
             phases = depth;
     }

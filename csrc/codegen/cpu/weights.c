@@ -3,6 +3,7 @@
  * Where a weight depends on 4 bits and on values that its group shares, as `(q - 8) * scale` does,
  * the expression is computed once for all 16 codes. AVX-512 then looks a vector of weights up with
  * one permute, and they have the very bits that the expression would give. */
+#include "algebra/linear_layout.h"
 #include "codegen/cpu/factors.h"
 #include "codegen/cpu/gemm.h"
 
@@ -131,7 +132,7 @@ static int choose_vector_axis(const DepthMajor *factor) {
     int last = inner_axis(type);
     for (int axis = last; axis > factor->column_axis; axis--) {
         int64_t stride = factor->strides[axis];
-        if (stride > MOST_PHASES || (stride & (stride - 1)))
+        if (stride > MOST_PHASES || !is_power_of_two(stride))
             break;
         if (type->extents[axis] > MOST_PHASES || type->extents[axis] > type->extents[last])
             return axis;
