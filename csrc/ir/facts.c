@@ -65,6 +65,13 @@ static Range quotient_range(Opcode code, Range left, Range right, Range unknown)
     return range_floor_divide(left, right);
 }
 
+/* Even a value with no limit has 64 bits, so a long enough shift gives it one. */
+static Range shifted_range(Range left, Range factor) {
+    if (factor.low < 4)
+        return range_floor_divide(left, factor);
+    return (Range){floor_divide(left.low, factor.low), floor_divide(left.high, factor.low)};
+}
+
 /* The range of an op that compares or divides its operands. The caller excludes uint64 values
  * above INT64_MAX, which a range reads as negative. */
 static Range ordered_range(const Op *op, Range left, Range right, Range unknown) {
@@ -78,7 +85,7 @@ static Range ordered_range(const Op *op, Range left, Range right, Range unknown)
     case OP_MOD: return right.low > 0 ? (Range){0, right.high - 1} : unknown;
     case OP_SHR:
     case OP_RAW_SHR:
-        return shift_factor(op, &factor) ? range_floor_divide(left, factor.range) : unknown;
+        return shift_factor(op, &factor) ? shifted_range(left, factor.range) : unknown;
     default: return unknown;
     }
 }
