@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 import torch.nn.functional as F
 import torch_custom_op as example
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -284,6 +285,15 @@ KINKS = {
     "maximum": (lambda x, y: np.maximum(x, y), torch.maximum),
     "minimum": (lambda x, y: tw.minimum(x, y), torch.minimum),
     "clip": (lambda x, y: np.clip(x, -1, 1), lambda x, y: x.clamp(-1, 1)),
+    "fmax": (lambda x, y: np.fmax(x, y), torch.fmax),
+    "fmin": (lambda x, y: np.fmin(x, y), torch.fmin),
+    "cummax": (lambda x, y: np.maximum.accumulate(x, 1), lambda x, y: x.cummax(1).values),
+    "cummin": (lambda x, y: np.fmin.accumulate(x, 1), lambda x, y: x.cummin(1).values),
+    "nextafter": (lambda x, y: np.nextafter(x, y), torch.nextafter),
+    "max of windows": (
+        lambda x, y: sliding_window_view(x.clip(max=1).ravel(), 4).max(1),
+        lambda x, y: x.clamp(max=1).flatten().unfold(0, 4, 1).amax(1),
+    ),
     "max": (lambda x, y: x.max(1), lambda x, y: x.amax(1)),
     "min of two axes": (lambda x, y: np.min(x), lambda x, y: x.amin()),
     "prod": (lambda x, y: x.prod(1), lambda x, y: x.prod(1)),
@@ -291,6 +301,8 @@ KINKS = {
     "pow": (lambda x, y: abs(x) ** abs(y * 2), lambda x, y: x.abs() ** (y * 2).abs()),
     "atan2": (lambda x, y: np.arctan2(x, y), torch.atan2),
     "mod": (lambda x, y: x % (y + 0.5), lambda x, y: x % (y + 0.5)),
+    "fmod": (lambda x, y: np.fmod(x, y + 3), lambda x, y: x.fmod(y + 3)),
+    "modf": (lambda x, y: np.modf(x * y / 2)[0], lambda x, y: (x * y / 2).frac()),
     "sort": (lambda x, y: tw.sort(x) * y, lambda x, y: x.sort(stable=True).values * y),
     "maximum.at": (scatter(np.maximum), scatter_reduce("amax")),
     "multiply.at": (scatter(np.multiply), scatter_reduce("prod")),

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from .._language import elementwise as tw
+from .._language.compiler import CURRENT
 from .._language.elementwise import where
 from .._language.shapes import bitcast
 from .._language.tiles import Tile
-from .operands import cast, finfo, is_bool, is_float, to_ours, widened
+from .operands import cast, finfo, is_bool, is_float, to_ours, whole_arrays, widened
 
 Formula = Callable[..., Any]
 
@@ -38,6 +39,16 @@ def _never(x: Tile) -> Tile:
     return x != x
 
 
+def is_differentiated() -> bool:
+    """Whether the line being translated is under `tw.grad`."""
+    return getattr(CURRENT.get(), "gradient_depth", 0) > 0
+
+
+def _without_gradient(x: Tile) -> Tile:
+    builder = whole_arrays()
+    return builder.core.emit("stop_gradient", builder.use(x))  # type: ignore[no-any-return]
+
+
 # ---- Signs and rounding ----
 
 
@@ -51,6 +62,11 @@ def signbit(x: Tile) -> Tile:
 
 def copysign(x: Tile, sign: Tile) -> Tile:
     return where(signbit(sign), -abs(x), abs(x))
+
+
+def _unit(x: Tile) -> Tile:
+    """1 with the sign of `x`. Multiplying by it, unlike `abs`, keeps the gradient at zero."""
+    return copysign(cast(1, x.dtype), x)
 
 
 def _sign(x: Tile) -> Tile:
@@ -73,7 +89,8 @@ def isinf(x: Tile) -> Tile:
 
 
 def _modf(x: Tile) -> tuple[Tile, Tile]:
-    return copysign(where(isinf(x), 0, x - trunc(x)), x), trunc(x)
+    size = x * _unit(x)
+    return where(isinf(x), 0, size - tw.floor(size)) * _unit(x), trunc(x)
 
 
 def _heaviside(x: Tile, middle: Tile) -> Tile:
@@ -85,7 +102,7 @@ def _heaviside(x: Tile, middle: Tile) -> Tile:
 
 def _fmod(x: Tile, y: Tile) -> Tile:
     if is_float(x):
-        return copysign(abs(x) % abs(y), x)
+        return (x * _unit(x)) % abs(y) * _unit(x)
     rest = x % y
     return where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
 
@@ -139,13 +156,8 @@ def _cosine_of(sine: Tile) -> Tile:
 
 
 def _odd(on_magnitudes: Formula) -> Formula:
-    """f(-x) = -f(x). Multiplying by the sign, unlike `abs`, keeps the gradient at zero."""
-
-    def formula(x: Tile) -> Any:
-        sign = copysign(cast(1, x.dtype), x)
-        return on_magnitudes(x * sign) * sign
-
-    return _in_float32(formula)
+    """f(-x) = -f(x)."""
+    return _in_float32(lambda x: on_magnitudes(x * _unit(x)) * _unit(x))
 
 
 def _arcsinh(x: Tile) -> Tile:
@@ -172,6 +184,11 @@ def minimum(x: Tile, y: Tile) -> Tile:
     return x & y if is_bool(x) else tw.minimum(x, y, propagate_nan=True)
 
 
+def _first_extreme(prevails: Formula) -> Formula:
+    """`fmax` or `fmin`. A select gives the first operand the whole gradient at a tie."""
+    return lambda x, y: where(prevails(x, y) | (y != y), x, y)
+
+
 # ---- The representation of floats ----
 
 
@@ -183,12 +200,21 @@ def _nextafter(x: Tile, towards: Tile) -> Tile:
     return where((x != x) | (towards != towards), math.nan, moved)
 
 
+def _nextafter_with_slope(x: Tile, towards: Tile) -> Tile:
+    """The slope is 1 wherever it moves. Subtracting zero changes no bit."""
+    moved = _nextafter(x, towards)
+    if not is_differentiated():
+        return moved
+    moving = where((x != towards) & (abs(x) < math.inf), x, 0)
+    return _without_gradient(moved) - (_without_gradient(moving) - moving)
+
+
 def _spacing(x: Tile) -> Tile:
     """NumPy steps away from zero, but upwards in float16."""
     outwards = cast(math.inf, x.dtype)
     if x.dtype.bitwidth > 16:
         outwards = where(x < 0, -outwards, outwards)
-    return where(isinf(x), math.nan, _nextafter(x, outwards) - x)
+    return where(isinf(x), math.nan, _nextafter_with_slope(x, outwards) - x)
 
 
 def _power_of_two(exponent: Tile, like: Tile) -> Tile:
@@ -241,6 +267,14 @@ _NAMED_ALIKE = "negative sqrt exp exp2 expm1 log log2 log1p sin cos tan sinh cos
 
 COMPARISONS = frozenset(_COMPARED)
 
+# Steps of a running extreme of floats. As in PyTorch, the later of two that tie has the gradient.
+RUNNING_EXTREMES: dict[str, Formula] = {
+    "maximum": lambda best, x: where((x >= best) | (x != x), x, best),
+    "minimum": lambda best, x: where((x <= best) | (x != x), x, best),
+    "fmax": lambda best, x: where((x >= best) | (best != best), x, best),
+    "fmin": lambda best, x: where((x <= best) | (best != best), x, best),
+}
+
 # By the ufunc's name. The last two are SciPy's.
 FORMULAS: dict[str, Formula] = {
     **{name: getattr(tw, name) for name in _NAMED_ALIKE.split()},
@@ -272,8 +306,8 @@ FORMULAS: dict[str, Formula] = {
     "modf": _modf,
     "maximum": maximum,
     "minimum": minimum,
-    "fmax": _by_kind(tw.maximum, maximum),
-    "fmin": _by_kind(tw.minimum, minimum),
+    "fmax": _by_kind(_first_extreme(tw.greater_equal), maximum),
+    "fmin": _by_kind(_first_extreme(tw.less_equal), minimum),
     "isnan": _never,
     "isinf": _by_kind(isinf, _never),
     "isfinite": _by_kind(lambda x: abs(x) < math.inf, lambda x: x == x),
@@ -306,7 +340,7 @@ FORMULAS: dict[str, Formula] = {
     "radians": _TO_RADIANS,
     "rad2deg": _TO_DEGREES,
     "degrees": _TO_DEGREES,
-    "nextafter": _nextafter,
+    "nextafter": _nextafter_with_slope,
     "spacing": _spacing,
     "ldexp": _in_float32(_ldexp),
     "frexp": _in_float32(_frexp),

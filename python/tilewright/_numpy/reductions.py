@@ -16,7 +16,7 @@ from .._language.elementwise import exp, log
 from .._language.elementwise import where as select
 from .._language.tiles import Tile
 from .elementwise import apply, isclose
-from .formulas import FORMULAS
+from .formulas import FORMULAS, RUNNING_EXTREMES, is_differentiated
 from .operands import (
     along,
     asarray,
@@ -79,7 +79,8 @@ def _combine(ufunc: np.ufunc, x: Tile, axis: int, *, is_scan: bool) -> Tile:
     identity = cast(identity_of(ufunc, x), work.dtype)
     op = emit("open_combine", ufunc.__name__, is_scan, work, identity, axis, False)
     pair = [cast(each, bool) if is_bool(x) else each for each in emit("enter", op, 0)]
-    combined = cast(FORMULAS[ufunc.__name__](*pair), work.dtype)
+    formulas = FORMULAS | RUNNING_EXTREMES if is_float(x) else FORMULAS
+    combined = cast(formulas[ufunc.__name__](*pair), work.dtype)
     return cast(emit("close_combine", op, combined, True)[0], x.dtype)
 
 
@@ -102,7 +103,8 @@ def _reduce_axes(ufunc: np.ufunc, x: Tile, axes: tuple[int, ...], keepdims: bool
         return broadcast(identity_of(ufunc, x), shape)
     if ufunc is np.logaddexp:
         return cast(_log_sum_exp(widened(x), axes), x.dtype).reshape(shape)
-    if has_few_taps(x, axes):
+    # A chain of pairwise extremes would not share the gradient evenly among ties.
+    if has_few_taps(x, axes) and not (name in RUNNING_EXTREMES and is_differentiated()):
         total = fold_taps(FORMULAS[name], map(widened, taps(x, axes)))
         return cast(total, x.dtype).reshape(shape)
     if is_bool(x) and name in _ON_BOOLS:
