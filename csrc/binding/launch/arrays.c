@@ -192,7 +192,10 @@ static bool import_by_export(Invocation *invocation, PyObject *adapter, PyObject
 }
 
 PyObject *adapter_for(Invocation *invocation, PyTypeObject *type) {
-    static PyObject *adapters;
+    static PyObject *adapters, *last_adapter; /* the dict keeps both of the last pair alive */
+    static const PyTypeObject *last_type;
+    if (type == last_type)
+        return last_adapter;
     adapters = adapters ? adapters : PyDict_New();
     if (!adapters)
         fail_with_python_error(&invocation->call.context);
@@ -203,7 +206,8 @@ PyObject *adapter_for(Invocation *invocation, PyTypeObject *type) {
                               hold(invocation, CALL_HOST("interop", "adapter_for", "(O)", type)));
     if (!adapter)
         fail_with_python_error(&invocation->call.context);
-    return adapter;
+    last_type = type;
+    return last_adapter = adapter;
 }
 
 static const DLPackExchangeAPI *exchange_of(PyObject *adapter) {

@@ -10,8 +10,36 @@ static PyObject *library_hook(Invocation *invocation, int field) {
     return PyTuple_GET_ITEM(adapter_for(invocation, Py_TYPE(invocation->model)), field);
 }
 
+/* The fields of `_host.interop.HostAllocator`. */
+enum { ALLOCATOR_EMPTY_STRIDED, ALLOCATOR_DTYPES };
+
+/* The library's own object for `dtype`, or NULL if its host allocator does not apply. */
+static PyObject *host_dtype(Invocation *invocation, PyObject *allocator, DType dtype) {
+    static PyObject *names[DTYPE_COUNT];
+    if (allocator == Py_None || invocation->call.has_device_arrays)
+        return NULL;
+    names[dtype] = names[dtype] ? names[dtype] : PyUnicode_InternFromString(dtype_name(dtype));
+    if (!names[dtype])
+        fail_with_python_error(&invocation->call.context);
+    return PyDict_GetItem(PyTuple_GET_ITEM(allocator, ALLOCATOR_DTYPES), names[dtype]);
+}
+
+static PyObject *row_major_strides(int rank, const npy_intp *extents) {
+    npy_intp strides[MAX_RANK], step = 1;
+    for (int axis = rank - 1; axis >= 0; step *= MAXIMUM(extents[axis], 1), axis--)
+        strides[axis] = step;
+    return PyArray_IntTupleFromIntp(rank, strides);
+}
+
 static PyObject *allocate_in_library(Invocation *invocation, int rank, const npy_intp *extents,
                                      DType dtype) {
+    PyObject *allocator = library_hook(invocation, ADAPTER_HOST_ALLOCATOR);
+    PyObject *own_dtype = host_dtype(invocation, allocator, dtype);
+    if (own_dtype)
+        return hold(invocation,
+                    PyObject_CallFunction(PyTuple_GET_ITEM(allocator, ALLOCATOR_EMPTY_STRIDED),
+                                          "NNO", PyArray_IntTupleFromIntp(rank, extents),
+                                          row_major_strides(rank, extents), own_dtype));
     return hold(invocation,
                 PyObject_CallFunction(library_hook(invocation, ADAPTER_ALLOCATE), "ONs",
                                       invocation->model, PyArray_IntTupleFromIntp(rank, extents),

@@ -36,6 +36,13 @@ class Fields(NamedTuple):
     stream: int | None = None  # in which its library may still be using it
 
 
+class HostAllocator(NamedTuple):
+    """Makes arrays in host memory without running any Python."""
+
+    empty_strided: Callable[[tuple[int, ...], tuple[int, ...], Any], object]
+    dtypes: dict[str, object]  # the library's, by our names
+
+
 class Adapter(NamedTuple):
     """How to read the arrays of one type."""
 
@@ -49,6 +56,7 @@ class Adapter(NamedTuple):
     check_detached: Callable[[Any, str], None] | None = None  # of an array that needs gradients
     allocate: Callable[[Any, tuple[int, ...], str], object] | None = None  # an array beside one
     adopt: Callable[[Any, object], object] | None = None  # a result, if it cannot allocate one
+    host_allocator: HostAllocator | None = None  # quicker than `allocate`, where it applies
 
 
 def adapter_for(kind: type) -> Adapter:
@@ -97,10 +105,10 @@ def _torch_adapter(exchange: object) -> Adapter:
     torch = sys.modules["torch"]
     # Unlike `__dlpack__`, this takes tensors that need gradients, and those of any device.
     to_capsule = torch.utils.dlpack.to_dlpack
-    dtypes = {name: getattr(torch, name.rstrip("_"), None) for name in BY_NAME}
+    dtypes = {name: own for name in BY_NAME if (own := getattr(torch, name.rstrip("_"), None))}
 
     def allocate(model: Any, shape: tuple[int, ...], dtype: str) -> object:
-        if dtypes[dtype] is None:
+        if dtype not in dtypes:
             raise TileTypeError(f"PyTorch cannot hold a result of {dtype}; cast it with tw.astype")
         # It parses separate extents a microsecond sooner than a tuple of them.
         return torch.empty(*shape or [()], dtype=dtypes[dtype], device=model.device)
@@ -108,8 +116,10 @@ def _torch_adapter(exchange: object) -> Adapter:
     def mark_one(tensors: tuple[Any]) -> None:
         torch.autograd.graph.increment_version(*tensors)
 
-    # What that calls, which is three times as quick.
-    mark_written = torch._C._increment_version if torch.__version__ >= "2.5" else mark_one
+    mark_written, host_allocator = mark_one, None
+    if torch.__version__ >= "2.5":  # these skip PyTorch's argument parser and dispatcher
+        mark_written = torch._C._increment_version
+        host_allocator = HostAllocator(torch._C._dynamo.guards._empty_strided_cpu, dtypes)
 
     def check_detached(function: Any, name: str) -> None:
         if torch.is_grad_enabled() and function._hints.get("autograd") is not False:
@@ -129,6 +139,7 @@ def _torch_adapter(exchange: object) -> Adapter:
         mark_written=mark_written,
         check_detached=check_detached,
         allocate=allocate,
+        host_allocator=host_allocator,
     )
 
 
