@@ -33,7 +33,7 @@ class Skipped(Exception):
 
 def outcome(function, tensors):
     """The results, the gradients for fixed cotangents, and the arguments afterwards."""
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     results = [x for x in tree_leaves(function(*tensors)) if torch.is_tensor(x)]
     sources = [x for x in tensors if x.requires_grad]
     sinks = [x for x in results if x.requires_grad]
@@ -109,10 +109,9 @@ def samples_of(info, dtype, most=None):
     if dtype not in info.supported_dtypes("cpu") or any(x in info.name for x in UNREPEATABLE):
         return []
     needs_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-    torch.manual_seed(0)
-    samples = list(
-        info.sample_inputs("cpu", dtype, requires_grad=needs_gradients and dtype.is_floating_point)
-    )
+    torch.default_generator.manual_seed(0)
+    requires_grad = needs_gradients and dtype.is_floating_point
+    samples = list(info.sample_inputs_func(info, "cpu", dtype, requires_grad))
     if most is None or len(samples) <= most:
         return samples
     return [samples[(2 * at + 1) * len(samples) // (2 * most)] for at in range(most)]

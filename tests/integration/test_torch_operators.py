@@ -12,7 +12,7 @@ LAYERS = """
 """
 OTHERS = """
     __getitem__ as_strided_scatter cumsum div.trunc_rounding scatter_reduce.mean slice_scatter sort
-    diagonal_scatter unfold var_mean
+    diagonal_scatter unfold var_mean bucketize cummin histc masked_scatter
 """
 
 

@@ -14,7 +14,7 @@ _FURTHER = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update
     _batch_norm_with_update_functional _euclidean_dist _native_batch_norm_legit
     _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d adaptive_max_pool2d addmv batch_norm_backward bucketize
+    _upsample_nearest_exact3d adaptive_max_pool2d addmv batch_norm_backward
     dist elu grid_sampler_2d hardtanh leaky_relu linalg_vector_norm logsumexp
     narrow_copy native_batch_norm native_dropout native_group_norm permute_copy unbind_copy
     upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d

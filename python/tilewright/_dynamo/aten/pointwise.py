@@ -59,11 +59,16 @@ def _formula(names: str) -> Callable[[Callable[..., Any]], Any]:
     return lambda formula: pointwise(names)(_in_working_dtype(formula))
 
 
-def _compare(comparison: Callable[..., Any], result: Result, x: Any, y: Any) -> Any:
-    operands = map_arg(result.node.args, example)
+def as_compared(result: Result, x: Any, y: Any) -> list[Tile]:
+    """The first two arguments, in the dtype that PyTorch compares them in."""
+    operands = map_arg(result.node.args[:2], example)
     stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
     dtype = DTYPES[torch.result_type(*(stand_ins.get(type(each), each) for each in operands))]
-    return comparison(*(convert(convert(each, dtype), working_dtype(dtype)) for each in (x, y)))
+    return [convert(convert(each, dtype), working_dtype(dtype)) for each in (x, y)]
+
+
+def _compare(comparison: Callable[..., Any], result: Result, x: Any, y: Any) -> Any:
+    return comparison(*as_compared(result, x, y))
 
 
 def _on_own_dtypes(formula: Callable[..., Any]) -> Callable[..., Any]:

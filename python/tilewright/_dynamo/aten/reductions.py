@@ -6,12 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..._language import elementwise as tw
 from ..._language import reductions as core
 from ..._language import sorting
 from ..._language.tiles import Tile
 from ..._numpy import reductions
-from ..._numpy.operands import along, is_bool, widened, with_extent
+from ..._numpy.operands import along, is_bool, positions, widened, with_extent
 from .table import Result, axes_for, convert, lowers, merged_shape, with_axis
 
 
@@ -79,6 +81,17 @@ def _scan(function: Any, result: Result, x: Tile, dim: int, **options: Any) -> A
 
 lowers("cumsum")(functools.partial(_scan, reductions.cumsum))
 lowers("cumprod")(functools.partial(_scan, reductions.cumprod))
+
+
+def _running_extreme(extreme: np.ufunc, result: Result, x: Tile, dim: int) -> Any:
+    x, axis = with_axis(x, dim)
+    values = reductions.accumulate(extreme, x, axis)
+    places = tw.where((x == values) | (x != x), positions(x.shape[axis], axis, x.ndim), 0)
+    return values, reductions.accumulate(np.maximum, places, axis)
+
+
+lowers("cummax.default")(functools.partial(_running_extreme, np.maximum))
+lowers("cummin.default")(functools.partial(_running_extreme, np.minimum))
 
 
 @lowers("sort.default sort.stable")
