@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import TileUnsupportedFeatureError, TileValueError
+from .._errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from .._language import reductions as tw
 from .._language.compiler import emit
 from .._language.elementwise import exp, log
@@ -218,6 +218,9 @@ def allclose(a: Any, b: Any, *tolerances: Any, **options: Any) -> Any:
 def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     x, y = asarray(a1), asarray(a2)
     if x.shape != y.shape:
+        gaps = [m - n for m, n in zip(x.shape, y.shape, strict=False)]
+        if x.ndim == y.ndim and not builtins.any(isinstance(gap, int) and gap for gap in gaps):
+            raise TileTypeError(f"the shapes {x.shape} and {y.shape} may or may not be equal")
         return False
     is_equal = apply(np.equal, x, y)
     return all(is_equal | ((x != x) & (y != y)) if equal_nan else is_equal)
@@ -259,6 +262,8 @@ def _cumulative(ufunc: np.ufunc, name: str) -> None:
     def cumulative(
         x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
     ) -> Tile:
+        if axis is None and asarray(x).ndim > 1:
+            raise TileValueError("it needs an `axis`, unless the array is a vector")
         x, axis = flat_if_none(x, axis)
         totals = accumulate(ufunc, x, axis, dtype)
         initial = broadcast(identity_of(ufunc, totals), with_extent(x.shape, axis, 1))
@@ -346,11 +351,12 @@ def _skipping_nans(moment: Any, name: str) -> None:
     def skipping(a: Any, *arguments: Any, where: Any = True, **options: Any) -> Any:
         a = asarray(a)
         made = moment(a, *arguments, where=(a == a) & truth(where), **options)
-        if "ddof" not in options or not is_float(a):
+        ddof = options.get("correction", options.get("ddof"))
+        if ddof is None or not is_float(a):
             return made
         counted = {"axis": options.get("axis", (*arguments, None)[0])}
         count = sum((a == a) & truth(where), **counted, keepdims=options.get("keepdims", False))
-        return select(apply(np.greater, count, options["ddof"]), made, math.nan)
+        return select(apply(np.greater, count, ddof), made, math.nan)
 
 
 _skipping_nans(mean, "nanmean")
