@@ -2,6 +2,7 @@
  * and join the call as more arrays. */
 #include "binding/launch/launch.h"
 #include "runtime/sequence.h"
+#include "runtime/system.h"
 
 /* What the library of the call's arrays gives for `field`, which may be None. */
 static PyObject *library_hook(Invocation *invocation, int field) {
@@ -83,6 +84,8 @@ static PyObject *add_result(Invocation *invocation, int number) {
     if (!import_array(invocation, object, array) || (uintptr_t)array->address % TENSOR_ALIGNMENT)
         CALL_FAIL(call, ERROR_INTERNAL, "a new %s cannot hold a result", Py_TYPE(object)->tp_name);
     array_find_span(&call->context, array);
+    if (!array->device && !PyArray_Check(object)) /* NumPy asks for them itself */
+        system_prefer_huge_pages(array->address, array->high - array->low);
     array->is_result = true;
     array->cluster = call->arrays.count - 1;
     array->slot = call->slots.count;
