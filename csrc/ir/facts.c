@@ -84,8 +84,7 @@ static Range ordered_range(const Op *op, Range left, Range right, Range unknown)
     case OP_CDIV: return quotient_range(op->code, left, right, unknown);
     case OP_MOD: return right.low > 0 ? (Range){0, right.high - 1} : unknown;
     case OP_SHR:
-    case OP_RAW_SHR:
-        return shift_factor(op, &factor) ? shifted_range(left, factor.range) : unknown;
+    case OP_RAW_SHR: return shift_factor(op, &factor) ? shifted_range(left, factor.range) : unknown;
     default: return unknown;
     }
 }

@@ -2,7 +2,8 @@
 
     python tests/integration/operator_samples.py [--samples N] [--dtype D] [--dynamic] [NAME ...]
 
-Values and gradients are compared wherever a sample compiles with no fallback.
+Values and gradients are compared wherever a sample compiles with no fallback. PyTorch rewrites some
+operators before any back end sees them, and a sample whose answer that changes is skipped.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import warnings
 
 import torch
 from torch._functorch.aot_autograd import aot_function
+from torch._functorch.compilers import nop
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -54,6 +56,14 @@ def copies(tensors):
         return made.requires_grad_(x.requires_grad)
 
     return [copy(x) for x in tensors]
+
+
+def difference(actual, expected, tolerance):
+    try:
+        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    except AssertionError as error:
+        return error
+    return None
 
 
 def check_sample(info, sample, dynamic=False):
@@ -101,7 +111,19 @@ def check_sample(info, sample, dynamic=False):
             raise Skipped(str(error).split()[3].rstrip(".,")) from error
         raise failures[0] from None
     tolerance = max((TOLERANCES.get(x.dtype, 0) for x in [*tensors, *expected[0]]), default=0)
-    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    if wrong := difference(actual, expected, tolerance):
+        rewritten = outcome(aot_function(function, nop), copies(tensors))
+        if difference(rewritten, expected, tolerance) and not difference(actual, rewritten, tolerance):
+            raise Skipped("PyTorch") from wrong
+        raise wrong
+
+
+def without_ties(sample):
+    """For `topk`, which promises no order among them."""
+    x, axis = sample.input, (*sample.args, -1)[1]
+    distinct = torch.rand(x.shape).argsort(axis).to(x.dtype)
+    sample.input = distinct.requires_grad_(x.requires_grad)
+    return sample
 
 
 def samples_of(info, dtype, most=None):
@@ -112,6 +134,8 @@ def samples_of(info, dtype, most=None):
     torch.default_generator.manual_seed(0)
     requires_grad = needs_gradients and dtype.is_floating_point
     samples = list(info.sample_inputs_func(info, "cpu", dtype, requires_grad))
+    if info.name == "topk":
+        samples = list(map(without_ties, samples))
     if most is None or len(samples) <= most:
         return samples
     return [samples[(2 * at + 1) * len(samples) // (2 * most)] for at in range(most)]

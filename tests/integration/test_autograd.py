@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 import torch.nn.functional as F
 import torch_custom_op as example
+from numpy.lib.stride_tricks import sliding_window_view
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 

@@ -46,7 +46,7 @@ def is_differentiated() -> bool:
 
 def _without_gradient(x: Tile) -> Tile:
     builder = whole_arrays()
-    return builder.core.emit("stop_gradient", builder.use(x))  # type: ignore[no-any-return]
+    return builder.core.emit("stop_gradient", builder.use(x))
 
 
 # ---- Signs and rounding ----

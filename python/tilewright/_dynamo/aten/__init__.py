@@ -4,7 +4,17 @@ They hold no type rules. Each is told the shape and dtype that the FX graph give
 what it returns is cast to that. As in PyTorch, narrow floats are computed on in float32.
 """
 
-from . import attention, convolution, creation, indexing, pointwise, pooling, reductions, searching, shapes
+from . import (
+    attention,
+    convolution,
+    creation,
+    indexing,
+    pointwise,
+    pooling,
+    reductions,
+    searching,
+    shapes,
+)
 from .table import lower, lowering_of
 
 __all__ = [  # the modules fill the table

@@ -26,8 +26,8 @@ def searchsorted(
 ) -> Any:
     if 0 in table.shape:
         return 0
-    side = "right" if right else side or "left"
-    return ordering.searchsorted(*as_compared(result, table, x), side)
+    table, x = as_compared(result, table, x)
+    return ordering.searchsorted(table, x, "right" if right else side or "left")
 
 
 @lowers("bucketize", takes_scalars=True)
