@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-enum { LARGEST_DIVISOR = 1 << 30 };
-
 Facts facts_of_type(const Type *type) {
     if (type->is_pointer)
         return (Facts){RANGE_ANY, dtype_bytes(type->dtype), UINT64_MAX};
@@ -22,7 +20,7 @@ static Facts facts_at(const Op *op, int operand) {
 }
 
 static Facts facts_of_integer(int64_t integer) {
-    int64_t divisor = (int64_t)1 << __builtin_ctzll((uint64_t)integer | LARGEST_DIVISOR);
+    int64_t divisor = (int64_t)1 << __builtin_ctzll((uint64_t)integer | LARGEST_POWER_OF_TWO);
     /* The ends of int64 mean "no limit" in a range, so no inner bound may come near them. */
     const int64_t far = (int64_t)1 << 62;
     return (Facts){{MINIMUM(integer, far), MAXIMUM(integer, -far)}, divisor, 0};
@@ -36,7 +34,7 @@ static Range unless_wrapped(Range range, DType dtype) {
 
 static Facts product(Facts left, Facts right, DType dtype) {
     return (Facts){unless_wrapped(range_multiply(left.range, right.range), dtype),
-                   MINIMUM(left.divisor * right.divisor, LARGEST_DIVISOR), 0};
+                   MINIMUM(left.divisor * right.divisor, LARGEST_POWER_OF_TWO), 0};
 }
 
 static Facts sum(Facts left, Facts right, DType dtype) {

@@ -24,19 +24,6 @@ Value *build_dim(Builder *builder, const Dim *dim) {
     return language_extent(builder, dim, DTYPE_INT64);
 }
 
-Value *slice_along(Builder *builder, Value *array, int axis, Value *start, const Dim *length,
-                   int64_t step) {
-    int rank = array->type->rank;
-    Value *operands[MAX_RANK + 1] = {array};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, rank);
-    for (int other = 0; other < rank; other++) {
-        steps[other] = other == axis ? step : 1;
-        operands[1 + other] = other == axis ? start : build_int64(builder, 0);
-    }
-    return build_op(builder, OP_EXTRACT, replace_axes(builder, array->type, axis, 1, 1, &length),
-                    (Attributes){.steps = steps}, rank + 1, operands);
-}
-
 const Dim *dim_of_value(Context *context, const Value *value) {
     const Dim *polynomial = language_polynomial(context, value);
     AtomList variables = {0};

@@ -261,8 +261,9 @@ static Value *count_bits(Builder *builder, Value *bits) {
 }
 
 static Value *slot_of(Builder *builder, const Checkpoints *checkpoints, Value *trip, Value *tape) {
-    return slice_along(builder, tape, 0, checkpoints->saves_each ? trip : count_bits(builder, trip),
-                       dim_constant(builder->context, 1), 1);
+    return build_subarray(builder, tape, 0,
+                          checkpoints->saves_each ? trip : count_bits(builder, trip),
+                          dim_constant(builder->context, 1), 1);
 }
 
 static void save(const Sweep *sweep, const Checkpoints *checkpoints, Value *trip,

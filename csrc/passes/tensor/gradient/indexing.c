@@ -61,8 +61,8 @@ static int axis_of_run(const Sweep *sweep, const Op *slice, const Dim **start) {
 
 static Value *reversed(Builder *builder, Value *array, int axis) {
     const Dim *extent = type_dim(builder->function, array->type, axis);
-    return slice_along(builder, array, axis,
-                       with_integer(builder, OP_SUB, build_dim(builder, extent), 1), extent, -1);
+    return build_subarray(builder, array, axis,
+                          with_integer(builder, OP_SUB, build_dim(builder, extent), 1), extent, -1);
 }
 
 /* A slice in a loop updates only its own part of the adjoint, so that a trip's cost does not grow
@@ -93,8 +93,8 @@ void backward_concat(Sweep *sweep, const Op *op) {
         const Value *part = op_operand(op, position);
         const Dim *length = type_dim(builder->function, part->type, op->attributes.axis);
         add_adjoint(sweep, part,
-                    slice_along(builder, gradient, op->attributes.axis, build_dim(builder, start),
-                                length, 1));
+                    build_subarray(builder, gradient, op->attributes.axis,
+                                   build_dim(builder, start), length, 1));
         start = dim_add(sweep->context, start, length);
     }
 }

@@ -81,7 +81,7 @@ static Value *shifted(Builder *builder, const Op *op, Value *array, uint64_t fil
     Value *padded = build_op(
         builder, OP_CONCAT, replace_axes(builder, array->type, axis, 1, 1, &longer),
         (Attributes){.axis = axis}, VALUES(pads_start ? edge : array, pads_start ? array : edge));
-    return slice_along(builder, padded, axis, build_int64(builder, !pads_start), extent, 1);
+    return build_subarray(builder, padded, axis, build_int64(builder, !pads_start), extent, 1);
 }
 
 static Value *is_at_end(Builder *builder, const Type *type, int axis, bool is_last) {

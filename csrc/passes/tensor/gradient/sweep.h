@@ -102,9 +102,6 @@ Value *build_zeros(Builder *builder, const Type *type);
 Value *keep_where(Builder *builder, Value *condition, Value *value); /* and zero elsewhere */
 void build_write(Builder *builder, Value *place, Value *value);
 
-/* `length` elements along an axis, from the int64 `start` on. */
-Value *slice_along(Builder *builder, Value *array, int axis, Value *start, const Dim *length,
-                   int64_t step);
 Value *build_dim(Builder *builder, const Dim *dim); /* as an int64 */
 
 /* The dim that an integer scalar equals; or NULL if it depends on more than dims. */
