@@ -41,7 +41,7 @@ Operand integer_subtract(Code *code, Operand left, Operand right) {
 Operand integer_multiply(Code *code, Operand left, Operand right) {
     if (order_operands(&left, &right) || operand_is(right, 0))
         return like(left, (uint64_t)left.value * right.value);
-    if (!right.is_register && right.value > 0 && (right.value & (right.value - 1)) == 0)
+    if (!right.is_register && is_power_of_two(right.value))
         return shift(code, left, ceiling_log2(right.value));
     return binary(code, "mul.lo", integer_type(SIGNED, left.width), left, right);
 }

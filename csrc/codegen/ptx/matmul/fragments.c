@@ -112,7 +112,7 @@ bool matmul_reads_padding(const BlockShape *shape, const Op *matmul, Instruction
     const Type *type = op_result(matmul)->type;
     int64_t rows = type->extents[type->rank - 2], columns = type->extents[type->rank - 1];
     if (instruction == INSTRUCTION_TCGEN05)
-        return rows & (rows - 1) || columns % TCGEN05_COLUMN_MULTIPLE;
+        return !is_power_of_two(rows) || columns % TCGEN05_COLUMN_MULTIPLE;
     return instruction == INSTRUCTION_WGMMA && wgmma_reads_padding(shape, matmul);
 }
 

@@ -27,7 +27,7 @@ bool read_thread_slice(const SplitList *meshes, int *first, int *threads) {
     int64_t start, extent;
     if (!meshes || meshes->count != 1 || !dim_is_constant(meshes->items->start, &start) ||
         !dim_is_constant(meshes->items->extent, &extent) || extent < WARP_THREADS ||
-        extent & (extent - 1) || start % WARP_THREADS || start < 0 ||
+        !is_power_of_two(extent) || start % WARP_THREADS || start < 0 ||
         start + extent > 1 << MAX_THREAD_BITS)
         return false;
     *first = (int)start;

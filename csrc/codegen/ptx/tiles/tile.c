@@ -120,7 +120,7 @@ Operand is_first_copy(Code *code, const ThreadLayout *layout) {
 Operand is_within_axis(Code *code, const ThreadLayout *layout, const Type *type, int axis,
                        uint32_t index) {
     int64_t extent = type->extents[axis];
-    if ((extent & (extent - 1)) == 0)
+    if (is_power_of_two(extent))
         return ALWAYS;
     uint32_t bits = axis_bits(type, axis);
     int64_t room = extent - bits_extract(index, bits);
