@@ -249,6 +249,25 @@ def test_bytes_are_turned_with_no_bank_conflicts(make_gpu, target, tiles, orders
     assert counters.bank_conflicts == 0
 
 
+@pytest.mark.parametrize("target", ["h100", "b200"])
+def test_bytes_turned_for_mma_sync_can_be_read_by_a_larger_product(make_gpu, small, target):
+    @tw.kernel
+    def both(a, b, c, d):
+        right = tw.load(b, (0, 0), (64, 64))
+        for out, rows in ((c, 16), (d, 64)):
+            sums = tw.mma(tw.load(a, (0, 0), (rows, 64)), right, tw.zeros((rows, 64), tw.int32))
+            tw.store(out, (0, 0), sums)
+
+    (a, b), c, d = (
+        small(2, 64, 64, dtype=np.int8),
+        np.zeros((16, 64), "i4"),
+        np.zeros((64, 64), "i4"),
+    )
+    make_gpu(target).run(both, 1, a, b, c, d)
+    assert_array_equal(d, wide(a) @ wide(b))
+    assert_array_equal(c, d[:16])
+
+
 def test_operands_that_fit_only_one_at_a_time_are_cut_into_pieces(make_gpu, small):
     @tw.kernel
     def shared_state(a, b, c):

@@ -103,8 +103,7 @@ bool transpose_bytes(Matmul *matmul, Side side) {
         source = shared_panels(matmul->code, &tile, factor->outer);
     }
     factor->shared = turn_tile(matmul->code, factor, &source);
-    if (op_instruction(matmul->op) != INSTRUCTION_MMA_SYNC)
-        fence_for_async_proxy(matmul->code);
+    publish_to_async_proxy(generator);
     bind_staged(generator, factor->value, factor->shared);
     return true;
 }
