@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import kernels
 import numpy as np
 import pytest
 
@@ -147,6 +148,37 @@ def test_a_config_may_leave_a_constant_at_its_default_and_nan_is_one_value(monke
 def test_if_no_config_works_the_first_error_is_raised():
     with pytest.raises(tw.TileStaticAssertionError, match="needs a trip"):
         tuned([{"TRIPS": 0}, {"TRIPS": -1}])[1](zeros(), zeros(1))
+
+
+def attention_call():
+    q = np.ones((1, 128, 32), np.float16)
+    return kernels.attention, (1, 1), (q, q, q, q.copy(), 0.2, 32, 128, 64, False)
+
+
+def paired_call():
+    a = np.ones((256, 128), np.float16)
+    kernel = kernels.matmul.replace_hints(num_ctas=2)
+    return kernel, (1, 1), (a, a[:128], a.copy(), 256, 128, 64)
+
+
+@pytest.mark.parametrize("mark_is_faster", [True, False])
+@pytest.mark.parametrize(
+    ("target", "make_call", "mark"),
+    [("h100", attention_call, "bar.arrive"), ("b200", paired_call, "cta_group::2")],
+)
+def test_tuning_chooses_turns_and_pairs(monkeypatch, target, make_call, mark, mark_is_faster):
+    def measure(trial, *_):
+        has_mark = mark in tw.compile(trial.kernel, *trial.args).source
+        return [1.0 if has_mark == mark_is_faster else 2.0]
+
+    monkeypatch.setattr(trials, "_measure", measure)
+    kernel, grid, arguments = make_call()
+    kernel = tw.autotune([{"num_stages": 2}, {"num_stages": 3}])(kernel)
+    with tw.backend("sim", target=target):
+        kernel[grid](*arguments)
+        assert (mark in tw.compile(kernel, *arguments).source) == mark_is_faster
+    assert kernel.best_config == {"num_stages": 2}
+    assert ("no turns or pairs" in repr(kernel)) != mark_is_faster
 
 
 def test_trials_print_nothing(backend, capsys):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from .. import _core
 from .._errors import TileTypeError, TileValueError
-from .kernels import ALTERNATIVE, HINTS, Compilable, kernel, without_our_frames
+from .kernels import ALTERNATIVE, HINTS, PLAIN_SCHEDULE, Compilable, kernel, without_our_frames
 
 if TYPE_CHECKING:
     from inspect import Parameter
@@ -45,6 +45,16 @@ def _hints_in(config: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name in HINTS or name == ALTERNATIVE}
 
 
+def _gpu_code(trial: Trial) -> str | None:
+    from .compiling import make_program
+    from .devices import facts_of
+
+    device, parameters = trial.kernel._describe(None, *trial.args, **trial.kwargs)
+    if facts_of(device).backend == "cpu":
+        return None
+    return make_program(trial.kernel, device, parameters).source()
+
+
 class Variant(NamedTuple):
     kernel: Compilable  # with the config's hints
     presets: tuple[tuple[object] | None, ...]  # for each parameter, the config's value if any
@@ -73,8 +83,11 @@ class Tuned(_core.Tuner):
         ]
         self._check_names(names)
         self._names = list(names)
+        # The configs, and then each again with a plain schedule. A lone config is never timed.
+        schedules = [{}, {PLAIN_SCHEDULE: True}] if len(configs) > 1 else [{}]
         self._variants = [
-            Variant(function.replace_hints(**_hints_in(config)), values, config)
+            Variant(function.replace_hints(**_hints_in(config), **schedule), values, config)
+            for schedule in schedules
             for config, values in zip(configs, presets, strict=True)
         ]
         self._choices: dict[object, int] = {}
@@ -122,13 +135,17 @@ class Tuned(_core.Tuner):
         return f"<autotuned {repr(self._kernel)[1:-1]}{chosen and ' with '}{chosen}>"
 
     def _describe_config(self, choice: int) -> str:
-        config, tiles = self._public_config(choice), self._configs[choice].get(ALTERNATIVE)
-        if tiles is None:
-            return str(config)
-        return f"{config} and " * bool(config) + f"tile choice {tiles + 1} of {_ALTERNATIVES}"
+        config, tiles = self._public_config(choice), self._variants[choice].config.get(ALTERNATIVE)
+        parts = [str(config)] if config or tiles is None else []
+        if tiles is not None:
+            parts.append(f"tile choice {tiles + 1} of {_ALTERNATIVES}")
+        if choice >= len(self._configs):
+            parts.append("no turns or pairs")
+        return " and ".join(parts)
 
     def _public_config(self, choice: int) -> dict[str, Any]:
-        return {name: value for name, value in self._configs[choice].items() if name != ALTERNATIVE}
+        config = self._variants[choice].config
+        return {name: value for name, value in config.items() if name != ALTERNATIVE}
 
     @property
     def best_config(self) -> dict[str, Any] | None:
@@ -184,7 +201,7 @@ class Tuned(_core.Tuner):
         return tuple([traits(given.get(name), self._key is not None) for name in names])
 
     def _grid(self, choice: int, grid: Any) -> Any:
-        return grid(dict(self._configs[choice])) if callable(grid) else grid
+        return grid(dict(self._variants[choice].config)) if callable(grid) else grid
 
     def _situation(self, args: Sequence[object], kwargs: dict[str, object]) -> tuple[object, ...]:
         """Calls that would compile differently, or have different keys, are tuned apart."""
@@ -217,7 +234,20 @@ class Tuned(_core.Tuner):
         if not times:
             first = next(outcome for outcome in outcomes if isinstance(outcome, Exception))
             raise without_our_frames(first)
-        return min(times, key=times.__getitem__)
+        best = min(times, key=times.__getitem__)
+        return self._choose_schedule(stream, trial, best, times[best])
+
+    def _choose_schedule(
+        self, stream: object, trial: Callable[[int], Trial], best: int, seconds: float
+    ) -> int:
+        """If the best config has warpgroups take turns or blocks make pairs, time it without."""
+        from .trials import mean_seconds, run_trials
+
+        plain = best + len(self._configs)
+        if plain >= len(self._variants) or _gpu_code(trial(best)) == _gpu_code(trial(plain)):
+            return best
+        [outcome] = run_trials("", [functools.partial(trial, plain)], stream, quiet=True)
+        return plain if isinstance(outcome, list) and mean_seconds(outcome) < seconds else best
 
     def _chooser(self, stream: object, grid: Any) -> Callable[..., int]:
         """The core calls this with the arguments of a launch that it has no choice for."""

@@ -12,7 +12,7 @@ from .._errors import TileError, TileTypeError, TileValueError
 from .._language.signatures import ByTarget
 from . import devices
 from .autotuning import Tuned
-from .kernels import ALTERNATIVE, Compilable, without_our_frames
+from .kernels import ALTERNATIVE, PLAIN_SCHEDULE, Compilable, without_our_frames
 
 if TYPE_CHECKING:
     from .._arguments import Parameters
@@ -55,6 +55,7 @@ def make_program(
         hints: dict[str, Any] = hints_for(function, device)
         hints["small_extents"] = parameters.has_small_extents
         hints["alternative"] = function._hints.get(ALTERNATIVE, 0)
+        hints["plain_schedule"] = PLAIN_SCHEDULE in function._hints
         hints |= {"results": results, "probes": probes}
         has_flat_grid = parameters.has_flat_grid
         return _core.Program(module, guards, UNBOUND, device, has_flat_grid, checks_passes, **hints)
