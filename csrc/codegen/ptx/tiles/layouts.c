@@ -153,7 +153,7 @@ static void link_op(LayoutPlanner *planner, const Op *op) {
         for (Side side = LEFT; side <= RIGHT; side++)
             if (factor_placed_in(op, side, STORAGE_REGISTERS))
                 add_anchor(planner, op_operand(op, side), op, ANCHOR_FACTOR);
-            else if (factor_needs_transposing(op, side))
+            else if (factor_needs_transposing(op, side) && !factor_is_turned_by_matrices(op, side))
                 add_anchor(planner, op_operand(op, side), op, ANCHOR_TRANSPOSED);
     } else if (op->code == OP_PLACE) {
         link_place(planner, op);
