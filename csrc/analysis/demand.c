@@ -2,6 +2,8 @@
  * about generated code, and those of the hardware are in target/. */
 #include "analysis/demand.h"
 
+#include "ir/block_scales.h"
+
 #include <math.h>
 
 enum {
@@ -93,7 +95,8 @@ static void add_gpu_matmul(const Workload *workload, const Op *op, const Site *s
         demand->busy[PIPE_ISSUE] =
             flops / (rates_vector_flops(rates, site->left) * FMA_MATMUL_SHARE);
     else
-        demand->busy[PIPE_TENSOR] = flops / (rates_tensor_flops(rates, site->left) * share);
+        demand->busy[PIPE_TENSOR] =
+            flops / (mma_terms_per_element(op) * rates_tensor_flops(rates, site->left) * share);
     for (int side = 0; side < COUNT_OF(reads); side++) {
         const Value *operand = op_operand(op, side);
         double passes = reads[side] + (kernel_level(workload->kernel, operand) != LEVEL_SHARED);

@@ -1,6 +1,8 @@
 /* Counts arithmetic as the author wrote it: an `exp` is one flop, whatever it is lowered to. */
 #include "analysis/report.h"
 
+#include "ir/block_scales.h"
+
 static int flops_per_element(const Op *op) {
     switch (op->code) {
     case OP_CAST:
@@ -20,7 +22,7 @@ static bool continues_reduction(const Op *op) {
 double op_flops(const Profile *profile, const Op *op) {
     if (op->code == OP_MMA) {
         const Type *left = op_operand(op, 0)->type;
-        return 2 * profile_size(profile, op_result(op)->type) *
+        return 2 * mma_terms_per_element(op) * profile_size(profile, op_result(op)->type) *
                (double)profile_extent(profile, left, left->rank - 1);
     }
     if (!op_has(op, TRAIT_ELEMENTWISE | TRAIT_COMBINES) ||
@@ -37,7 +39,9 @@ void count_flops(Report *report, const Profile *profile, double repeats) {
             continue;
         report_line(report, op->location)->flops += flops;
         DType dtype = op_operand(op, 0)->type->dtype;
-        double on_tensor_cores = op->code == OP_MMA ? rates_tensor_flops(report->rates, dtype) : 0;
+        double on_tensor_cores = op->code == OP_MMA ? mma_terms_per_element(op) *
+                                                          rates_tensor_flops(report->rates, dtype)
+                                                    : 0;
         if (on_tensor_cores > 0)
             report->matmul_ns += flops / on_tensor_cores;
         else

@@ -64,6 +64,9 @@ Workload report_launch(Report *report, const AnalysedKernel *kernel, const Argum
 
 void report_kernel(Report *report, const AnalysedKernel *kernel, const Arguments *arguments) {
     Workload workload = report_launch(report, kernel, arguments, &report->timeline);
+    const RemarkList *remarks = &kernel->record->remarks;
+    for (int position = 0; position < remarks->count; position++)
+        report_note(report, remarks->items[position].location, remarks->items[position].text);
     count_flops(report, &workload.profile, 1);
     report_finish(report, arguments->location);
 }

@@ -3,7 +3,7 @@
  *     mma %left : e4m3[128, 64], %right : e4m3[64, 256], %sum, %s : e8m0[128, 2], %t : e8m0[2, 256]
  *
  * A uint8 factor of such an op holds two float4 elements of the contraction in each byte, the first
- * one low. The passes for a GPU make those. */
+ * one low. Only `apply_scales` makes those. */
 #ifndef TILEWRIGHT_IR_BLOCK_SCALES_H
 #define TILEWRIGHT_IR_BLOCK_SCALES_H
 
@@ -28,6 +28,11 @@ static inline int64_t mma_scale_count(const Op *matmul) {
 static inline bool mma_is_of_float4(const Op *matmul) {
     DType dtype = op_operand(matmul, 0)->type->dtype;
     return mma_is_scaled(matmul) && (dtype == DTYPE_FLOAT4_E2M1FN || dtype == DTYPE_UINT8);
+}
+
+/* Of any `mma`: 2 if its factors hold pairs, which tensor cores multiply as fast as bytes. */
+static inline int mma_terms_per_element(const Op *matmul) {
+    return mma_is_scaled(matmul) && op_operand(matmul, 0)->type->dtype == DTYPE_UINT8 ? 2 : 1;
 }
 
 /* The bytes of a row of the left factor, as tensor cores read it. */

@@ -1,4 +1,4 @@
-/* Block-scaled matmuls for targets that have no instruction for them. */
+/* Fits block-scaled matmuls to a target. */
 #ifndef TILEWRIGHT_PASSES_APPLY_SCALES_H
 #define TILEWRIGHT_PASSES_APPLY_SCALES_H
 

@@ -38,6 +38,8 @@ static const char *refuse_scales(const Site *site) {
     bool is_mx = scales == DTYPE_FLOAT8_E8M0FNU && mma_scaled_run(op) == 32;
     bool is_nvfp4 =
         scales == DTYPE_FLOAT8_E4M3FN && mma_scaled_run(op) == 16 && mma_is_of_float4(op);
+    if (site->target->outgrown & FEATURE_SCALES)
+        return "the scales do not fit tensor memory beside the sums; use smaller tiles";
     if (!gpu_has(site->target, FEATURE_SCALES))
         return lack_of(site, FEATURE_SCALES, "only sm_100 and sm_120 have block scales");
     if (!(is_mx && (mma_is_of_float4(op) || dtype_is_float8(site->left))) && !is_nvfp4)

@@ -69,15 +69,17 @@ static Value *broadcast_batch(Builder *builder, Value *matrix, const Type *produ
     return build_broadcast(builder, matrix, checked_type(builder, DTYPE_BOOL, shape));
 }
 
-static Value *multiply(Builder *builder, Value *left, Value *right, Value *accumulator,
-                       Attributes attributes) {
-    const Type *type = product_type(builder, left->type, right->type, accumulator->type->dtype);
+/* The operands are those of the op: the factors, the accumulator, and perhaps the scales. */
+static Value *multiply(Builder *builder, Attributes attributes, int count, Value **operands) {
+    const Value *accumulator = operands[2];
+    const Type *type =
+        product_type(builder, operands[0]->type, operands[1]->type, accumulator->type->dtype);
     if (type != accumulator->type)
         TYPE_ERROR(builder, "the product has shape %s, but the accumulator has shape %s",
                    shape_string(builder, type), shape_string(builder, accumulator->type));
-    left = broadcast_batch(builder, left, type);
-    right = broadcast_batch(builder, right, type);
-    return build_op(builder, OP_MMA, type, attributes, VALUES(left, right, accumulator));
+    for (int position = 0; position < count; position++)
+        operands[position] = broadcast_batch(builder, operands[position], type);
+    return build_op(builder, OP_MMA, type, attributes, count, operands);
 }
 
 static bool is_byte_integer(DType dtype) {
@@ -107,8 +109,8 @@ Value *language_mma(Builder *builder, SourceOperand left, SourceOperand right,
     if (is_fast && input != DTYPE_FLOAT8_E4M3FN && input != DTYPE_FLOAT8_E5M2)
         TYPE_ERROR(builder, "use_fast_acc is for float8 factors, not %s; leave it out",
                    dtype_name(input));
-    return multiply(builder, first, second, sum,
-                    (Attributes){.fast_accumulate = is_fast, .using = using});
+    return multiply(builder, (Attributes){.fast_accumulate = is_fast, .using = using},
+                    VALUES(first, second, sum));
 }
 
 Value *language_matmul(Builder *builder, SourceOperand left, SourceOperand right,
@@ -126,8 +128,8 @@ Value *language_matmul(Builder *builder, SourceOperand left, SourceOperand right
     if (is_column)
         second = reshape_along(builder, second, 0, 2);
     const Type *type = product_type(builder, first->type, second->type, wide);
-    Value *product = multiply(builder, first, second, build_integer(builder, type, 0),
-                              (Attributes){.using = using});
+    Value *product = multiply(builder, (Attributes){.using = using},
+                              VALUES(first, second, build_integer(builder, type, 0)));
     unsigned added = (unsigned)is_row << (type->rank - 2) | (unsigned)is_column << (type->rank - 1);
     return drop_unit_axes(builder, build_cast(builder, product, dtype), added);
 }
@@ -158,9 +160,8 @@ static const Scaling *scaling_of(Builder *builder, DType input, DType scale) {
                dtype_name(input), dtype_name(scale));
 }
 
-/* A factor times its scale has at most six significant bits, so bfloat16 holds it. */
-static Value *apply_scale(Builder *builder, const Scaling *scaling, Value *factor, Value *scale,
-                          int axis_from_end) {
+static void check_scales(Builder *builder, const Scaling *scaling, const Value *factor,
+                         const Value *scale, int axis_from_end) {
     const Type *type = factor->type;
     check_matrix(builder, type);
     int axis = type->rank - axis_from_end;
@@ -174,10 +175,13 @@ static Value *apply_scale(Builder *builder, const Scaling *scaling, Value *facto
                    "%d elements along axis %d",
                    shape_string(builder, scale->type), shape_string(builder, type),
                    scaling->largest_block, axis);
-    scale =
-        repeat_along(builder, build_cast(builder, scale, DTYPE_FLOAT32), axis, block, REPEAT_EACH);
-    factor = build_binary(builder, OP_MUL, build_cast(builder, factor, DTYPE_FLOAT32), scale);
-    return build_cast(builder, factor, DTYPE_BFLOAT16);
+}
+
+/* One side's runs may be twice as long as the other's. */
+static Value *with_count(Builder *builder, Value *scales, int axis_from_end, int64_t count) {
+    int axis = scales->type->rank - axis_from_end;
+    int64_t own = scales->type->extents[axis];
+    return own < count ? repeat_along(builder, scales, axis, count / own, REPEAT_EACH) : scales;
 }
 
 Value *language_mma_scaled(Builder *builder, SourceOperand left, SourceOperand left_scale,
@@ -191,7 +195,12 @@ Value *language_mma_scaled(Builder *builder, SourceOperand left, SourceOperand l
     DType scale = one_dtype(builder, "scales of mma_scaled", first_scale, second_scale);
     const Scaling *scaling = scaling_of(builder, input, scale);
     check_accumulator(builder, input, *accumulation_of(builder, DTYPE_BFLOAT16), sum->type->dtype);
-    first = apply_scale(builder, scaling, first, first_scale, 1);
-    second = apply_scale(builder, scaling, second, second_scale, 2);
-    return multiply(builder, first, second, sum, NO_ATTRIBUTES);
+    check_scales(builder, scaling, first, first_scale, 1);
+    check_scales(builder, scaling, second, second_scale, 2);
+    product_type(builder, first->type, second->type, DTYPE_FLOAT32);
+    first_scale =
+        with_count(builder, first_scale, 1, second_scale->type->extents[second->type->rank - 2]);
+    second_scale =
+        with_count(builder, second_scale, 2, first_scale->type->extents[first->type->rank - 1]);
+    return multiply(builder, NO_ATTRIBUTES, VALUES(first, second, sum, first_scale, second_scale));
 }

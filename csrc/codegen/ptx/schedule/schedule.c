@@ -82,10 +82,14 @@ static bool select_and_specialize(GpuSchedule *schedule, SharedBudget budget, bo
     return true;
 }
 
-static const GpuTarget *without_tensor_memory(Context *context, const GpuTarget *target) {
-    GpuTarget *reduced = context_copy(context, target, 1, sizeof *target);
-    reduced->disabled |= FEATURE_TCGEN05;
-    reduced->outgrown |= FEATURE_TCGEN05;
+/* Block scales give way first, and then tcgen05 itself. */
+static const GpuTarget *with_less_tensor_memory(const Function *function, const GpuTarget *target) {
+    GpuFeature feature = FEATURE_TCGEN05;
+    FOR_EACH_NESTED_OP (op, function->body)
+        feature = op->code == OP_MMA && mma_is_scaled(op) ? FEATURE_SCALES : feature;
+    GpuTarget *reduced = context_copy(function->context, target, 1, sizeof *target);
+    reduced->disabled |= feature;
+    reduced->outgrown |= feature;
     return reduced;
 }
 
@@ -114,7 +118,7 @@ GpuSchedule schedule_for_gpu(const Function *legal, const GpuTarget *target, Ari
     if (!schedule.shape.uses_tcgen05 ||
         plan_tensor_memory(schedule.function, &schedule.shape).columns <= TENSOR_MEMORY_COLUMNS)
         return schedule;
-    target = without_tensor_memory(legal->context, target);
+    target = with_less_tensor_memory(legal, target);
     legal = after("widen_matmuls", widen_matmuls(legal, target), legal, observer);
     return schedule_for_gpu(legal, target, arithmetic, budget, observer);
 }

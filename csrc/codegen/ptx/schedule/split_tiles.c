@@ -93,12 +93,15 @@ static void demand_operands(const TileSplitter *splitter, const Op *op, int axis
     }
 }
 
-/* A matmul with fewer rows than its instruction takes runs at half the speed, or less. */
+/* A matmul with fewer rows than its instruction takes runs at half the speed, or less. A
+ * block-scaled one loses its instruction. */
 static int lost_to_short_rows(const TileSplitter *splitter, const Op *matmul) {
     const Type *type = op_result(matmul)->type;
     int64_t rows = type->extents[type->rank - 2];
-    return splitter->demands[op_result(matmul)->id] >> (type->rank - 2) & 1 && rows >= WGMMA_ROWS &&
-           rows / splitter->parts < MINIMUM(rows, splitter->full_rows);
+    bool is_short = splitter->demands[op_result(matmul)->id] >> (type->rank - 2) & 1 &&
+                    rows >= WGMMA_ROWS &&
+                    rows / splitter->parts < MINIMUM(rows, splitter->full_rows);
+    return is_short * (mma_is_scaled(matmul) && splitter->full_rows > WGMMA_ROWS ? 8 : 1);
 }
 
 /* Roughly in instructions, over all parts, and relative to doing each op once. */

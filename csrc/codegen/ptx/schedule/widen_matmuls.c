@@ -1,5 +1,5 @@
 /* Makes each matmul one that an instruction takes, by widening its operands with casts that lose
- * nothing. A block-scaled one gets its float4 elements in pairs, or else has its scales applied. */
+ * nothing. A block-scaled one that has lost its instruction gets its scales applied first. */
 #include "codegen/ptx/schedule/schedule.h"
 #include "ir/block_scales.h"
 #include "passes/apply_scales.h"
@@ -33,25 +33,9 @@ static Value *multiply(Builder *builder, const Site *site, Value *left, Value *r
     return adds_apart ? build_binary(builder, OP_ADD, sum, product) : product;
 }
 
-static bool pack_factors(Rewriter *rewriter, const Op *op) {
-    if (op_operand(op, 0)->type->dtype != DTYPE_FLOAT4_E2M1FN)
-        return false;
-    Value **operands = rewrite_operands(rewriter, op);
-    const Type *type = operands[2]->type;
-    for (int side = 0; side < 2; side++)
-        operands[side] =
-            build_float4_pairs(rewriter->builder, operands[side], type->rank - 1 - side);
-    rewrite_replace(
-        rewriter, op_result(op),
-        build_op(rewriter->builder, OP_MMA, type, op->attributes, op->operands.count, operands));
-    return true;
-}
-
 static bool widen_matmul(Rewriter *rewriter, const Op *op) {
-    if (op->code != OP_MMA)
+    if (op->code != OP_MMA || mma_is_scaled(op))
         return false;
-    if (mma_is_scaled(op))
-        return pack_factors(rewriter, op);
     Builder *builder = rewriter->builder;
     Value **operands = rewrite_operands(rewriter, op);
     DType declared = operands[2]->type->dtype;
@@ -66,16 +50,9 @@ static bool widen_matmul(Rewriter *rewriter, const Op *op) {
 }
 
 const Function *widen_matmuls(const Function *function, const GpuTarget *target) {
-    bool has_matmul = false, has_float4 = false;
     function = apply_scales(function, target);
-    FOR_EACH_NESTED_OP (op, function->body) {
-        has_matmul |= op->code == OP_MMA;
-        has_float4 |= op->code == OP_MMA && mma_is_of_float4(op);
-    }
-    if (!has_matmul)
-        return function;
-    Function *widened = rewrite_run(rewrite_begin(function, widen_matmul, (void *)target));
-    if (has_float4)
-        remove_dead_code(widened);
-    return widened;
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (op->code == OP_MMA)
+            return rewrite_run(rewrite_begin(function, widen_matmul, (void *)target));
+    return function;
 }

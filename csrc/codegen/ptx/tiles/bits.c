@@ -57,7 +57,14 @@ static bool reshape_keeps_bits(const Type *from, const Type *to) {
     return count == padded_runs(to, after) && memcmp(before, after, count * sizeof *before) == 0;
 }
 
+/* A register extends an int8 by its sign, and any other byte with zeros. */
+static bool is_plain_byte(const Value *value) {
+    return dtype_bytes(value->type->dtype) == 1 && value->type->dtype != DTYPE_INT8;
+}
+
 bool op_is_view(const Op *op) {
+    if (op->code == OP_BITCAST)
+        return is_plain_byte(op_operand(op, 0)) && is_plain_byte(op_result(op));
     if (op->code == OP_RESHAPE)
         return reshape_keeps_bits(op_operand(op, 0)->type, op_result(op)->type);
     return op_has(op, TRAIT_VIEW) && op->code != OP_EXTRACT;

@@ -23,7 +23,8 @@ static inline int64_t round_up(int64_t value, int64_t multiple) {
 /* Keeps each coordinate, or as many of its low bits as `to` has room for. */
 LinearMap projection(const Type *from, const Type *to);
 
-/* A view is a broadcast or a rearrangement: a permutation, or a reshape that keeps its bits. */
+/* A view is a broadcast or a rearrangement: a permutation, a reshape that keeps its bits, or a
+ * bitcast of bytes. */
 bool op_is_view(const Op *op);
 bool op_is_rearrangement(const Op *op);
 const Value *value_before_rearranging(const Value *value);
