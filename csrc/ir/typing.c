@@ -1,5 +1,6 @@
 /* The type rules that the op table names. The builder and the verifier both apply them. The
  * language layer reports users' mistakes first, in their terms; these messages speak of the IR. */
+#include "algebra/linear_layout.h"
 #include "ir/block_scales.h"
 #include "ir/ir.h"
 
@@ -253,8 +254,7 @@ static void check_sort(Check check) {
                 (keys->dims[last] || to->extents[last] <= keys->extents[last]),
             "a result like its last operand, or shorter");
     require(check,
-            check.op->code == OP_SORT ||
-                (to == sorted && !(keys->extents[last] & (keys->extents[last] - 1))),
+            check.op->code == OP_SORT || (to == sorted && is_power_of_two(keys->extents[last])),
             "rows whose length is a power of two");
 }
 

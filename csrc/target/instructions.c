@@ -305,7 +305,7 @@ static const char *refuse_tma_store(const Site *site) {
         return "the tile is already laid out for direct stores";
     if (!site->is_unordered)
         return "other accesses must follow it";
-    if (type->size & (type->size - 1))
+    if (!is_power_of_two(type->size))
         return "the tile's extents must be powers of two";
     if (access_edge_vector_bytes(site->op) < VECTOR_BYTES)
         return "the array's rows must be a multiple of 16 bytes long";

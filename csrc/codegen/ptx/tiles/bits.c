@@ -42,7 +42,7 @@ static int padded_runs(const Type *type, int64_t runs[MAX_RANK]) {
     int count = 0;
     for (int axis = 0; axis < type->rank; axis++) {
         int64_t extent = type->extents[axis];
-        if (count > 0 && (extent & (extent - 1)) == 0)
+        if (count > 0 && is_power_of_two(extent))
             runs[count - 1] *= extent;
         else if (extent > 1)
             runs[count++] = extent;
