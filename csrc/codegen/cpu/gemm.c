@@ -42,34 +42,35 @@ static const Value *before_widening(const Value *value) {
     return value;
 }
 
-/* Each microkernel call prefetches a share of the next row panel or, if the tile is small, of
- * the same row panel of the next tile. */
-static void prefetch_row_panel(const Gemm *gemm, const LoopPoint *batch, RowPanel row_panel,
-                               const char *column) {
-    Writer *writer = gemm->writer;
+/* The rows that the microkernel prefetches as it goes: the next row panel or, if the tile is small,
+ * the same row panel of the next tile. Its address is NULL if there are none. */
+static Matrix rows_ahead(const Gemm *gemm, const LoopPoint *batch, const char *first) {
     const Value *left = before_widening(op_operand(gemm->op, 0));
     if (merged_halo_rows(gemm->op))
-        return;
+        return (Matrix){0};
     View view;
-    int64_t row_bytes = gemm->depth * dtype_bytes(left->type->dtype);
-    const char *first = row_panel.first;
     const Prefetch *prefetch = storage_of(gemm->generator, left)->prefetch;
-    if (gemm->rows * row_bytes >= LARGE_OPERAND_BYTES && find_view(gemm->generator, left, &view))
-        first = FORMAT(writer, "(%s + %d)", first, gemm->mr);
+    if (gemm->rows * gemm->depth * dtype_bytes(left->type->dtype) >= LARGE_OPERAND_BYTES &&
+        find_view(gemm->generator, left, &view))
+        first = FORMAT(gemm->writer, "(%s + %d)", first, gemm->mr);
     else if (prefetch)
         view = prefetch->view;
     else
-        return;
-    Matrix next = matrix_at(gemm, &view, matrix_point(gemm, batch, first, NULL));
-    Loop down = open_counted_loop(writer, 0, gemm->mr, 1);
-    Loop across =
-        open_counted_loop(writer, 0, row_bytes * gemm->nr / gemm->columns, CACHE_LINE_BYTES);
-    write_line(
-        writer,
-        "__builtin_prefetch((void *)(%s + %s * %s + %s * %" PRId64 " / %" PRId64 " + %s), 0, 2);",
-        next.address, down.counter, next.stride, column, row_bytes, gemm->columns, across.counter);
-    close_loop(writer, across);
-    close_loop(writer, down);
+        return (Matrix){0};
+    return matrix_at(gemm, &view, matrix_point(gemm, batch, first, NULL));
+}
+
+/* Each call along a row panel takes a share of those rows. Gives the arguments that say which. */
+static const char *share_rows_ahead(Gemm *gemm, const LoopPoint *batch, const char *first,
+                                    const char *column) {
+    Writer *writer = gemm->writer;
+    Matrix ahead = rows_ahead(gemm, batch, first);
+    if (!ahead.address)
+        return "";
+    int share = gemm->rows_ahead = (int)divide_up(gemm->mr, divide_up(gemm->columns, gemm->nr));
+    const char *row = smaller_of(writer, FORMAT(writer, "%s / %d * %d", column, gemm->nr, share),
+                                 integer_text(writer, gemm->mr - share));
+    return FORMAT(writer, ", %s + %s * %s, %s", ahead.address, row, ahead.stride, ahead.stride);
 }
 
 /* ---- Edge tiles ---- */
@@ -140,9 +141,9 @@ static const char *compute_corrections(const Macrokernel *macro) {
 
 static void call_microkernel(const Macrokernel *macro, RowPanel row_panel, Matrix a,
                              const char *column, int64_t columns) {
-    const Gemm *gemm = macro->gemm;
+    Gemm *gemm = context_copy(macro->gemm->writer->context, macro->gemm, 1, sizeof *gemm);
     Writer *writer = gemm->writer;
-    prefetch_row_panel(gemm, macro->batch, row_panel, column);
+    const char *ahead = share_rows_ahead(gemm, macro->batch, row_panel.first, column);
     const char *function = declare_microkernel(gemm, gemm->mr, columns, macro->corrections);
     if (gemm->full_row_panels < gemm->row_panels)
         function = FORMAT(writer, "(%s ? %s : %s)", row_panel.is_full, function,
@@ -150,11 +151,11 @@ static void call_microkernel(const Macrokernel *macro, RowPanel row_panel, Matri
     Matrix b = column_panel(macro, column);
     Matrix c =
         matrix_at(gemm, macro->sums, matrix_point(gemm, macro->batch, row_panel.first, column));
-    write_line(writer, "%s(%s, %s, %s, %s, %s, %s, %s, %s);", function, a.address, a.stride,
+    write_line(writer, "%s(%s, %s, %s, %s, %s, %s, %s, %s%s);", function, a.address, a.stride,
                b.address, b.stride, c.address, c.stride, gemm->depth_bytes,
                macro->corrections
                    ? FORMAT(writer, "%s + %s * %d", macro->corrections, column, gemm->bytes)
-                   : "0");
+                   : "0", ahead);
     writer->cost += writer->code.trips * (double)(gemm->depth * gemm->mr * columns) /
                     (gemm->lanes * gemm->microkernel.group);
 }

@@ -42,6 +42,7 @@ typedef struct {
     int mr, nr;                          /* the rows and columns of a microtile */
     int64_t row_panels, full_row_panels; /* the others have `mr - 1` rows */
     const char *depth_bytes;             /* excludes the zero padding of an edge tile */
+    int rows_ahead; /* of the left factor, which each call of the microkernel prefetches */
 } Gemm;
 
 /* The address of a panel, and its row stride in bytes. */
@@ -103,7 +104,8 @@ Matrix pack_left(const Gemm *gemm, const LoopPoint *batch, const char *first, co
 
 void choose_microtile(Gemm *gemm);
 
-/* A C function of (a, a_stride, b, b_stride, c, c_stride, depth_bytes, corrections). */
+/* A C function of (a, a_stride, b, b_stride, c, c_stride, depth_bytes, corrections). If
+ * it prefetches rows, their address and stride follow. */
 const char *declare_microkernel(const Gemm *gemm, int rows, int64_t columns, bool is_corrected);
 
 #endif

@@ -104,6 +104,17 @@ static void multiply_word(const Microtile *tile, const char *offset) {
     write_line(writer, "b += b_stride;");
 }
 
+/* A line of each row, for each line of the depth. A burst of them between calls would stall. */
+static void prefetch_rows_ahead(const Gemm *gemm, const char *offset) {
+    Writer *writer = gemm->writer;
+    if (gemm->rows_ahead == 0)
+        return;
+    Section outside = open_block(writer, FORMAT(writer, "if (__builtin_expect(!(%s & %d), 0))", offset, CACHE_LINE_BYTES - 1), 0);
+    for (int row = 0; row < gemm->rows_ahead; row++)
+        write_line(writer, "__builtin_prefetch((void *)(ahead + %d * ahead_stride + %s), 0, 2);", row, offset);
+    close_block(writer, outside);
+}
+
 const char *declare_microkernel(const Gemm *gemm, int rows, int64_t columns, bool is_corrected) {
     Writer *writer = gemm->writer;
     const Microkernel *microkernel = &gemm->microkernel;
@@ -113,15 +124,16 @@ const char *declare_microkernel(const Gemm *gemm, int rows, int64_t columns, boo
         FORMAT(writer, "%s_%s_%s_%s_%dx%" PRId64 "%s", gemm->starts_from_zero ? "product" : "mma",
                microkernel->name, dtype_name(microkernel->left), dtype_name(microkernel->right),
                rows, columns, is_corrected ? "_corrected" : "");
-    name = FORMAT(writer, "%s_by%d", name, gemm->lanes);
+    name = FORMAT(writer, "%s_by%d_ahead%d", name, gemm->lanes, gemm->rows_ahead);
     if (!is_new_declaration(writer, name))
         return name;
     FunctionText function =
         open_function(writer, name,
-                      "u64 a, u64 a_stride, u64 b, u64 b_stride, u64 c, u64 c_stride, "
-                      "i64 depth_bytes, u64 corrections");
+                      FORMAT(writer, "u64 a, u64 a_stride, u64 b, u64 b_stride, u64 c, u64 c_stride, "
+                      "i64 depth_bytes, u64 corrections%s", gemm->rows_ahead ? ", u64 ahead, u64 ahead_stride" : ""));
     load_sums(&tile);
     Loop loop = open_loop(writer, "0", "depth_bytes", gemm->word_bytes, 0);
+    prefetch_rows_ahead(gemm, loop.counter);
     multiply_word(&tile, loop.counter);
     close_loop(writer, loop);
     store_sums(&tile);
