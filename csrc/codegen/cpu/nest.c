@@ -1,4 +1,5 @@
 /* Loop nests over a tile, and the ops that are nothing more than one. */
+#include "algebra/linear_layout.h"
 #include "codegen/cpu/generator.h"
 
 enum {
@@ -173,7 +174,7 @@ static bool compute_by_columns(CpuGenerator *generator, const View *target, cons
         return false;
     int64_t count = type->extents[inner], bytes = dtype_bytes(type->dtype);
     int lanes = choose_lanes(generator, widest, type->extents[outer]);
-    if (count > MOST_INTERLEAVED || (count & (count - 1)) ||
+    if (count > MOST_INTERLEAVED || !is_power_of_two(count) ||
         count * bytes >= SMALLEST_VECTOR_BYTES || lanes < count || type->extents[outer] % lanes ||
         target->strides[outer].name || target->strides[outer].bytes != count * bytes)
         return false;

@@ -1,6 +1,7 @@
 /* The size of a tile along each variable. Sizes start at 1 and grow in order of importance, for as
  * long as every tile of the kernel stays within a budget: first the sides of products, then runs
  * along contiguous memory, then what is reduced, then the rest from the last axis outwards. */
+#include "algebra/linear_layout.h"
 #include "passes/tensor/tile/tiler.h"
 
 enum {
@@ -35,7 +36,7 @@ static int64_t power_of_two_above(int64_t least) {
 static int64_t size_within_period(const Tiler *tiler, const Variable *variable, int64_t most) {
     int64_t period = variable->is_whole ? 0 : variable->period;
     for (int64_t size = MINIMUM(period, most); size >= VECTOR_ELEMENTS; size--)
-        if (period % size == 0 && !(tiler->model->gpu && (size & (size - 1))))
+        if (period % size == 0 && (!tiler->model->gpu || is_power_of_two(size)))
             return size;
     return 0;
 }
