@@ -424,7 +424,8 @@ void emit_combine(CpuGenerator *generator, const Op *op) {
         return;
     }
     Rows rows;
-    open_rows(generator, &rows, combiner.shape, 1u << combiner.axis);
+    open_spanned_rows(generator, &rows, combiner.shape, 1u << combiner.axis,
+                      storage_of(generator, op_operand(op, 0))->row_span);
     if (op->code == OP_SCAN)
         scan_row(&combiner, &rows.point);
     else

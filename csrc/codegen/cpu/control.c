@@ -205,6 +205,7 @@ static void (*const emitters[OPCODE_COUNT])(CpuGenerator *, const Op *) = {
 void emit_block(CpuGenerator *generator, const Block *block) {
     FOR_EACH_OP (op, block) {
         generator->now = generator->schedule.ops[op->id].start;
+        emit_spans(generator, op);
         const ValueSchedule *result =
             op->results.count ? schedule_of(generator, op_result(op)) : NULL;
         if (result && (result->is_inlined || result->is_deferred))

@@ -155,7 +155,8 @@ static void call_microkernel(const Macrokernel *macro, RowPanel row_panel, Matri
                b.address, b.stride, c.address, c.stride, gemm->depth_bytes,
                macro->corrections
                    ? FORMAT(writer, "%s + %s * %d", macro->corrections, column, gemm->bytes)
-                   : "0", ahead);
+                   : "0",
+               ahead);
     writer->cost += writer->code.trips * (double)(gemm->depth * gemm->mr * columns) /
                     (gemm->lanes * gemm->microkernel.group);
 }

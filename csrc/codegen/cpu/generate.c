@@ -29,7 +29,7 @@ static void emit_entry(CpuGenerator *generator, const Function *function) {
     Section file = open_block(writer, entry_heading, 1);
     write_line(writer, "u64 scratch = (u64)scratch_start;");
     unpack_parameters(generator, function);
-    emit_spans(generator, function);
+    plan_spans(generator, function);
     write_line(writer, "i32 block0 = first %% grid[0], block1 = first / grid[0] %% grid[1], "
                        "block2 = first / grid[0] / grid[1];");
     generator->prologue = writer->code;

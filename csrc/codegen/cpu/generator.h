@@ -67,6 +67,7 @@ typedef struct {
     Prefetch *prefetch;     /* of a loaded tile */
     const Halo *halo;       /* of a loaded tile whose rows are found one by one */
     const char *span;       /* if not NULL, only this many elements of each row are computed */
+    const char *row_span;   /* likewise, along the first axis that is longer than 1 */
     int visit;              /* for `find_reads` */
 } ValueStorage;
 
@@ -80,12 +81,15 @@ typedef struct {
     int visit_count;
 } ScratchAllocator;
 
+typedef struct Spans Spans;
+
 typedef struct {
     Writer *writer;
     Context *context;
     CpuSchedule schedule;
     ValueStorage *storages;
     ScratchAllocator scratch;
+    Spans *spans;
     int now;          /* the time of the op being written */
     Section prologue; /* runs once for a batch of blocks */
     bool is_open_ended, has_streamed;
@@ -155,6 +159,8 @@ typedef struct {
 } Rows;
 
 void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped);
+void open_spanned_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped,
+                       const char *row_span);
 void close_rows(CpuGenerator *generator, Rows *rows);
 
 /* A vectorised loop along one axis, followed by one for the remainder. The caller writes the body,
@@ -225,9 +231,16 @@ void write_element(CpuGenerator *generator, const Op *op, CValue mask, const cha
 /* A `gather`, `scatter` or `atomic`. */
 void emit_indexed(CpuGenerator *generator, const Op *op);
 
-/* ---- The rest ---- */
+/* ---- Tiles that are mostly padding (short_rows.c) ---- */
 
-void emit_spans(CpuGenerator *generator, const Function *function); /* short_rows.c */
+/* The first axis whose extent is above 1, or else the rank. */
+int outer_axis(const Type *type);
+
+void plan_spans(CpuGenerator *generator, const Function *function);
+void emit_spans(CpuGenerator *generator,
+                const Op *op); /* those that its results are first to need */
+
+/* ---- The rest ---- */
 
 void emit_load(CpuGenerator *generator, const Op *op); /* load_store.c */
 void emit_store(CpuGenerator *generator, const Op *op);

@@ -67,19 +67,25 @@ static void redirect(CpuGenerator *generator, const Op *op, View *view, CValue i
                     .text;
 }
 
+static const char *window_size(CpuGenerator *generator, const Op *op, int axis) {
+    const Type *type = access_type(op);
+    const ValueStorage *loaded = op->code == OP_LOAD ? storage_of(generator, op_result(op)) : NULL;
+    if (loaded && loaded->span && axis == type->rank - 1)
+        return loaded->span;
+    if (loaded && loaded->row_span && axis == outer_axis(type) && axis < inner_axis(type))
+        return loaded->row_span;
+    return integer_text(generator->writer, type->extents[axis]);
+}
+
 /* The arguments that the support routines share. */
 static const char *window_arguments(CpuGenerator *generator, const Op *op, const View *tile) {
     const Type *type = access_type(op);
-    const char *span = op->code == OP_LOAD ? storage_of(generator, op_result(op))->span : NULL;
     Text text = {.context = generator->context};
     text_format(&text, "%s, %s, %d, %d, (Axis[]){", tile->address,
                 scalar_of(generator, op_operand(op, 0)).text, dtype_bytes(type->dtype), type->rank);
     for (int axis = 0; axis < type->rank; axis++) {
         AccessAxis along = access_axis(op, axis);
-        const char *size = span && axis == type->rank - 1
-                               ? span
-                               : FORMAT(generator, "%" PRId64, type->extents[axis]);
-        text_format(&text, "{%s, %s, %s, %s, %s}%s", size,
+        text_format(&text, "{%s, %s, %s, %s, %s}%s", window_size(generator, op, axis),
                     stride_text(generator, tile->strides[axis]),
                     scalar_of(generator, along.extent).text, byte_stride(generator, op, axis),
                     scalar_of(generator, along.start).text, axis + 1 < type->rank ? ", " : "}");
@@ -174,7 +180,7 @@ static void load_tile(CpuGenerator *generator, const Op *op) {
     const Value *tile = op_result(op);
     ValueStorage *storage = storage_of(generator, tile);
     allocate_value(generator, tile, NULL);
-    if (has_halo(op) && !storage->span) {
+    if (has_halo(op)) {
         load_with_halo(generator, op);
         return;
     }

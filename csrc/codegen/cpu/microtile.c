@@ -109,9 +109,12 @@ static void prefetch_rows_ahead(const Gemm *gemm, const char *offset) {
     Writer *writer = gemm->writer;
     if (gemm->rows_ahead == 0)
         return;
-    Section outside = open_block(writer, FORMAT(writer, "if (__builtin_expect(!(%s & %d), 0))", offset, CACHE_LINE_BYTES - 1), 0);
+    Section outside = open_block(
+        writer,
+        FORMAT(writer, "if (__builtin_expect(!(%s & %d), 0))", offset, CACHE_LINE_BYTES - 1), 0);
     for (int row = 0; row < gemm->rows_ahead; row++)
-        write_line(writer, "__builtin_prefetch((void *)(ahead + %d * ahead_stride + %s), 0, 2);", row, offset);
+        write_line(writer, "__builtin_prefetch((void *)(ahead + %d * ahead_stride + %s), 0, 2);",
+                   row, offset);
     close_block(writer, outside);
 }
 
@@ -129,8 +132,10 @@ const char *declare_microkernel(const Gemm *gemm, int rows, int64_t columns, boo
         return name;
     FunctionText function =
         open_function(writer, name,
-                      FORMAT(writer, "u64 a, u64 a_stride, u64 b, u64 b_stride, u64 c, u64 c_stride, "
-                      "i64 depth_bytes, u64 corrections%s", gemm->rows_ahead ? ", u64 ahead, u64 ahead_stride" : ""));
+                      FORMAT(writer,
+                             "u64 a, u64 a_stride, u64 b, u64 b_stride, u64 c, u64 c_stride, "
+                             "i64 depth_bytes, u64 corrections%s",
+                             gemm->rows_ahead ? ", u64 ahead, u64 ahead_stride" : ""));
     load_sums(&tile);
     Loop loop = open_loop(writer, "0", "depth_bytes", gemm->word_bytes, 0);
     prefetch_rows_ahead(gemm, loop.counter);

@@ -22,16 +22,24 @@ int choose_lanes(const CpuGenerator *generator, int widest, int64_t extent) {
     return lanes * widest < SMALLEST_VECTOR_BYTES ? 1 : lanes;
 }
 
-void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped) {
+void open_spanned_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped,
+                       const char *row_span) {
     rows->point = (LoopPoint){.lanes = 1};
     rows->count = 0;
     for (int axis = 0; axis < type->rank; axis++)
         if (type->extents[axis] > 1 && !(skipped >> axis & 1)) {
-            Loop loop = open_counted_loop(generator->writer, 0, type->extents[axis], 1);
+            Loop loop =
+                row_span && axis == outer_axis(type)
+                    ? open_loop(generator->writer, "0", row_span, 1, (double)type->extents[axis])
+                    : open_counted_loop(generator->writer, 0, type->extents[axis], 1);
             rows->point.axes[axis].text = loop.counter;
             rows->loops[rows->count++] = loop;
         }
     stop_hoisting(generator->writer); /* what is invariant along a row differs between rows */
+}
+
+void open_rows(CpuGenerator *generator, Rows *rows, const Type *type, unsigned skipped) {
+    open_spanned_rows(generator, rows, type, skipped, NULL);
 }
 
 void close_rows(CpuGenerator *generator, Rows *rows) {
@@ -101,10 +109,11 @@ static void fill_trip(CpuGenerator *generator, const Fill *fills, int count,
     interleave_lines(writer, row_loop->unroll, texts);
 }
 
-static VectorLoop start_nest(CpuGenerator *generator, Rows *rows, const Type *shape, int widest) {
+static VectorLoop start_nest(CpuGenerator *generator, Rows *rows, const Type *shape, int widest,
+                             const char *row_span) {
     int axis = inner_axis(shape);
     int64_t extent = axis < 0 ? 1 : shape->extents[axis];
-    open_rows(generator, rows, shape, axis < 0 ? 0 : 1u << axis);
+    open_spanned_rows(generator, rows, shape, axis < 0 ? 0 : 1u << axis, row_span);
     return start_vector_loop(&rows->point, axis, extent, choose_lanes(generator, widest, extent));
 }
 
@@ -133,15 +142,17 @@ static RowEnd compute_row_end(CpuGenerator *generator, const Fill *fills, int co
 void compute_together(CpuGenerator *generator, const Fill *fills, int count) {
     const Type *shape = fills[0].value->type;
     const char *span = storage_of(generator, fills[0].value)->span;
+    const char *row_span = storage_of(generator, fills[0].value)->row_span;
     int widest = 0, work = 0;
     for (int i = 0; i < count; i++) {
         const char *own = storage_of(generator, fills[i].value)->span;
         widest = MAXIMUM(widest, widest_in(generator, fills[i].value));
         work += schedule_of(generator, fills[i].value)->work;
+        row_span = storage_of(generator, fills[i].value)->row_span == row_span ? row_span : NULL;
         span = span && own && strcmp(span, own) == 0 ? span : NULL;
     }
     Rows rows;
-    VectorLoop row_loop = start_nest(generator, &rows, shape, widest);
+    VectorLoop row_loop = start_nest(generator, &rows, shape, widest, row_span);
     row_loop.span = span;
     RowEnd end = compute_row_end(generator, fills, count, &row_loop);
     row_loop.unroll = choose_unroll(work, shape, &row_loop);
@@ -209,7 +220,7 @@ void copy_view(CpuGenerator *generator, const View *target, const View *source, 
         return;
     }
     Rows rows;
-    VectorLoop row_loop = start_nest(generator, &rows, shape, dtype_bytes(source->dtype));
+    VectorLoop row_loop = start_nest(generator, &rows, shape, dtype_bytes(source->dtype), NULL);
     row_loop.may_overlap = true;
     while (continue_vector_loop(generator, &row_loop))
         write_view(generator, target, row_loop.point, read_view(generator, source, row_loop.point));
