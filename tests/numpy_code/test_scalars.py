@@ -31,6 +31,8 @@ def numbers_taken_from_arrays(halves, singles, counts):
         np.multiply(singles, round(float(singles[0]), 1)),
         np.multiply(singles, counts[1]),
         np.multiply(singles, SCALE),
+        singles.reshape(np.array([2, 3]).tolist()),
+        np.zeros(int(SCALE * 9)),
     )
 
 

@@ -28,7 +28,7 @@ from .scopes import (
     Closure,
     Effects,
     Frame,
-    Keywords,
+    LocalDict,
     Path,
     Scope,
     Variables,
@@ -95,7 +95,7 @@ def _bind(
             f"{name}() takes {len(positional)} positional arguments, but has {len(arguments)}"
         )
     if signature.kwarg:
-        bound[signature.kwarg.arg] = Keywords()
+        bound[signature.kwarg.arg] = LocalDict()
     for keyword, value in keywords.items():
         if any(item.arg == keyword for item in signature.args + signature.kwonlyargs):
             if keyword in bound:

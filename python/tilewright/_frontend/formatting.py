@@ -13,7 +13,7 @@ from .._errors import TileSyntaxError, TileTypeError
 from .._language.arrays import Composite
 from .._language.tiles import Tile
 from .._tensor.python_numbers import is_float_tile
-from .scopes import Keywords
+from .scopes import LocalDict
 from .values import check_fits, check_length, describe, is_dataclass, is_immutable, is_named_tuple
 from .watching import class_attribute
 
@@ -105,7 +105,7 @@ def text_of(translator: Translator, value: Any, *, is_repr: bool) -> Text:
         if translator.host.is_list(value):
             return join_text(["[", items, "]"])
         return join_text(["(", items, ",)" if len(value) == 1 else ")"])
-    if type(value) is Keywords:
+    if type(value) is LocalDict:
         entries = [
             join_text([f"{key!r}: ", text_of(translator, item, is_repr=True)])
             for key, item in value.items()

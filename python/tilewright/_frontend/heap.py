@@ -17,21 +17,21 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import TileTypeError
-from .scopes import Keywords, Variables
+from .scopes import LocalDict, Variables
 from .values import describe, fields_of
 
 
 class _Region:
     def __init__(self, op: int | None, parent: _Region | None) -> None:
         self.op, self.parent, self.is_open = op, parent, True
-        self.undo: dict[str, Keywords] = {}  # what each outer record held when the region began
+        self.undo: dict[str, LocalDict] = {}  # what each outer record held when the region began
 
     def is_within(self, op: int) -> bool:
         return self.op == op or (self.parent is not None and self.parent.is_within(op))
 
 
-def contents_of(record: Any) -> Keywords:
-    return Keywords(record if isinstance(record, dict) else fields_of(record))
+def contents_of(record: Any) -> LocalDict:
+    return LocalDict(record if isinstance(record, dict) else fields_of(record))
 
 
 def set_contents(record: Any, contents: dict[Any, Any]) -> None:
@@ -158,7 +158,7 @@ class Heap:
         for name in variables.keys() & self._records.keys():
             record, contents = self._records[name], variables[name]
             self.require_mutable(record)
-            if type(contents) is not Keywords:
+            if type(contents) is not LocalDict:
                 raise TileTypeError(contents.reason.replace(f"'{name}'", "a dict or a dataclass"))
             self.write(record, contents)
         return {name: value for name, value in variables.items() if name not in self._records}

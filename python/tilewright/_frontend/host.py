@@ -20,7 +20,7 @@ from .._language.compiler import emit
 from .._language.dtypes import find_dtype
 from .._tensor.numpy_code import is_numpy_code
 from .heap import Heap
-from .scopes import Keywords
+from .scopes import LocalDict
 from .values import (
     Record,
     check_frozen,
@@ -84,14 +84,14 @@ class Host:
     def is_given(self, value: object) -> bool:
         return self._records.get(id(value), (None, is_dataclass(type(value))))[1]
 
-    def as_dict(self, entries: dict[Any, Any]) -> Keywords:
+    def as_dict(self, entries: dict[Any, Any]) -> LocalDict:
         """A dict from outside the function is copied."""
-        if type(entries) is Keywords:
+        if type(entries) is LocalDict:
             return entries
-        return Keywords({key: self.convert(item) for key, item in self.entries(entries).items()})
+        return LocalDict({key: self.convert(item) for key, item in self.entries(entries).items()})
 
     def keys(self, entries: dict[Any, Any]) -> tuple[Any, ...]:
-        return tuple(entries) if type(entries) is Keywords else self.contents(entries)
+        return tuple(entries) if type(entries) is LocalDict else self.contents(entries)
 
     def note_number(self, value: object, slot: int) -> None:
         self._numbers[id(value)] = value, slot

@@ -25,7 +25,7 @@ from .._language.dtypes import float64, index
 from .._language.tiles import Tile
 from .._tensor.numpy_code import is_numpy_code
 from .._tensor.python_numbers import is_weak_float, mark_as_numpys, mark_as_pythons, python_type
-from .scopes import Closure, Keywords, Path, Scope, Unusable, Variables
+from .scopes import Closure, LocalDict, Path, Scope, Unusable, Variables
 from .values import (
     OPERANDS,
     count_steps,
@@ -65,8 +65,8 @@ def tree_node(value: Any) -> TreeNode | None:
         fixed = [getattr(value, name) for name in value._FIXED]
         carried = [getattr(value, name) for name in value._CARRIED]
         return TreeNode((kind, fixed), carried, lambda children: kind(*children, *fixed))
-    if kind is Keywords:
-        return _fields_node(kind, value, lambda fields: owned(Keywords(fields)))
+    if kind is LocalDict:
+        return _fields_node(kind, value, lambda fields: owned(LocalDict(fields)))
     if is_dataclass(kind):
         return _fields_node(kind, fields_of(value), lambda fields: owned(with_fields(kind, fields)))
     if kind is MethodType:
@@ -87,7 +87,7 @@ def _tuple_node(items: tuple[Any, ...]) -> TreeNode:
 def _fields_node(kind: type, fields: Variables, make: Callable[[Variables], Any]) -> TreeNode:
     """Dicts with the same keys in different orders can be joined."""
     order = dict.fromkeys(fields)
-    names = sorted(order, key=str) if kind is Keywords else list(order)
+    names = sorted(order, key=str) if kind is LocalDict else list(order)
     return TreeNode(
         (kind, names),
         [fields[name] for name in names],
@@ -132,7 +132,7 @@ def _closure_node(closure: Closure) -> TreeNode:
         return Closure(closure.node, scope, children[1], closure.file)
 
     key = (closure.node, live, [sibling.node for sibling in siblings.values()])
-    return TreeNode(key, [Keywords(values), Keywords(closure.defaults)], assemble)
+    return TreeNode(key, [LocalDict(values), LocalDict(closure.defaults)], assemble)
 
 
 def tiles_in(value: Any) -> Iterator[Tile]:

@@ -23,7 +23,7 @@ from .._language.tiles import Operand, Tile
 from .._tensor.numpy_code import numpy_argument
 from .._tensor.python_numbers import mark_as_pythons
 from .host import Host
-from .scopes import Keywords
+from .scopes import LocalDict
 
 
 class ArrayList(Composite):
@@ -76,7 +76,7 @@ def _scalar(host: Host, argument: ScalarArgument, parameter: Tile) -> Any:
 
 
 def _record(host: Host, record_type: RecordType, items: list[Any]) -> Any:
-    kind, fields = record_type.kind, Keywords(zip(record_type.names, items, strict=True))
+    kind, fields = record_type.kind, LocalDict(zip(record_type.names, items, strict=True))
     host.given_classes.add(kind)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, items)

@@ -25,7 +25,7 @@ from .._language.tiles import Tile
 from .._tensor.python_numbers import is_weak_float
 from .formatting import Formatted
 from .joins import tiles_in
-from .scopes import Keywords
+from .scopes import LocalDict
 from .values import fields_of, is_dataclass
 
 if TYPE_CHECKING:
@@ -149,14 +149,14 @@ class Capture:
             return self._container(
                 value, list if is_list else lambda items: tuple.__new__(kind, items)
             )
-        if kind is not Keywords and not is_dataclass(kind):
+        if kind is not LocalDict and not is_dataclass(kind):
             return _constant(value)
-        fields = value if kind is Keywords else fields_of(value)
+        fields = value if kind is LocalDict else fields_of(value)
         names = list(fields)
 
         def make(items: list[Any]) -> Any:
             named = dict(zip(names, items, strict=True))
-            return named if kind is Keywords else with_fields(kind, named)
+            return named if kind is LocalDict else with_fields(kind, named)
 
         return self._container(fields.values(), make)
 

@@ -60,7 +60,7 @@ class Closure:
         return f"<function {self.__name__}>"
 
 
-class Keywords(dict[Any, Any]):
+class LocalDict(dict[Any, Any]):
     """A dict that the function has made or been given, such as a helper's `**kwargs`."""
 
 

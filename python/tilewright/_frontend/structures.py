@@ -1,6 +1,6 @@
 """Dicts, dataclasses and named tuples as values: their syntax, methods and builtins.
 
-A dict that the function made or was given is a `Keywords`, and a list is a tuple that the host has
+A dict that the function made or was given is a `LocalDict`, and a list is a tuple that the host has
 marked. Their keys and lengths are known at compile time. `mutation` has what changes them.
 """
 
@@ -21,7 +21,7 @@ from .._language.literals import untyped
 from .._language.tiles import Tile
 from .expressions import comprehend
 from .joins import tiles_in, tree_node
-from .scopes import Keywords
+from .scopes import LocalDict
 from .values import OPERANDS, checked_key, describe, fields_of, is_dataclass, is_named_tuple
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ Unflatten = Callable[[Iterable[Any]], Any]
 
 
 def is_structure(value: Any) -> bool:
-    return isinstance(value, (tuple, Keywords)) or is_dataclass(type(value))
+    return isinstance(value, (tuple, LocalDict)) or is_dataclass(type(value))
 
 
 def flatten(value: Any) -> tuple[list[Any], Unflatten]:
@@ -66,14 +66,14 @@ def _entries(translator: Translator, source: Any) -> Iterable[tuple[Any, Any]]:
     return [(checked_key(key), value) for key, value in pairs]
 
 
-def _dict(translator: Translator, source: Any = (), /, **named: Any) -> Keywords:
-    entries = Keywords(_entries(translator, source), **named)
+def _dict(translator: Translator, source: Any = (), /, **named: Any) -> LocalDict:
+    entries = LocalDict(_entries(translator, source), **named)
     translator.count_steps(len(entries) // 8)
     return translator.host.own(entries)
 
 
-def _display(translator: Translator, node: ast.Dict) -> Keywords:
-    entries = Keywords()
+def _display(translator: Translator, node: ast.Dict) -> LocalDict:
+    entries = LocalDict()
     for key_node, value_node in zip(node.keys, node.values, strict=True):
         key = key_node and translator.evaluate(key_node)
         value = translator.evaluate(value_node)
@@ -84,11 +84,11 @@ def _display(translator: Translator, node: ast.Dict) -> Keywords:
     return translator.host.own(entries)
 
 
-def _comprehension(translator: Translator, node: ast.DictComp) -> Keywords:
+def _comprehension(translator: Translator, node: ast.DictComp) -> LocalDict:
     def entry() -> tuple[Any, Any]:
         return checked_key(translator.evaluate(node.key)), translator.evaluate(node.value)
 
-    return translator.host.own(Keywords(comprehend(translator, node.generators, entry)))
+    return translator.host.own(LocalDict(comprehend(translator, node.generators, entry)))
 
 
 EXPRESSIONS: dict[type[ast.AST], Callable[[Translator, Any], Any]] = {
@@ -108,7 +108,7 @@ def _named_fields(record: Any) -> dict[str, Any]:
     return fields_of(record)
 
 
-def _as_dict(translator: Translator, record: Any, /) -> Keywords:
+def _as_dict(translator: Translator, record: Any, /) -> LocalDict:
     return _dict(translator, **_named_fields(record))
 
 
@@ -160,7 +160,7 @@ def _map(translator: Translator, function: Any, /, *sequences: Any) -> tuple[Any
 def _type(translator: Translator, value: Any, /) -> type:
     if translator.host.is_list(value):
         return list
-    return dict if type(value) is Keywords else type(translator.stand_in(value))
+    return dict if type(value) is LocalDict else type(translator.stand_in(value))
 
 
 def _getattr(translator: Translator, owner: Any, name: Any, default: Any = UNBOUND, /) -> Any:
@@ -231,7 +231,7 @@ _BUILTINS: dict[int, Callable[..., Any]] = {
     id(sorted): _sorted,
     id(map): _map,
     id(type): _type,
-    id(vars): lambda translator, record, /: Keywords(_named_fields(record)),  # which cannot change
+    id(vars): lambda translator, record, /: LocalDict(_named_fields(record)),  # which cannot change
     id(copy.copy): functools.partial(_copy, False),
     id(copy.deepcopy): functools.partial(_copy, True),
     id(getattr): _getattr,

@@ -13,6 +13,7 @@ from .._core import Builder
 from .._errors import Span, TileError, TileRecursionError, TileSyntaxError, TileTypeError
 from .._language.tiles import Tile, binary
 from . import (
+    attributes,
     calls,
     debugging,
     expressions,
@@ -164,7 +165,7 @@ class Translator:
     def attribute(self, owner: Any, name: str) -> Any:
         frame = self.frame
         try:
-            return structures.find_method(owner, name) or operators.attribute(self, owner, name)
+            return structures.find_method(owner, name) or attributes.attribute(self, owner, name)
         except TileTypeError as error:
             if self.frame is frame:  # and not that of a property
                 suggestions.add_for_attribute(error, owner, name)

@@ -17,7 +17,7 @@ from .._language.compiler import CURRENT, interpreter
 from .._language.dtypes import DType
 from .._language.literals import untyped
 from .._language.tiles import Tile
-from .scopes import Closure, Keywords
+from .scopes import Closure, LocalDict
 
 if TYPE_CHECKING:
     from .heap import Heap
@@ -37,7 +37,7 @@ _IMMUTABLE = (
     DType,
     Composite,
     Closure,
-    Keywords,
+    LocalDict,
     FunctionType,
 )
 
@@ -113,7 +113,7 @@ def describe(value: object) -> str:
     if type(value) is tuple:
         items = [*map(describe, value[:8]), *["..."] * (len(value) > 8)]
         return f"({', '.join(items)}{',' * (len(value) == 1)})"
-    if type(value) is Keywords:
+    if type(value) is LocalDict:
         return f"a dict with the keys {_BRIEF.repr([*value])}" if value else "an empty dict"
     if is_dataclass(type(value)) and not value.__dataclass_params__.frozen:  # type: ignore[attr-defined]
         return f"an instance of {type(value).__name__}"

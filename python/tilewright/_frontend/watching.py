@@ -31,14 +31,14 @@ from .._core import Dim
 from .._language.arrays import Composite
 from .._language.dtypes import DType
 from .._language.tiles import Tile
-from .scopes import Closure, Keywords
+from .scopes import Closure, LocalDict
 from .source import nested_code
 
 if TYPE_CHECKING:
     from .host import Host
 
 # Values that need neither conversion nor watching.
-PLAIN = {int, float, bool, str, type(None), Tile, DType, Dim, Closure, Keywords}
+PLAIN = {int, float, bool, str, type(None), Tile, DType, Dim, Closure, LocalDict}
 
 _MUTABLE_COLLECTIONS = (list, set, deque, bytearray, array.array)
 _VIEWS_OF_DICTS: tuple[type, ...] = (

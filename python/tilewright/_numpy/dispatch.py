@@ -98,23 +98,10 @@ def _with_names(
     return arguments[: code.co_argcount], named | keywords
 
 
-def _run(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    entry = _find(function)
-    note_numpy_call()
-    if any(isinstance(x, Masked) for x in (*arguments, *keywords.values())) and not is_ufunc_at(
-        function
-    ):
-        return on_selections(
-            function, lambda *given, **named: _run(function, given, named), arguments, keywords
-        )
-    if reason := reason_for(function, is_constant((arguments, keywords))):
-        raise TileUnsupportedFeatureError(reason)
-    if not (entry and entry.is_maker) and is_constant((arguments, keywords)):
-        return _as_result(run_on_host(function, arguments, keywords), is_view=False)
-    if entry is None:
-        raise TileUnsupportedFeatureError(
-            "it is not supported on arrays; the page on NumPy in the manual lists what is"
-        )
+def _call_implementation(
+    function: Any, entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
+    """Takes care of `out=`, and of a ufunc's `where=`."""
     if function in FUNCTIONS and not isinstance(function, np.ufunc):
         arguments, keywords = _with_names(function, entry.implementation, arguments, keywords)
     keywords = {name: value for name, value in keywords.items() if name not in _IGNORED}
@@ -128,9 +115,26 @@ def _run(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
     return _as_result(made, entry.is_view) if out is None else _store(out, made, mask, casting)
 
 
+def _run(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    has_selection = any(isinstance(x, Masked) for x in (*arguments, *keywords.values()))
+    if has_selection and not is_ufunc_at(function):
+        return on_selections(function, functools.partial(_run, function), arguments, keywords)
+    entry, is_on_constants = _find(function), is_constant((arguments, keywords))
+    if reason := reason_for(function, is_on_constants):
+        raise TileUnsupportedFeatureError(reason)
+    if is_on_constants and not (entry and entry.is_maker):
+        return _as_result(run_on_host(function, arguments, keywords), is_view=False)
+    if entry is None:
+        raise TileUnsupportedFeatureError(
+            "it is not supported on arrays; the page on NumPy in the manual lists what is"
+        )
+    return _call_implementation(function, entry, arguments, keywords)
+
+
 def dispatch(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    note_numpy_call()
     try:
-        return _run(function, arguments, keywords)
+        return _run(function, *arguments, **keywords)
     except TileError as error:
         error._reword(f"{name_of(function)}: {error.message}")
         raise

@@ -66,9 +66,13 @@ def _item(translator: Translator, array: Tile, /) -> Tile:
 
 
 def _tolist(translator: Translator, array: Tile, /) -> Any:
+    from .._numpy.operands import known
+
     numpy_code.note_numpy_call()
     if not array.shape:
         return _item(translator, array)
+    if isinstance(constant := known(array), list):
+        return translator.host.convert(constant)
     return translator.host.as_list(tuple(_tolist(translator, row) for row in unstacked(array)))
 
 
