@@ -143,7 +143,3 @@ Function *order_windows(Function *function, TensorTarget target) {
             return rewrite_run(rewrite_begin(function, order_contraction, &target));
     return function;
 }
-
-Function *order_window_contractions(Function *function) {
-    return order_windows(function, (TensorTarget){0});
-}
