@@ -10,8 +10,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
-# Folding must round exactly as generated code does, so the C compiler may fuse nothing.
-FLAGS = ["-std=c11", "-O2", "-g1", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
+# Folding must round exactly as generated code does, so the C compiler may fuse nothing. Line tables
+# would make the wheel a third larger; a backtrace still has the functions' names.
+FLAGS = ["-std=c11", "-O2", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
 
 
 class ParallelBuild(build_ext):
