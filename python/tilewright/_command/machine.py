@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import platform
 import shlex
 import shutil
@@ -82,7 +83,7 @@ def doctor(options: argparse.Namespace) -> Output:
     rows = [
         ["python", "", f"{platform.python_version()}, with NumPy {np.__version__}"],
         *(_diagnose(name, probe) for name, probe in probes.items()),
-        ["cache", "", _describe_cache(disk_cache.directory())],
+        ["cache", "", _describe_caches()],
     ]
     return Output(Group(make_table([], rows)), any(row[1] == "faulty" for row in rows))
 
@@ -92,12 +93,18 @@ def _describe_cache(folder: Path) -> str:
     return f"{len(sizes)} entries, {wording.size(sum(sizes))}, in {folder}"
 
 
+def _describe_caches() -> str:
+    own, *others = disk_cache.readable_directories().values()
+    readable = [folder for folder in others if os.access(folder, os.R_OK)]
+    return "\n".join(map(_describe_cache, [own, *readable]))
+
+
 def cache(options: argparse.Namespace) -> Output:
     """Show or clear the disk cache of compiled kernels. Tuning results are left."""
+    if options.action == "show":
+        return Output(_describe_caches())
     folder = disk_cache.directory()
     contents = _describe_cache(folder)
-    if options.action == "show":
-        return Output(contents)
     if folder.exists():
         shutil.rmtree(folder)
     return Output(f"removed {contents}")
