@@ -35,11 +35,11 @@ build/sanitize/%.o: %.c
 
 fuzz-ptx fuzz-ir: fuzz-%: build/fuzz/%_fuzzer
 	mkdir -p build/fuzz/$*_corpus
-	$(PYTHON) tests/fuzz/seeds.py $* build/fuzz/$*_corpus
-	$< -max_total_time=$(SECONDS) -max_len=8192 -timeout=20 -artifact_prefix=build/fuzz/ \
-		build/fuzz/$*_corpus
+	$(PYTHON) tests/fuzz/seeds.py $* build/fuzz/$*_corpus build/fuzz/$*.dict
+	$< -max_total_time=$(SECONDS) -max_len=32768 -dict=build/fuzz/$*.dict -timeout=20 \
+		-artifact_prefix=build/fuzz/ build/fuzz/$*_corpus
 
-build/fuzz/ptx_fuzzer: $(patsubst %.c,build/fuzz/%.o,$(call sources_in,base sim) csrc/target/target.c)
+build/fuzz/ptx_fuzzer: $(patsubst %.c,build/fuzz/%.o,$(call sources_in,base sim) csrc/target/target.c csrc/target/features.c)
 build/fuzz/ir_fuzzer: $(patsubst %.c,build/fuzz/%.o,$(call sources_in,base algebra ir))
 build/fuzz/ptx_fuzzer build/fuzz/ir_fuzzer: build/fuzz/%: build/fuzz/tests/fuzz/%.o
 	clang $(SANITIZERS) -fsanitize=fuzzer -o $@ $^ -pthread -lm

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ARRAY_BYTES = 1 << 14, SHARED_BYTES = 1 << 14, MOST_PARAMETERS = 64 };
+enum { ARRAY_BYTES = 1 << 14, SHARED_BYTES = 96 << 10, MOST_PARAMETERS = 64 };
 
 static bool always(void *data) {
     (void)data;
@@ -12,7 +12,7 @@ static bool always(void *data) {
 }
 
 /* By its size, a parameter gets an array, a tensor map of it, or a small number. */
-static void launch(Context *context, SimDevice *device, const SimModule *module) {
+static void launch(Context *context, SimDevice *device, const SimModule *module, uint32_t threads) {
     static uint32_t numbers[1 << 13] = {64};
     void *array = sim_allocate(device, ARRAY_BYTES), *parameters[MOST_PARAMETERS];
     uint8_t map[SIM_TENSOR_MAP_BYTES];
@@ -33,18 +33,31 @@ static void launch(Context *context, SimDevice *device, const SimModule *module)
     }
     sim_launch(
         context, device,
-        &(SimLaunch){module, {2, 1, 1}, {128, 1, 1}, SHARED_BYTES, parameters, always, NULL});
+        &(SimLaunch){module, {2, 1, 1}, {threads, 1, 1}, SHARED_BYTES, parameters, {always}});
+}
+
+/* Each of these has instructions that the others lack. */
+static const GpuTarget *target_of(const char *text) {
+    return gpu_target_find(strstr(text, "sm_100")   ? "b200"
+                           : strstr(text, "sm_120") ? "rtx5090"
+                                                    : "h100");
+}
+
+static uint32_t threads_of(const char *text) {
+    const char *bound = strstr(text, "ntid ");
+    return bound ? (uint32_t)strtoul(bound + strlen("ntid "), NULL, 10) : 128;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Context context = {0};
     char *text = strndup((const char *)data, size);
-    const GpuTarget *target = gpu_target_find("h100");
+    const GpuTarget *target = target_of(text);
+    uint32_t threads = threads_of(text);
     const SimModule *module = sim_module_load(&context, target, text);
     free(text);
     if (module && sim_module_parameter_count(module) <= MOST_PARAMETERS) {
         SimDevice *device = sim_device_create(target);
-        launch(&context, device, module);
+        launch(&context, device, module, threads);
         sim_device_destroy(device);
     }
     context_release(&context);
