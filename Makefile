@@ -6,9 +6,12 @@ BIN := $(VENV)/bin
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 C_SOURCES := $(filter csrc/%.c,$(C_FILES))
 BUILD_INPUTS := pyproject.toml setup.py $(filter csrc/%,$(C_FILES))
-INTEGRATION_TOOLS := torch==2.13.0 transformers expecttest jax 'dask[array]' distributed ipykernel nbclient build
+INTEGRATION_TOOLS := torch==2.13.0 transformers expecttest jax 'dask[array]' distributed ipykernel nbclient build \
+	setuptools ziglang==0.17.1
 LINTERS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 clang-tidy==23.1.7
 DOC_TOOLS := mkdocs==1.6.1 mkdocs-material==9.8.3 mkdocstrings==1.0.8 mkdocstrings-python==2.0.12
+# PyPI's actionlint only downloads it, so one that is not on PATH comes from conda-forge.
+ACTIONLINT := $(or $(shell command -v actionlint),$(VENV)/actionlint/bin/actionlint)
 INCLUDES = $(shell $(BIN)/python -c 'import numpy, sysconfig; \
 	print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
 C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc $(INCLUDES)
@@ -25,14 +28,15 @@ test: $(VENV)/test-tools
 
 test-all: test test-integration
 
-# With PyTorch, JAX, Dask and Jupyter, and a wheel installed into an empty environment.
+# With PyTorch, JAX, Dask and Jupyter, a wheel in an empty environment, and a build for macOS.
 test-integration: $(VENV)/integration-tools
 	$(BIN)/python -m pytest -q -n auto --dist loadfile tests/integration
 
 sanitize: $(VENV)/test-tools
 	$(MAKE) -f tests/fuzz/Makefile sanitize PYTHON=$(BIN)/python
 
-lint: $(VENV)/linters
+lint: $(VENV)/linters $(ACTIONLINT)
+	$(ACTIONLINT) .github/workflows/*.yml
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
@@ -74,7 +78,7 @@ $(VENV)/test-tools: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable '.[test]'
 	touch $@ $(VENV)/built
 
-$(VENV)/integration-tools: $(VENV)/test-tools
+$(VENV)/integration-tools: Makefile $(VENV)/test-tools
 	$(BIN)/pip install --quiet --no-compile $(INTEGRATION_TOOLS)
 	touch $@
 
@@ -86,3 +90,7 @@ $(VENV)/doc-tools: Makefile | $(VENV)/built
 $(VENV)/linters: Makefile | $(VENV)/built
 	$(BIN)/pip install --quiet $(LINTERS)
 	touch $@
+
+$(VENV)/actionlint/bin/actionlint: | $(VENV)/pyvenv.cfg
+	@command -v micromamba >/dev/null || { echo "Install actionlint, or micromamba"; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(VENV)/actionlint -c conda-forge actionlint=1.7.12

@@ -1,4 +1,4 @@
-# Pushing a tag such as v0.1.0 builds the wheels and the sdist, and publishes them on PyPI.
+# Pushing a tag such as v0.2.0 builds the wheels and the sdist, and publishes them on PyPI.
 # Once, beforehand: on PyPI, add this workflow and its `pypi` environment as a trusted publisher.
 name: Release
 
@@ -14,11 +14,15 @@ jobs:
   wheels:
     strategy:
       matrix:
-        os: [ubuntu-latest, ubuntu-24.04-arm]
+        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest]
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
-      - run: pipx run --spec 'cibuildwheel>=4,<5' cibuildwheel --output-dir dist
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install 'cibuildwheel>=4,<5'
+      - run: cibuildwheel --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.os }}
