@@ -81,7 +81,7 @@ def on_cpu():
             kernels.assert_close(result, expected)
 
         with tw.backend("cpu"):
-            (row,) = compare(work, ours, check, [Peer("the kernel", 0.9, by_hand)])
+            (row,) = compare(work, ours, check, [Peer("the kernel", by_hand)])
         print(f"  {work}: {duration(row.ours)}, {row.ratio:.2f}")
 
 

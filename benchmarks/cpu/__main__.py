@@ -37,18 +37,14 @@ def main():
         parser.error(f"there is no {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}")
 
     print(describe_machine(), end="\n\n")
-    print("| Work | Tilewright | Peer | Peer's time | Speed ratio | Target | Met |")
-    print("| --- | ---: | --- | ---: | ---: | ---: | --- |")
+    print("| Work | Tilewright | Peer | Peer's time | Speed ratio |")
+    print("| --- | ---: | --- | ---: | ---: |")
     rows = []
     for name in arguments.words or SUITES:
         for row in SUITES[name]():
             rows.append(row)
             cells = [row.work, duration(row.ours), row.peer, duration(row.theirs)]
-            cells += [
-                f"{row.ratio:.2f}",
-                f"{row.target:g}",
-                "yes" if row.ratio >= row.target else "no",
-            ]
+            cells.append(f"{row.ratio:.2f}")
             print(f"| {' | '.join(cells)} |", flush=True)
     if arguments.chart:
         arguments.chart.write_text(chart.draw(rows, f"{processor()}, {thread_count()} threads"))

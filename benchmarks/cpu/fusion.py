@@ -42,7 +42,7 @@ def measure(case):
     for row in compare(*case):
         ours, theirs = first_calls[0] - row.ours, first_calls[1] - row.theirs
         cells = [row.work, duration(row.ours), row.peer, duration(row.theirs)]
-        cells.append(f"{row.ratio:.2f} ({row.target})")
+        cells.append(f"{row.ratio:.2f}")
         cells.append(
             f"{duration(ours)}, {theirs / ours:.1f}" if row.peer in COMPILED_BY_TORCH else ""
         )
@@ -60,7 +60,7 @@ def main():
         tw.jit(warm_up)(np.ones(64, np.float32))
         torch.compile(warm_up)(torch.ones(64))
         print(describe_machine(), end="\n\n")
-        print("| Work | Tilewright | Peer | Its time | Ratio (goal) | Our compile, and its ratio |")
+        print("| Work | Tilewright | Peer | Its time | Speed ratio | Our compile, and its ratio |")
         print("| --- | ---: | --- | ---: | ---: | ---: |")
         for name in sys.argv[1:] or GROUPS:
             for case in GROUPS[name]():

@@ -21,7 +21,6 @@ def loss():
         plain.linear_cross_entropy,
         lambda x, words, labels: functional.cross_entropy(x @ words.T, labels),
         arguments,
-        target=1.2,
     )
 
 
@@ -56,7 +55,7 @@ def updating(name, function, arrays, start, update):
         function(*arrays)
         close_to(expected)(arrays)
 
-    return Peer(name, 1, lambda: function(*arrays), check)
+    return Peer(name, lambda: function(*arrays), check)
 
 
 def in_place(work, ours, peer, start, update):

@@ -1,6 +1,7 @@
 """Plainly written attention, beside our hand-written kernel, SDPA and FlexAttention."""
 
 import kernels
+import numpy as np
 import plain_functions as plain
 import torch
 from fusion_cases import Case, close_to, normal, to_torch
@@ -53,22 +54,23 @@ def reference(variant, q, k, v):
 
 
 def usual_peers(variant, q, k, v):
-    out, tensors = kernels.poison(*q.shape), [x[None] for x in to_torch((q, k, v))]
+    tensors = [x[None] for x in to_torch((q, k, v))]
     launch, causal = kernels.attention[q.shape[1] // TILE, HEADS], variant == "causal"
 
     def by_hand():
+        out = np.empty_like(q)
         launch(q, k, v, out, DEPTH**-0.5, DEPTH, TILE, TILE, causal)
         return out
 
-    sdpa = Peer("SDPA", 1.3, lambda: scaled_dot_product_attention(*tensors, is_causal=causal)[0])
-    return [Peer("our kernel", 0.9, by_hand), sdpa]
+    sdpa = Peer("SDPA", lambda: scaled_dot_product_attention(*tensors, is_causal=causal)[0])
+    return [Peer("our kernel", by_hand), sdpa]
 
 
 def flex_peers(variant, q, k, v):
     modify, is_visible = VARIANTS[variant]
     mask = create_block_mask(is_visible, None, None, q.shape[1], q.shape[1], "cpu")
     flex, tensors = torch.compile(flex_attention), [x[None] for x in to_torch((q, k, v))]
-    return [Peer("FlexAttention", 1.3, lambda: flex(*tensors, modify, mask)[0])]
+    return [Peer("FlexAttention", lambda: flex(*tensors, modify, mask)[0])]
 
 
 def case(variant, length, peers):

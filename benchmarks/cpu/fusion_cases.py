@@ -42,8 +42,8 @@ def close_to(expected):
     return check
 
 
-def against_compiled(work, ours, theirs, arguments, target=1):
+def against_compiled(work, ours, theirs, arguments):
     expected, tensors = theirs(*to_torch(arguments, torch.float64)), to_torch(arguments)
     ours, theirs = tw.jit(ours), torch.compile(theirs, fullgraph=True, dynamic=False)
-    peer = Peer("torch.compile", target, lambda: theirs(*tensors))
+    peer = Peer("torch.compile", lambda: theirs(*tensors))
     return Case(work, lambda: ours(*arguments), close_to(expected), [peer])

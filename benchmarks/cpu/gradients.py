@@ -155,8 +155,7 @@ def measure(work, ours, theirs, arguments):
     gradient = tw.value_and_grad(ours, tuple(range(len(expected))))
     forms = {"eager": theirs, "compiled": torch.compile(theirs, fullgraph=True, dynamic=False)}
     peers = [
-        Peer(name, 1, with_gradients(form, arguments, torch.float32))
-        for name, form in forms.items()
+        Peer(name, with_gradients(form, arguments, torch.float32)) for name, form in forms.items()
     ]
     rows = compare(work, lambda: gradient(*arguments)[1], check, peers)
     cells = [work, duration(rows[0].ours), *(f"{row.ratio:.2f}" for row in rows)]

@@ -40,7 +40,7 @@ def topk():
 
     for rows, width, k in [(16384, 64, 4), (4096, 1024, 8), (64, 50257, 50), (1, COUNT, 100)]:
         x = normal(rows, width)
-        peers = pytorch(1, lambda torch, x, k=k: torch.topk(x, k), x)
+        peers = pytorch(lambda torch, x, k=k: torch.topk(x, k), x)
         check, work = ranks_as(-np.sort(-x)[:, :k], x), f"top {k} of {rows} x {width}"
         yield from compare(work, on_cpu(with_constant_k, x, k), check, peers)
         yield from compare(f"{work}, k at run time", on_cpu(with_any_k, x, k), check, peers)
@@ -57,7 +57,7 @@ def sort():
         ((1, 1 << 20), "float64"),
     ]:
         x = np.random.default_rng(0).standard_normal(shape, dtype)
-        peers = pytorch(1, lambda torch, x: torch.sort(x), x)
+        peers = pytorch(lambda torch, x: torch.sort(x), x)
         work = f"sort with positions, {shape[0]} x {shape[1]} {dtype}"
         yield from compare(work, on_cpu(with_positions, x), ranks_as(np.sort(x), x), peers)
 
@@ -70,8 +70,8 @@ def histogram():
             return np.bincount(x, minlength=bins)
 
         expected = np.unique(x, return_counts=True)[1]
-        peers = [Peer("NumPy's bincount", 0.8, lambda x=x: count(x))]
-        peers += pytorch(0.8, lambda torch, x: torch.bincount(x), x)
+        peers = [Peer("NumPy's bincount", lambda x=x: count(x))]
+        peers += pytorch(lambda torch, x: torch.bincount(x), x)
         work = f"histogram, {COUNT} int64 in {bins} bins"
         yield from compare(
             work, on_cpu(count, x), lambda got, e=expected: assert_array_equal(got, e), peers
@@ -96,7 +96,7 @@ def embedding_gradient():
         f"embedding gradient, {count} rows into {words} x {width}",
         on_cpu(gradient, tokens, rows),
         lambda got: assert_allclose(got, expected, atol=1e-5),
-        pytorch(1, with_torch, tokens, rows),
+        pytorch(with_torch, tokens, rows),
     )
 
 
@@ -107,7 +107,7 @@ def random():
 
     generator = np.random.Generator(np.random.SFC64(0))  # its fastest
     ours = on_cpu(lambda seed: tw.random.normal(seed, tw.arange(COUNT, dtype=tw.int32)), 0)
-    peer = Peer("NumPy", 2, lambda: generator.standard_normal(COUNT, np.float32))
+    peer = Peer("NumPy", lambda: generator.standard_normal(COUNT, np.float32))
     return compare(f"{COUNT} normal random numbers", ours, check, [peer])
 
 

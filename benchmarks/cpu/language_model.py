@@ -137,8 +137,8 @@ def decoding(bits):
         check_logits(logits[ours], logits[peer])
     own, *others = map(statistics.median, times)
     work = f"SmolLM2-135M, {bits} bits, decoding a token"
-    yield Row(work, own, "llama.cpp", min(others), 1.1)
-    yield Row(work, own, "reading its weights", size / read_bandwidth(size), 0.5)
+    yield Row(work, own, "llama.cpp", min(others))
+    yield Row(work, own, "reading its weights", size / read_bandwidth(size))
 
 
 def prefill(bits):
@@ -152,7 +152,7 @@ def prefill(bits):
     for _, theirs in others:
         check_logits(logits, theirs)
     work = f"SmolLM2-135M, {bits} bits, a prefill of {PROMPT}"
-    yield Row(work, own, "llama.cpp", min(seconds for seconds, _ in others), 1.3)
+    yield Row(work, own, "llama.cpp", min(seconds for seconds, _ in others))
 
 
 SUITES = {

@@ -54,7 +54,7 @@ def launch():
         for _ in range(LAUNCHES):
             empty(x, y, out)
 
-    peer = Peer("an empty Numba function", 0.5, theirs, check=lambda _: None)
+    peer = Peer("an empty Numba function", theirs, check=lambda _: None)
     with tw.backend("cpu"):
         (row,) = compare(
             "launch, three small arrays",
@@ -62,7 +62,7 @@ def launch():
             lambda out: np.testing.assert_array_equal(out, 2),
             [peer],
         )
-    yield Row(row.work, row.ours / LAUNCHES, row.peer, row.theirs / LAUNCHES, row.target)
+    yield Row(row.work, row.ours / LAUNCHES, row.peer, row.theirs / LAUNCHES)
 
 
 def compile_time():
@@ -70,20 +70,18 @@ def compile_time():
         return
     ours, theirs = in_new_processes("tilewright_to_cubin", "triton_to_cubin")
     for work in ours:
-        yield Row(work, ours[work], "Triton", theirs[work], 20 if work.endswith("PTX") else 2)
+        yield Row(work, ours[work], "Triton", theirs[work])
 
 
 def first_launch():
     if is_installed("numba"):
         ours, theirs = in_new_processes("tilewright_first_call", "numba_first_call")
-        yield Row(
-            "first launch of softmax", ours["seconds"], "Numba, parallel", theirs["seconds"], 4
-        )
+        yield Row("first launch of softmax", ours["seconds"], "Numba, parallel", theirs["seconds"])
 
 
 def import_time():
     (times,) = in_new_processes("imports", repeats=7)
-    yield Row("import, after NumPy", times["tilewright"], "NumPy's import", times["numpy"], 2)
+    yield Row("import, after NumPy", times["tilewright"], "NumPy's import", times["numpy"])
 
 
 SUITES = {suite.__name__: suite for suite in (launch, compile_time, first_launch, import_time)}

@@ -23,7 +23,6 @@ class Row:
     ours: float
     peer: str
     theirs: float
-    target: float
     relative_work: float = 1  # how much more we do than the peer, as when moving more bytes
 
     @property
@@ -34,7 +33,6 @@ class Row:
 @dataclass
 class Peer:
     name: str
-    target: float
     call: Callable
     check: Callable | None = None  # if its answer differs from ours
     relative_work: float = 1
@@ -72,7 +70,7 @@ def compare(work, ours, check, peers):
             samples += take_turn(call)
     own, *others = map(statistics.median, times)
     return [
-        Row(work, own, peer.name, seconds, peer.target, peer.relative_work)
+        Row(work, own, peer.name, seconds, peer.relative_work)
         for peer, seconds in zip(peers, others, strict=True)
     ]
 

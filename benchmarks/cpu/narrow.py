@@ -96,7 +96,7 @@ def bfloat_products():
             f"bfloat16 x @ w.T, {rows} rows",
             lambda x=x: linear(x, w),
             close_to(wide(x) @ wide(w).T, 0.01),
-            [Peer("PyTorch", 0.9, lambda t=tensors: torch.nn.functional.linear(*t))],
+            [Peer("PyTorch", lambda t=tensors: torch.nn.functional.linear(*t))],
         )
 
 
@@ -109,7 +109,7 @@ def eight_bit_products():
         "int8 x int8, 1024 rows",
         lambda: integer_linear(x, w),
         close_to(wide(x) @ wide(w).T, 0),
-        [Peer("PyTorch", 0.9, lambda: torch._int_mm(tx, weights.T))],
+        [Peer("PyTorch", lambda: torch._int_mm(tx, weights.T))],
     )
     few, scales = normal(4, SIDE, dtype=bfloat16), normal(SIDE, dtype=bfloat16)
     tensors = as_tensor(few), weights, as_tensor(scales)
@@ -117,7 +117,7 @@ def eight_bit_products():
         "int8 weights, 4 rows",
         lambda: eight_bit_linear(few, w, scales),
         close_to(wide(few) @ wide(w).T * wide(scales), 0.01),
-        [Peer("PyTorch", 0.9, lambda: torch._weight_int8pack_mm(*tensors))],
+        [Peer("PyTorch", lambda: torch._weight_int8pack_mm(*tensors))],
     )
 
 
@@ -134,7 +134,7 @@ def four_bit_products():
         GROUP,
         as_tensor(np.stack([scales.T, np.zeros_like(scales.T)], -1).copy()),
     )
-    peers = [Peer("PyTorch", 0.9, lambda: torch._weight_int4pack_mm_for_cpu(*tensors))]
+    peers = [Peer("PyTorch", lambda: torch._weight_int4pack_mm_for_cpu(*tensors))]
 
     def launch():
         four_bit_kernel[SIDE // 64](x, packed, scales, out, 64)
@@ -151,7 +151,7 @@ def float_product():
         "float32 a @ b, 2048 x 2048 x 2048",
         lambda: product(a, b),
         close_to(wide(a) @ wide(b), 1e-5),
-        [Peer("NumPy's OpenBLAS", 1, lambda: a @ b)],
+        [Peer("NumPy's OpenBLAS", lambda: a @ b)],
     )
 
 
@@ -181,7 +181,7 @@ def as_filters(w):
 
 def against_pytorch(work, ours, theirs):
     check = close_to(theirs().permute(0, 2, 3, 1).double().numpy(), 1e-5)
-    peer = Peer("PyTorch", 0.9, theirs, lambda result: check(result.permute(0, 2, 3, 1)))
+    peer = Peer("PyTorch", theirs, lambda result: check(result.permute(0, 2, 3, 1)))
     return compare(work, ours, check, [peer])
 
 
@@ -224,7 +224,7 @@ def small_call():
     def repeated(call):
         return lambda: [call() for _ in range(100)][-1]
 
-    peer = Peer("PyTorch", 1, repeated(lambda: tensor + tensor))
+    peer = Peer("PyTorch", repeated(lambda: tensor + tensor))
     work = "100 calls of a tensor function"
     return compare(work, repeated(lambda: function(x)), close_to(wide(x) * 2, 0), [peer])
 

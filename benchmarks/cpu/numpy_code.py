@@ -18,8 +18,6 @@ from measure import Peer, compare, describe_machine, duration
 
 import tilewright as tw
 
-GOALS = {"NumPy": 5, "jax.jit": 1}  # for the geometric mean
-
 
 def cases():
     """For each program, a label and its arguments."""
@@ -55,8 +53,8 @@ def measure(name, arguments):
     theirs = jax.jit(getattr(jax_programs, name), static_argnames=static)
     placed = [jax.device_put(x) if isinstance(x, np.ndarray) else x for x in arguments]
     peers = [
-        Peer("NumPy", GOALS["NumPy"], lambda: plain(*arguments)),
-        Peer("jax.jit", GOALS["jax.jit"], lambda: jax.block_until_ready(theirs(*placed))),
+        Peer("NumPy", lambda: plain(*arguments)),
+        Peer("jax.jit", lambda: jax.block_until_ready(theirs(*placed))),
     ]
     return compare(
         name, lambda: ours(*arguments), functools.partial(check, plain(*arguments)), peers
@@ -76,8 +74,8 @@ def main():
         cells = [name, label, duration(rows[0].ours), *(f"{ratio:.2f}" for ratio in ratios[-1])]
         print(f"| {' | '.join(cells)} |", flush=True)
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    cells = [f"{mean:.2f} ({goal})" for mean, goal in zip(means, GOALS.values(), strict=True)]
-    print(f"| Geometric mean (goal) | | | {' | '.join(cells)} |")
+    cells = [f"{mean:.2f}" for mean in means]
+    print(f"| Geometric mean | | | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

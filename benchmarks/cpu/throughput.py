@@ -1,4 +1,4 @@
-"""Large arrays on all cores. Peers write into an existing array wherever they can."""
+"""Large arrays on all cores. Both sides write into an existing array, or else both allocate."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -32,11 +32,23 @@ def launcher(kernel, grid, out, *arguments):
     return launch
 
 
+def allocating_launcher(kernel, grid, inputs, *constants):
+    """For a peer that cannot be given its result: ours comes from PyTorch's allocator too."""
+
+    def launch():
+        import torch
+
+        out = torch.empty(inputs[0].shape).numpy()
+        return launcher(kernel, grid, out, *inputs, out, *constants)()
+
+    return launch
+
+
 def close_to(expected):
     return lambda actual: assert_close(np.asarray(actual).reshape(expected.shape), expected)
 
 
-def pytorch(target, function, *arrays):
+def pytorch(function, *arrays):
     """A list of one peer, `function(torch, *tensors)`, or of none."""
     if not is_installed("torch"):
         return []
@@ -44,7 +56,7 @@ def pytorch(target, function, *arrays):
 
     torch.set_num_threads(thread_count())
     tensors = [torch.from_numpy(array) for array in arrays]
-    return [Peer("PyTorch", target, lambda: function(torch, *tensors))]
+    return [Peer("PyTorch", lambda: function(torch, *tensors))]
 
 
 def threaded_copy(x, arrays_moved):
@@ -56,7 +68,7 @@ def threaded_copy(x, arrays_moved):
         list(threads.map(np.copyto, *parts))
         return out
 
-    return Peer("threaded copy, per byte", 0.75, copy, close_to(wide(x)), arrays_moved / 2)
+    return Peer("threaded copy, per byte", copy, close_to(wide(x)), arrays_moved / 2)
 
 
 def softmax():
@@ -66,13 +78,13 @@ def softmax():
         np.exp(np.subtract(x, x.max(1, keepdims=True), out=other), out=other)
         return np.divide(other, other.sum(1, keepdims=True), out=other)
 
-    peers = [Peer("NumPy", 4, with_numpy)]
-    peers += pytorch(1.3, lambda torch, x, out: torch.softmax(x, 1, out=out), x, poison(SIDE, SIDE))
+    peers = [Peer("NumPy", with_numpy)]
+    peers += pytorch(lambda torch, x, out: torch.softmax(x, 1, out=out), x, poison(SIDE, SIDE))
     if is_installed("numba"):
         import numba_kernels
 
         numba_out = poison(SIDE, SIDE)
-        peers.append(Peer("Numba, parallel", 1, lambda: numba_kernels.softmax(x, numba_out)))
+        peers.append(Peer("Numba, parallel", lambda: numba_kernels.softmax(x, numba_out)))
     ours = launcher(kernels.softmax, SIDE, out, x, out, SIDE)
     return compare(f"softmax, {SQUARE}", ours, close_to(kernels.softmax_reference(x)), peers)
 
@@ -92,7 +104,7 @@ def rms_norm():
 
     ours = launcher(kernels.rms_norm, SIDE, out, x, weight, out, EPS, SIDE)
     check = close_to(kernels.rms_norm_reference(x, weight, EPS))
-    peers = [Peer("NumPy", 4, with_numpy), threaded_copy(x, 2)]
+    peers = [Peer("NumPy", with_numpy), threaded_copy(x, 2)]
     return compare(f"RMS norm, {SQUARE}", ours, check, peers)
 
 
@@ -111,13 +123,13 @@ def matmul():
         ((1000, 3000, 777), (500, 304, 259)),
     ]:
         a, b, c = normal(m, k), normal(k, n), poison(m, n)
-        blas = Peer("NumPy's OpenBLAS", 0.8, lambda a=a, b=b, c=c: np.matmul(a, b, out=c))
+        blas = Peer("NumPy's OpenBLAS", lambda a=a, b=b, c=c: np.matmul(a, b, out=c))
         yield from compare(f"matmul, {m} x {n} x {k}", *our_matmul(a, b, tiles), [blas])
 
 
 def half_matmul():
     a, b = normal(2048, 2048), normal(2048, 2048)
-    single = Peer("our float32", 0.8, *our_matmul(a, b, SQUARE_TILES))
+    single = Peer("our float32", *our_matmul(a, b, SQUARE_TILES))
     for dtype in map(np.dtype, (np.float16, bfloat16)):
         ours, check = our_matmul(a.astype(dtype), b.astype(dtype), SQUARE_TILES)
         yield from compare(f"{dtype.name} matmul, 2048 x 2048 x 2048", ours, check, [single])
@@ -132,26 +144,26 @@ def attention():
             attend = torch.nn.functional.scaled_dot_product_attention
             return attend(q[None], k[None], v[None], is_causal=causal)
 
-        out, scale = poison(*q.shape), depth**-0.5
-        arguments = q, k, v, out, scale, depth, tile, tile, causal
-        ours = launcher(kernels.attention, (length // tile, heads), out, *arguments)
+        grid, scale = (length // tile, heads), depth**-0.5
+        constants = scale, depth, tile, tile, causal
+        ours = allocating_launcher(kernels.attention, grid, (q, k, v), *constants)
         heads_expected = [
             kernels.attention_reference(*x, scale, causal) for x in zip(q, k, v, strict=True)
         ]
         work = f"{'causal ' * causal}attention, {heads} x {length} x {depth}"
         yield from compare(
-            work, ours, close_to(np.stack(heads_expected)), pytorch(1, with_torch, q, k, v)
+            work, ours, close_to(np.stack(heads_expected)), pytorch(with_torch, q, k, v)
         )
 
 
 def layer_norm():
-    x, weight, bias, out = normal(SIDE, SIDE), normal(SIDE), normal(SIDE), poison(SIDE, SIDE)
-    ours = launcher(more_kernels.layer_norm, SIDE, out, x, weight, bias, out, EPS, SIDE)
+    x, weight, bias = normal(SIDE, SIDE), normal(SIDE), normal(SIDE)
+    ours = allocating_launcher(more_kernels.layer_norm, SIDE, (x, weight, bias), EPS, SIDE)
     expected = (
         kernels.rms_norm_reference(wide(x) - wide(x).mean(1, keepdims=True), weight, EPS) + bias
     )
     peers = pytorch(
-        1, lambda torch, x, *rest: torch.layer_norm(x, (SIDE,), *rest, EPS), x, weight, bias
+        lambda torch, x, *rest: torch.layer_norm(x, (SIDE,), *rest, EPS), x, weight, bias
     )
     return compare(f"layer norm, {SQUARE}", ours, close_to(expected), peers)
 
@@ -161,21 +173,21 @@ def gelu():
     expected = [0.5 * value * (1 + math.erf(value / math.sqrt(2))) for value in row.tolist()]
     x, out = np.resize(row, SIDE * SIDE), poison(SIDE * SIDE)
     ours = launcher(more_kernels.gelu, SIDE, out, x, out, SIDE)
-    peers = pytorch(1, lambda torch, x, out: torch.ops.aten.gelu.out(x, out=out), x, poison(x.size))
+    peers = pytorch(lambda torch, x, out: torch.ops.aten.gelu.out(x, out=out), x, poison(x.size))
     return compare(f"GELU, {SQUARE}", ours, close_to(np.resize(expected, x.size)), peers)
 
 
 def transpose():
     x, out, tile = normal(SIDE, SIDE), poison(SIDE, SIDE), 128
     ours = launcher(more_kernels.transpose, (SIDE // tile,) * 2, out, x, out, tile)
-    peers = pytorch(1, lambda torch, x, out: out.copy_(x.T), x, poison(SIDE, SIDE))
+    peers = pytorch(lambda torch, x, out: out.copy_(x.T), x, poison(SIDE, SIDE))
     return compare(f"transpose, {SQUARE}", ours, close_to(wide(x.T)), peers)
 
 
 def cumsum():
     x, out = normal(SIDE, SIDE), poison(SIDE, SIDE)
     ours = launcher(more_kernels.cumsum, SIDE, out, x, out, SIDE)
-    peers = pytorch(1, lambda torch, x, out: torch.cumsum(x, 1, out=out), x, poison(SIDE, SIDE))
+    peers = pytorch(lambda torch, x, out: torch.cumsum(x, 1, out=out), x, poison(SIDE, SIDE))
     return compare(f"cumsum, {SQUARE}", ours, close_to(wide(x).cumsum(1)), peers)
 
 
@@ -191,7 +203,7 @@ def embedding():
     def with_torch(torch, table, tokens, out):
         return torch.index_select(table, 0, tokens, out=out)
 
-    peers = pytorch(1, with_torch, table, tokens, poison(count, width))
+    peers = pytorch(with_torch, table, tokens, poison(count, width))
     work = f"embedding, {count} rows of {words} x {width}"
     return compare(work, ours, close_to(wide(table[tokens])), peers)
 

@@ -115,7 +115,7 @@ def measure(name, folder):
         torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
     ours, theirs = map(with_backend, BACKENDS)
-    (row,) = compare(MODELS[name].__doc__, ours, check, [Peer("Inductor", 1.2, theirs)])
+    (row,) = compare(MODELS[name].__doc__, ours, check, [Peer("Inductor", theirs)])
     cells = [row.work, duration(row.ours), duration(row.theirs), f"{row.ratio:.2f}"]
     cells += [duration(ours_first), duration(theirs_first), f"{theirs_first / ours_first:.1f}"]
     print(f"| {' | '.join(cells)} |", flush=True)
