@@ -248,3 +248,37 @@ def test_a_product_divided_by_its_rows_is_rounded_once(ampere, exponents):
     assert_array_equal(out, expected)
     assert_array_equal(np.signbit(out[out == 0]), np.signbit(expected[out == 0]))
     assert "fma.rm.f32" in ampere.source(normalised, x, divisors, out)
+
+
+@pytest.mark.parametrize("target", ["h100", "b200"])
+@pytest.mark.parametrize("half", [0, 1])
+def test_a_factor_narrower_than_the_swizzled_rows_that_it_is_cut_from(
+    make_gpu, small, target, half
+):
+    @tw.kernel
+    def product(a, b, c):
+        right = tw.extract(tw.load(b, (0, 0), (64, 64)), (0, half), (64, 32))
+        tw.store(
+            c, (0, 0), tw.mma(tw.load(a, (0, 0), (64, 64)), right, tw.zeros((64, 32), c.dtype))
+        )
+
+    (a, b), c = small(2, 64, 64, dtype=np.float16), kernels.poison(64, 32)
+    make_gpu(target).run(product, 1, a, b, c)
+    assert_array_equal(c, wide(a) @ wide(b[:, 32 * half : 32 * half + 32]))
+
+
+@pytest.mark.parametrize("target", ["a100", "h100"])
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32])
+def test_computed_bytes_are_turned_with_no_bank_conflicts(make_gpu, small, target, dtype):
+    @tw.kernel
+    def product(a, b, c):
+        total = tw.zeros((64, 128), tw.int32)
+        for k in range(2):
+            right = (tw.load(b, (k, 0), (64, 128)) + 1).astype(tw.int8)
+            total = tw.mma(tw.load(a, (0, k), (64, 64)), right, total)
+        tw.store(c, (0, 0), total)
+
+    a, b, c = small(64, 128, dtype=np.int8), small(128, 128, dtype=dtype), np.zeros((64, 128), "i4")
+    counters = make_gpu(target).run(product, 1, a, b, c)
+    assert_array_equal(c, wide(a) @ (wide(b) + 1))
+    assert counters.bank_conflicts == 0
