@@ -1,6 +1,6 @@
 """Ranks Tilewright's GPU code against Triton's, on the same problems and tiles, with no GPU.
 
-    python benchmarks/gpu_code.py [softmax] [matmul] [attention] [sm_80] [sm_100] ...
+    python benchmarks/gpu_code.py [softmax] [matmul] [scaled] [attention] [sm_80] [sm_100] ...
 
 Both run on the simulator, which checks their answers and counts what they do, and both go through
 one ptxas. Triton gets 4 and 8 warps, and from sm_90 on both pointers and TMA descriptors; the
@@ -28,6 +28,7 @@ import tilewright as tw
 
 sys.path[:0] = [str(Path(__file__).parents[1] / name) for name in ("examples", "tests")]
 
+import block_scaling  # noqa: E402
 import kernels  # noqa: E402
 import toolkit  # noqa: E402
 
@@ -44,10 +45,11 @@ class Launch(NamedTuple):
 class Problem(NamedTuple):
     name: str
     ours: Launch
-    with_pointers: Launch
+    with_pointers: Launch | None
     with_tma: Launch | None
     out: np.ndarray
     expected: np.ndarray
+    least_capability: int = 0
 
 
 class Measures(NamedTuple):
@@ -96,6 +98,41 @@ def matmul(tm, tn, tk):
     )
 
 
+def aligned(array):
+    copy = normal(array.nbytes, dtype=np.uint8).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def scaled_matmul(name, tm, tn, tk):
+    """Both kernels take their scales in the order that tensor memory has them."""
+    m, n, k = 256, 256, 4096
+    block = block_scaling.FORMATS[name][2]
+    a, b = (block_scaling.random_operand(name, 256, k, seed) for seed in range(2))
+    c, arrays, tiled = normal(m, n), [], []
+    for (stored, scales, _), rows in ((a, tm), (b, tn)):
+        stored, scales = aligned(stored), aligned(block_scaling.interleaved(scales))
+        arrays += [stored, scales]
+        tiled.append(Tiled(stored, (rows, tk * stored.shape[1] // k)))
+        scales = scales if name == "nvfp4" else scales.view(np.uint8)
+        tiled.append(Tiled(scales, (rows // 128, tk // block // 4, 32, 16)))
+    tiles = {"TM": tm, "TN": tn, "TK": tk, "BLOCK": block}
+    return Problem(
+        f"{name} matmul, {tm}x{tn}x{tk} tiles",
+        Launch(block_scaling.scaled_matmul, (m // tm, n // tn), [*arrays, c], tiles),
+        None,
+        Launch(
+            triton_kernels.scaled_matmul_tma,
+            (m // tm * (n // tn),),
+            [*tiled, Tiled(c, (tm, tn)), m, n, k],
+            tiles | {"FORMAT": "e4m3" if name == "mxfp8" else "e2m1"},
+        ),
+        c,
+        a.values @ b.values.T,
+        least_capability=100,
+    )
+
+
 def attention(is_causal, folded_by):
     """`folded_by` says which kernels have the scale folded by hand: "", "Triton's" or "both"."""
     length, d, tm, tn, scale = 1024, 128, 128, 64, 0.09
@@ -119,7 +156,8 @@ def matrix_flops(instruction):
     """Of one warp's share."""
     if shape := re.search(r"HGMMA\.(\d+)x(\d+)x(\d+)", instruction):
         return 2 * int(shape[1]) * int(shape[2]) * int(shape[3]) // 4
-    return 2 * 16 * 8 * 16 if "HMMA.16816" in instruction else 0
+    depth = re.search(r"MMA\.(?:SF\.)?168(16|32|64)", instruction)
+    return 2 * 16 * 8 * int(depth[1]) if depth else 0
 
 
 def machine_code_cost(listing, warps):
@@ -206,6 +244,11 @@ def main():
     problems = {
         "softmax": lambda: [softmax(4096, 4096), softmax(1008, 1024)],
         "matmul": lambda: [matmul(128, 128, 32), matmul(128, 256, 64)],
+        "scaled": lambda: [
+            scaled_matmul("mxfp8", 128, 128, 128),
+            scaled_matmul("mxfp4", 128, 128, 256),
+            scaled_matmul("nvfp4", 128, 128, 256),
+        ],
         "attention": lambda: [
             attention(is_causal, folded_by)
             for folded_by in ("", "both", "Triton's")
@@ -223,6 +266,8 @@ def main():
     for name in [word for word in sys.argv[1:] if not word.startswith("sm_")] or problems:
         for problem in problems[name]():
             for capability in capabilities or (80, 89, 90, 100, 120):
+                if capability < problem.least_capability:
+                    continue
                 variant, theirs = best_of_triton(problem, capability)
                 pairs = zip(
                     Measures._fields, measure_ours(problem, capability), theirs, strict=True

@@ -9,6 +9,7 @@ import itertools
 import re
 from pathlib import Path
 
+import block_scaling
 import kernels
 import numpy as np
 import pytest
@@ -56,6 +57,23 @@ def chained(x, out, OPERANDS: tw.Constant[tw.DType]):
     tw.store(out, (0, 0), tw.mma(tw.mma(left, right, zeros).astype(OPERANDS), right, zeros))
 
 
+@tw.kernel(num_ctas=2)
+def paired_product(a, b, c):
+    sums = tw.zeros((256, 64), c.dtype)
+    for k in range(tw.cdiv(a.shape[1], 64)):
+        sums = tw.mma(tw.load(a, (0, k), (256, 64)), tw.load(b, (k, 0), (64, 64)), sums)
+    tw.store(c, (0, 0), sums)
+
+
+def block_scaled_code(target):
+    for name, blocks in itertools.product(block_scaling.FORMATS, (1, 2)):
+        stored, scales, _ = block_scaling.random_operand(name, 256, 256)
+        arrays = *(stored, block_scaling.interleaved(scales)) * 2, np.zeros((256, 256), "f4")
+        kernel = block_scaling.scaled_matmul.replace_hints(num_ctas=blocks)
+        constants = 128 * blocks, 128, 128, block_scaling.FORMATS[name][2]
+        yield tw.compile(kernel, *arrays, *constants, target=target).source
+
+
 def generated_code(target):
     kinds = [(F16, tw.float16, F16), (F16, tw.float16, "f4"), (BF16, tw.bfloat16, "f4")]
     kinds += [("f4", tw.tfloat32, "f4"), ("f8", tw.float64, "f8")]
@@ -78,6 +96,11 @@ def generated_code(target):
     paired = kernels.matmul.replace_hints(num_ctas=2)
     for columns in (64, 128):
         yield tw.compile(paired, x, x, x.copy(), 256, columns, 64, target=target).source
+    for stored, _, sums in kinds[2:3] + kinds[5:]:
+        x, out = np.zeros((256, 256), stored), np.zeros((256, 256), sums)
+        yield tw.compile(paired_product, x, x.T, out, target=target).source
+    if target in ("sm_100", "sm_120"):
+        yield from block_scaled_code(target)
     for skipped in (1, 2, 4):
         a, b, c = (np.zeros((256, 256), F16)[:, skipped:] for _ in range(3))
         yield tw.compile(kernels.matmul, a, b, c, 64, 64, 32, target=target).source
