@@ -147,7 +147,7 @@ def analysis(x):
         np.linalg.multi_dot([a[0], a.T, a, a.T]), np.pad(a, 2, "mean"), np.vander(a[0], 3),
         np.ediff1d(a, 1), np.subtract.reduce(a, 1), np.divide.accumulate(a),
         a.sum(0, None, None, True), a.view(np.int32), a[a > 0].sum(0, np.float64),
-        np.delete(a, [True, False, False, True, False], 0), a[np.ix_([True, False] * 2, [1, 2])],
+        np.delete(a, [True, False, False, True, False], 0), a[:2][np.ix_([False, True], [1, 2])],
         np.geomspace(1, abs(a[0]), 3), np.logspace(0, a[0], 2, base=abs(a).astype(float)),
     )
 

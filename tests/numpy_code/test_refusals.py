@@ -112,6 +112,7 @@ def a_slice_past_the_end(x):
         (a_slice_past_the_end, "does not fit axis 1"),
         (lambda x: np.quantile(x, [0.5, 50]), "q must be from 0 to 1"),
         (lambda x: np.quantile(x, x[0] * 2), "q must be from 0 to 1"),
+        (lambda x: x[[True, False]], "does not fit axes"),
         (lambda x: np.take(x, x[0]), "must be integers"),
         (lambda x: np.insert(x[0], 9, 1), "outside an axis"),
         (lambda x: np.ix_(x[0] > 0), "would depend on data"),

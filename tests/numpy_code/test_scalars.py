@@ -62,7 +62,7 @@ def neighbours(halves, singles, counts):
         total[at] = second - first
     for element, at in zip(singles, (4, 5)):  # noqa: B905
         total[at] += element
-    return total
+    return total, list(map(np.abs, singles))
 
 
 def names_for_one_container(halves, singles, counts):

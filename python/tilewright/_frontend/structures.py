@@ -154,7 +154,8 @@ def _sorted(translator: Translator, items: Any, /, *, key: Any = None, reverse: 
 
 
 def _map(translator: Translator, function: Any, /, *sequences: Any) -> tuple[Any, ...]:
-    return tuple(translator.call(function, row, {}) for row in translator.call(zip, sequences, {}))
+    rows = translator.call(tuple, (translator.call(zip, sequences, {}),), {})
+    return tuple(translator.call(function, row, {}) for row in rows)
 
 
 def _type(translator: Translator, value: Any, /) -> type:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -41,30 +41,45 @@ def _axis_count(entry: Any) -> int:
     return entry.ndim if _is_mask(entry) else int(entry is not None and entry is not ...)
 
 
-def _entries(index: Any, rank: int) -> list[Any]:
+def _entries(index: Any, shape: tuple[Any, ...]) -> list[Any]:
     """With `...` still there, since it parts the indices on either side even if it is empty."""
-    given = index if isinstance(index, tuple) else (index,)
-    given = tuple(part for entry in given for part in _as_arrays(entry))
+    given, rank = [*map(_as_array, index if isinstance(index, tuple) else (index,))], len(shape)
     missing = rank - sum(map(_axis_count, given))
     gaps = [position for position, entry in enumerate(given) if entry is ...] or [len(given)]
     if missing < 0 or len(gaps) > 1:
         raise TileTypeError(f"an array of rank {rank} takes at most {rank} indices and one `...`")
-    return [*given[: gaps[0]], *[slice(None)] * missing, *given[gaps[0] :]]
+    entries: list[Any] = [*given[: gaps[0]], *[slice(None)] * missing, *given[gaps[0] :]]
+    axes = itertools.accumulate(map(_axis_count, entries), initial=0)
+    return [
+        part
+        for entry, axis in zip(entries, axes, strict=False)
+        for part in (_from_mask(entry, shape[axis:]) if _is_mask(entry) else [entry])
+    ]
 
 
-def _as_arrays(entry: Any) -> Sequence[Any]:
-    """A list or a range becomes an array, and a constant mask the positions that it marks."""
-    if not (isinstance(entry, (tuple, list, Range)) or _is_mask(entry)):
-        return [entry]
+def _as_array(entry: Any) -> Any:
+    """A list or a range as an array, and any other entry as it is."""
+    if not isinstance(entry, (tuple, list, Range)):
+        return entry
     from .._numpy.creation import arange
-    from .._numpy.operands import asarray, known
+    from .._numpy.operands import asarray
 
     if isinstance(entry, Range):
-        return [arange(*entry.bounds)]
-    array = entry if isinstance(entry, Tile) else asarray(entry, None if entry else int64)
-    if not _is_mask(array) or isinstance(known(array), Tile):
-        return [array]
-    return [asarray(places.tolist(), int64) for places in np.nonzero(known(array))]
+        return arange(*entry.bounds)
+    return asarray(entry, None if entry else int64)
+
+
+def _from_mask(mask: Tile, extents: tuple[Any, ...]) -> list[Tile]:
+    """A constant mask becomes the positions that it marks."""
+    from .._numpy.operands import asarray, known
+
+    is_constant = not isinstance(flags := known(mask), Tile)
+    if any(
+        own != extent and not (is_constant and isinstance(extent, Dim))
+        for own, extent in zip(mask.shape, extents, strict=False)
+    ):
+        raise TileTypeError(f"a mask of shape {mask.shape} does not fit axes of extents {extents}")
+    return [asarray(at.tolist(), int64) for at in np.nonzero(flags)] if is_constant else [mask]
 
 
 def _position(given: Any, extent: Extent) -> Extent:
@@ -76,7 +91,7 @@ def _position(given: Any, extent: Extent) -> Extent:
 
 def slice_and_pick(builder: TensorBuilder, array: Tile, index: Any) -> Selection:
     emit, use = builder.core.emit, builder.use
-    entries = _entries(index, array.ndim)
+    entries = _entries(index, array.shape)
     shape: list[Any] = []
     cuts: list[Interval | None] = []
     axes: list[int | None] = []
@@ -89,7 +104,7 @@ def slice_and_pick(builder: TensorBuilder, array: Tile, index: Any) -> Selection
             axes += [None] * (entry is None)
             continue
         if _is_mask(entry):
-            _check_mask(entry, array.shape[axis:], entries)
+            _check_mask_is_alone(entries)
             mask = len(shape), entry
             shape += entry.shape
             axes += [None] * entry.ndim
@@ -124,9 +139,7 @@ def slice_and_pick(builder: TensorBuilder, array: Tile, index: Any) -> Selection
     )
 
 
-def _check_mask(mask: Tile, extents: tuple[Any, ...], entries: list[Any]) -> None:
-    if mask.shape != extents[: mask.ndim]:
-        raise TileTypeError(f"a mask of shape {mask.shape} does not fit axes of extents {extents}")
+def _check_mask_is_alone(entries: list[Any]) -> None:
     if sum(isinstance(entry, Tile) and bool(entry.shape) for entry in entries) > 1:
         raise TileTypeError(
             "beside another array of indices, a mask would stand for a number of positions that "
