@@ -41,9 +41,6 @@ enum { MERGED_TILE = 2048 }; /* that one block makes; it divides all those scala
 
 Function *make_merge_kernel(const Builder *caller, int count, Value *const *buffers);
 
-/* Puts the longest axis of a contraction over windows innermost (windows.c). */
-Function *order_window_contractions(Function *function);
-
 /* Whether it is made from overlapping windows by views and elementwise ops. */
 bool has_windows(const Value *value);
 
