@@ -14,6 +14,7 @@ from .._language import reductions as tw
 from .._language.compiler import emit
 from .._language.elementwise import exp, log
 from .._language.elementwise import where as select
+from .._language.literals import untyped
 from .._language.tiles import Tile
 from .elementwise import apply, isclose
 from .formulas import FORMULAS, RUNNING_EXTREMES, is_differentiated
@@ -417,6 +418,8 @@ def _matrix_norm(x: Tile, order: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _norm(measure: Any, x: Any, order: Any, axes: tuple[int, ...], keepdims: Any) -> Tile:
+    if isinstance(order := untyped(order), Tile):
+        raise TileValueError("ord must be known at compile time; annotate it with tw.Constant")
     floats, dtype = _as_floats(x, None)
     return cast(measure(floats, order, axes), dtype).reshape(reduced_shape(floats, axes, keepdims))
 
