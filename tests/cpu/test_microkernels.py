@@ -2,6 +2,7 @@
 
 Integers, and floats that hold small integers, multiply exactly, so these compare for equality."""
 
+import json
 import platform
 import shutil
 import subprocess
@@ -110,14 +111,24 @@ def test_x86_instructions_assemble(monkeypatch, tmp_path, name, left, right, ins
     build(source, "x86_64-linux-gnu", "-c", "-o", tmp_path / "kernel.o")
 
 
+def build_support(folder, triple):
+    source = '//\n#include "codegen/cpu/support.c"\n'
+    build(source, triple, "-O0", f"-I{SOURCE}", "-c", "-o", folder / "support.o")
+    return folder / "support.o"
+
+
 @pytest.fixture(scope="module")
 def arm_support(tmp_path_factory):
     if platform.system() != "Linux" or not shutil.which("qemu-aarch64"):
         pytest.skip("needs qemu-aarch64")
-    path = tmp_path_factory.mktemp("arm") / "support.o"
-    source = '//\n#include "codegen/cpu/support.c"\n'
-    build(source, "aarch64-linux-gnu", "-O0", f"-I{SOURCE}", "-c", "-o", path)
-    return path
+    return build_support(tmp_path_factory.mktemp("arm"), "aarch64-linux-gnu")
+
+
+@pytest.fixture(scope="module")
+def x86_support(tmp_path_factory):
+    if platform.system() != "Linux" or "avx512_vnni" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("needs AVX-512 VNNI")
+    return build_support(tmp_path_factory.mktemp("x86"), "x86_64-linux-gnu")
 
 
 def main_function(arrays):
@@ -133,17 +144,53 @@ def main_function(arrays):
     return "\n".join([*lines, f"int main(void) {{ tilewright_entry({call});", *writes, "}"])
 
 
-@pytest.mark.parametrize(("name", "left", "right", "instruction"), ARM_CASES)
-def test_arm_under_qemu(monkeypatch, tmp_path, arm_support, name, left, right, instruction):
-    monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", name)
-    kernel, arrays, expected = make_problem(left, right)
-    source = tw.compile(kernel, arrays, target="cpu").source
-    assert f"{instruction} %" in source
+def check_program(source, arrays, expected, triple, support, *emulator):
+    program = support.with_name("program")
     # The support routines that this kernel never calls are left unlinked.
-    linking = ["-static", "-Wl,--unresolved-symbols=ignore-all", "-o", tmp_path / "program"]
-    build(source + main_function(arrays), "aarch64-linux-gnu", arm_support, *linking)
-    output = subprocess.check_output(["qemu-aarch64", "-cpu", "max", tmp_path / "program"])
+    linking = ["-static", "-Wl,--unresolved-symbols=ignore-all", "-o", program]
+    build(source + main_function(arrays), triple, support, *linking)
+    output = subprocess.check_output([*emulator, program])
     ends = np.cumsum([array.nbytes for array in arrays])
     for c, end, wanted in zip(arrays[2::3], ends[2::3], expected, strict=True):
         actual = np.frombuffer(output[end - c.nbytes : end], c.dtype).reshape(c.shape)
         np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize(("name", "left", "right", "instruction"), ARM_CASES)
+def test_arm_under_qemu(monkeypatch, arm_support, name, left, right, instruction):
+    monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", name)
+    kernel, arrays, expected = make_problem(left, right)
+    source = tw.compile(kernel, arrays, target="cpu").source
+    assert f"{instruction} %" in source
+    check_program(
+        source, arrays, expected, "aarch64-linux-gnu", arm_support, "qemu-aarch64", "-cpu", "max"
+    )
+
+
+# As Intel defines it, but for subnormals: the odd elements' product is added, then the even ones'.
+# It works below the red zone, and puts back the register that it borrows.
+BFLOAT_DOT_MACRO = r"""
+.macro bfloat_dot right, left, sums
+    lea -320(%rsp), %rsp
+    vmovups \left, (%rsp); vmovups \right, 64(%rsp)
+    .irp shift, 16, 0
+        vpsrld $\shift, (%rsp), \left; vpslld $16, \left, \left; vmovups \left, 128(%rsp)
+        vpsrld $\shift, 64(%rsp), \left; vpslld $16, \left, \left
+        vfmadd231ps 128(%rsp), \left, \sums
+    .endr
+    vmovups (%rsp), \left
+    lea 320(%rsp), %rsp
+.endm
+"""
+
+
+@pytest.mark.parametrize(("name", "left", "right", "instruction"), [X86_CASES[1], X86_CASES[-1]])
+def test_newer_x86_code_with_stand_ins(monkeypatch, x86_support, name, left, right, instruction):
+    """QEMU has neither. AVX-VNNI's instructions are AVX-512's in another encoding."""
+    monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", name)
+    kernel, arrays, expected = make_problem(left, right)
+    flags, _, code = tw.compile(kernel, arrays, target="cpu").source.partition("\n")
+    changed = code.replace("%{vex%} ", "").replace('"vdpbf16ps ', '"bfloat_dot ')
+    assert changed != code and instruction in code
+    source = f"{flags}\n__asm__({json.dumps(BFLOAT_DOT_MACRO)});\n{changed}"
+    check_program(source, arrays, expected, "x86_64-linux-gnu", x86_support)
