@@ -9,6 +9,7 @@
 #include "passes/tensor/schedule.h"
 
 enum { TYPICAL_EXTENT = 1024 }; /* of a dim with no small bound */
+enum { LARGEST_GRANULE = 512 }; /* that a tile holds multiples of, so as to split a merged axis */
 
 typedef struct {
     const GpuTarget *gpu;

@@ -209,6 +209,9 @@ void choose_along(FusionPlanner *planner, FusionNode *node) {
     for (int side = 0; op->code == OP_MMA && side < 2; side++)
         node->kernel->has_windows |= plan_of(planner, op_operand(op, side))->has_windows;
     node->kernel->unfolds_windows |= unfolds_windows(op, planner->target);
+    if (stores_filters(op, planner->target))
+        plan_of(planner, before_reshapes(planner, op_operand(op, 0)))->must_store =
+            "its filters are rearranged once for all blocks";
     if (stores_windows(op, planner->target))
         plan_of(planner, before_reshapes(planner, op_operand(op, 1)))->must_store =
             "its windows are quicker to store than its filters are to rearrange";

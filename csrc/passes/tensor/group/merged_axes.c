@@ -9,8 +9,6 @@
 #include "algebra/polynomial.h"
 #include "passes/tensor/group/grouper.h"
 
-enum { LARGEST_GRANULE = 512 };
-
 /* Of the counter that it comes from, if `variable` must hold multiples of `divisor`. */
 static int64_t needed_granule(const Variable *variable, int64_t divisor) {
     if (variable->kind == VARIABLE_QUOTIENT)

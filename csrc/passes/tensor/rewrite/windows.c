@@ -11,15 +11,10 @@
  */
 #include "passes/tensor/rewrite/windows.h"
 
+#include "passes/tensor/cost.h"
 #include "passes/tensor/rewrite/rewrites.h"
 
-enum {
-    LONG_RUN = 16,
-    MOST_VISITS = 16,
-    MANY_FILTERS = 64,
-    MOST_POSITIONS_PER_FILTER = 8,
-    LONGEST_UNFOLDED_ROW = 512
-};
+enum { LONG_RUN = 16, MOST_VISITS = 16, MANY_FILTERS = 64, MOST_POSITIONS_PER_FILTER = 8 };
 
 static bool overlaps(const Op *window) {
     int64_t seen = 0, shared = 0;
@@ -80,19 +75,79 @@ static bool is_in_memory_order(const Value *value) {
     return value_from(value, OP_READ);
 }
 
-/* Whether each axis of the windows is short enough for a tile to hold all of it. */
-static bool has_short_axes(const Value *factor) {
-    const Type *apart = op_operand(factor->op, 0)->type;
-    int64_t positions = factor->type->extents[factor->type->rank - 1];
-    int64_t length = apart->extents[apart->rank - 1];
-    return positions > 0 && length > 0 && (length == positions || length <= LONGEST_UNFOLDED_ROW);
+/* ---- Unfolding ---- */
+
+/* The number of elements in the axes after `axis`, or 0 if that is symbolic. */
+static int64_t size_after(const Type *type, int axis) {
+    int64_t size = 1;
+    while (++axis < type->rank)
+        size = saturating_product(size, MAXIMUM(type->extents[axis], 0));
+    return size;
+}
+
+static bool view_shows(const Op *view, int axis, int source) {
+    const Type *from = op_operand(view, 0)->type, *to = op_result(view)->type;
+    switch (view->code) {
+    case OP_PERMUTE: return view->attributes.axes[axis] == source;
+    case OP_WINDOW: return view->attributes.axes[axis] >> source & 1;
+    case OP_RESHAPE: return size_after(to, axis) == size_after(from, source);
+    default: return to->rank - axis == from->rank - source;
+    }
+}
+
+/* The axes that run along the last one of the array that `value` is a padded view of. */
+static unsigned contiguous_axes(const Value *value, int budget) {
+    const Op *op = value->op;
+    if (!op || !(op_has(op, TRAIT_VIEW) || op->code == OP_CONCAT) || budget == 0)
+        return value->type->rank ? 1u << (value->type->rank - 1) : 0;
+    const Value *source = op_operand(op, 0);
+    for (int part = 1; op->code == OP_CONCAT && part < op->operands.count; part++)
+        source = value_is_constant(source, NULL) ? op_operand(op, part) : source;
+    unsigned axes = 0, sources = contiguous_axes(source, budget - 1);
+    for (int axis = 0; axis < value->type->rank; axis++)
+        for (int shown = 0; shown < source->type->rank; shown++)
+            if ((sources >> shown & 1) && view_shows(op, axis, shown))
+                axes |= 1u << axis;
+    return axes;
+}
+
+/* Of the axes that make up the `length` elements which end with `*axis`, how many elements the
+ * outermost one steps over. A tile must hold a multiple of that. Moves `*axis` past them. */
+static int64_t measure_granule(const Type *apart, int *axis, int64_t length) {
+    int64_t granule = 1;
+    for (int64_t size = 1; size < length; size *= apart->extents[(*axis)--]) {
+        if (*axis < 0 || apart->extents[*axis] < 1)
+            return INT64_MAX;
+        granule = size;
+    }
+    return granule;
 }
 
 bool unfolds_windows(const Op *op, TensorTarget target) {
-    return !target.gpu && op->code == OP_MMA && is_in_memory_order(op_operand(op, 0)) &&
-           find_parts(op_operand(op, 1), op_result(op)->type->rank - 2).longest > 1 &&
-           has_short_axes(op_operand(op, 1));
+    const Value *factor = op->code == OP_MMA && !target.gpu ? op_operand(op, 1) : NULL;
+    if (!factor || !value_from(factor, OP_RESHAPE) || !has_windows(factor))
+        return false;
+    const Type *apart = op_operand(factor->op, 0)->type;
+    int axis = apart->rank - 1;
+    int64_t depth = factor->type->extents[factor->type->rank - 2];
+    int64_t columns = factor->type->extents[factor->type->rank - 1];
+    if (depth < 2 || columns < 2 ||
+        !(contiguous_axes(op_operand(factor->op, 0), 2 * MOST_VISITS) >> axis & 1))
+        return false;
+    /* The columns may well be several variables, so only a row of them must fit a tile. */
+    int64_t row = apart->extents[axis];
+    if ((row != columns && row > LARGEST_GRANULE) ||
+        measure_granule(apart, &axis, columns) == INT64_MAX)
+        return false;
+    bool has_taps_in_depth = axis >= 0 && apart->extents[axis] <= row;
+    return has_taps_in_depth && measure_granule(apart, &axis, depth) <= LARGEST_GRANULE;
 }
+
+bool stores_filters(const Op *op, TensorTarget target) {
+    return unfolds_windows(op, target) && !is_in_memory_order(op_operand(op, 0));
+}
+
+/* ---- Storing and ordering ---- */
 
 bool stores_windows(const Op *op, TensorTarget target) {
     if (op->code != OP_MMA || unfolds_windows(op, target))

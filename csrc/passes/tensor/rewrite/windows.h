@@ -10,6 +10,9 @@ Function *order_windows(Function *function, TensorTarget target);
 /* Whether it is a product whose right factor is windows that each block copies for itself. */
 bool unfolds_windows(const Op *op, TensorTarget target);
 
+/* Whether it is such a product, whose filters are better rearranged once than by each block. */
+bool stores_filters(const Op *op, TensorTarget target);
+
 /* Whether it is a product whose right factor is windows that are better stored. */
 bool stores_windows(const Op *op, TensorTarget target);
 

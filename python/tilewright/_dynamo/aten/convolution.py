@@ -15,6 +15,7 @@ from ..._numpy import reductions
 from ..._numpy.operands import along, broadcast, widened, with_extent
 from ..._numpy.products import contract
 from ..._numpy.rearranging import flip, sliding_window_view
+from ..metadata import example, memory_order
 from .shapes import padded
 from .table import Result, convert, lowers
 
@@ -77,18 +78,23 @@ def _contract(terms: Sequence[tuple[Tile, list[Any]]], output: list[Any]) -> Til
 
 
 def _correlate(
-    x: Tile, weight: Tile, axes: Sequence[Geometry], groups: int, counts: Sequence[Any]
+    x: Tile,
+    weight: Tile,
+    axes: Sequence[Geometry],
+    groups: int,
+    counts: Sequence[Any],
+    channels_last: bool,
 ) -> Tile:
-    """Its spatial axes are left merged."""
+    """A matrix product's spatial axes are left merged."""
     at, tap = _labels("at", len(axes)), _labels("tap", len(axes))
     patches, filters = windows(_split(x, 1, groups), axes, counts), _split(weight, 0, groups)
     batch, size = x.shape[0], math.prod(counts)
     is_small = isinstance(size, int) and isinstance(batch, int) and size < _FEW_POSITIONS
-    is_depthwise = weight.shape[0] == groups
-    shared = batch if not (is_small or is_depthwise) else 1
-    filters = broadcast(filters, (shared, *filters.shape))
-    made = _contract([(filters, [*"ngfc", *tap]), (patches, [*"ngc", *at, *tap])], [*"ngf", *at])
-    return made.reshape((batch, weight.shape[0], size))
+    is_plain = weight.shape[0] == groups or channels_last
+    filters = broadcast(filters, (1 if is_small or is_plain else batch, *filters.shape))
+    terms = [(filters, [*"ngfc", *tap]), (patches, [*"ngc", *at, *tap])]
+    made = _contract(terms[::-1] if channels_last else terms, [*"ngf", *at])
+    return made.reshape((batch, weight.shape[0], *(counts if is_plain else [size])))
 
 
 def _by_phase(weight: Tile, axis: int, each: Geometry) -> Tile:
@@ -105,7 +111,12 @@ def _by_phase(weight: Tile, axis: int, each: Geometry) -> Tile:
 
 
 def transposed(
-    x: Tile, weight: Tile, axes: Sequence[Geometry], groups: int, extents: Sequence[Any]
+    x: Tile,
+    weight: Tile,
+    axes: Sequence[Geometry],
+    groups: int,
+    extents: Sequence[Any],
+    channels_last: bool = False,
 ) -> Tile:
     """The transpose of `_correlate`.
 
@@ -125,7 +136,8 @@ def transposed(
     patches = windows(_split(x, 1, groups), reverse, counts)
     terms = [(_split(weight, 0, groups), filters), (patches, [*"ngf", *at, *tap])]
     made = _contract(
-        terms, [*"ngc", *(label for pair in zip(at, phase, strict=True) for label in pair)]
+        terms[::-1] if channels_last else terms,
+        [*"ngc", *(label for pair in zip(at, phase, strict=True) for label in pair)],
     )
     merged = (count * each.stride for count, each in zip(counts, axes, strict=True))
     made = made.reshape((x.shape[0], channels, *merged))
@@ -142,6 +154,12 @@ def _weight_gradient(x: Tile, gradient: Tile, axes: Sequence[Geometry], groups: 
     return made.reshape((gradient.shape[1], x.shape[1] // groups, *(each.size for each in axes)))
 
 
+def _has_channels_last(result: Result) -> bool:
+    """Then the positions are a product's rows, and otherwise its columns."""
+    order = memory_order(example(result.node.args[0]))
+    return order is not None and order[-1] == 1
+
+
 @lowers("convolution")
 def convolution(
     result: Result,
@@ -156,7 +174,8 @@ def convolution(
     groups: int,
 ) -> Tile:
     axes = geometry(x.ndim - 2, weight.shape[2:], stride, padding, dilation)
-    made = (transposed if is_transposed else _correlate)(x, weight, axes, groups, result.shape[2:])
+    convolve = transposed if is_transposed else _correlate
+    made = convolve(x, weight, axes, groups, result.shape[2:], _has_channels_last(result))
     if bias is not None:
         made = widened(made) + widened(bias).reshape(bias.shape + (1,) * (made.ndim - 2))
     return convert(made, result.dtype).reshape(result.shape)
@@ -182,7 +201,9 @@ def convolution_backward(
     backwards = _correlate if is_transposed else transposed
     slid_over, other = (gradient, x) if is_transposed else (x, gradient)
     return (
-        backwards(gradient, weight, axes, groups, x.shape[2:]).reshape(x.shape),
+        backwards(gradient, weight, axes, groups, x.shape[2:], _has_channels_last(result)).reshape(
+            x.shape
+        ),
         _weight_gradient(slid_over, other, axes, groups),
         reductions.sum(widened(gradient), (0, *range(2, x.ndim))),
     )
