@@ -71,6 +71,11 @@ static ArrayFacts array_of(const Analyser *analyser, ParameterSource source) {
     return array;
 }
 
+static Range span_of(const Profile *host, ParameterSource source) {
+    int64_t size = source.size ? profile_dim(host, source.size) : 0;
+    return source.size ? (Range){size, size} : host->spans[source.scalar->id];
+}
+
 /* A scalar that differs from launch to launch is known only by its range. */
 static Arguments arguments_of(const Analyser *analyser, const Step *step,
                               const TensorLaunch *launch) {
@@ -79,9 +84,8 @@ static Arguments arguments_of(const Analyser *analyser, const Step *step,
     ArrayFacts *arrays = NEW_ARRAY(analyser->report->context, ArrayFacts, launch->sources.count);
     for (int position = 0; position < launch->sources.count; position++) {
         ParameterSource source = launch->sources.items[position];
-        parameters[position] = source.buffer
-                                   ? UNKNOWN_SCALAR
-                                   : scalar_within(host->spans[source.scalar->id], SOURCE_DATA);
+        parameters[position] =
+            source.buffer ? UNKNOWN_SCALAR : scalar_within(span_of(host, source), SOURCE_DATA);
         arrays[position] = source.buffer ? array_of(analyser, source) : UNKNOWN_ARRAY;
     }
     Arguments arguments = {{1, 1, 1},          parameters,   arrays, profile_runs(host, step->op),
@@ -89,7 +93,9 @@ static Arguments arguments_of(const Analyser *analyser, const Step *step,
     for (int axis = 0; !launch->blocks && axis < COUNT_OF(launch->grid); axis++)
         arguments.grid[axis] = largest_grid(analyser, step, launch->grid[axis]);
     if (launch->blocks)
-        arguments.grid[0] = MAXIMUM(profile_dim(host, launch->blocks), 0);
+        arguments.grid[0] = blocks_to_launch(
+            launch, MAXIMUM(profile_dim(host, launch->blocks), 0),
+            analyser->call->programs[launch->program].record->parts, analyser->report->gpu);
     return arguments;
 }
 
@@ -190,7 +196,7 @@ static void count_allocations(Report *report, const Profile *host, const Schedul
 
 static void list_host_scalars(Context *context, const TensorLaunch *launch, ValueList *scalars) {
     for (int position = 0; position < launch->sources.count; position++)
-        if (!launch->sources.items[position].buffer)
+        if (launch->sources.items[position].scalar)
             LIST_APPEND(context, scalars, (Value *)launch->sources.items[position].scalar);
     for (int axis = 0; !launch->blocks && axis < COUNT_OF(launch->grid); axis++)
         LIST_APPEND(context, scalars, (Value *)launch->grid[axis]);

@@ -43,10 +43,20 @@ static LaunchOverlap choose_overlap(const Artefact *artefact) {
     return count_launches(&artefact->schedule->steps) > 1 ? OVERLAP_IN_SEQUENCE : OVERLAP_NONE;
 }
 
-static void add_kernel(Artefact *artefact, Function *function, LaunchOverlap overlap,
-                       const PassObserver *observer) {
+static void overlap_launches(const StepList *steps, LaunchOverlap overlap) {
+    for (const Step *step = steps->items; step < steps->items + steps->count; step++) {
+        overlap_launches(&step->regions[0], overlap);
+        overlap_launches(&step->regions[1], overlap);
+        if (step->kind != STEP_LAUNCH)
+            continue;
+        place_grid_dependencies(step->launch->kernel, overlap);
+        for (int number = 0; number < step->launch->narrower.count; number++)
+            place_grid_dependencies(step->launch->narrower.items[number]->kernel, overlap);
+    }
+}
+
+static void add_kernel(Artefact *artefact, Function *function, const PassObserver *observer) {
     function = apply_scales(function, artefact->target.gpu);
-    place_grid_dependencies(function, overlap);
     CompiledKernel kernel = {.optimised = optimise(function, observer)};
     const Function *lowered = lower_messages(kernel.optimised, &kernel.log);
     if (kernel.log.is_used)
@@ -66,7 +76,8 @@ static void add_kernel(Artefact *artefact, Function *function, LaunchOverlap ove
 }
 
 static void compile_kernel(Artefact *artefact, Function *function, const PassObserver *observer) {
-    add_kernel(artefact, function, choose_overlap(artefact), observer);
+    place_grid_dependencies(function, choose_overlap(artefact));
+    add_kernel(artefact, function, observer);
     artefact->optimised = artefact->kernels.items[0].optimised;
     artefact->effects = find_parameter_effects(artefact->optimised);
     artefact->source = artefact->kernels.items[0].source;
@@ -109,10 +120,9 @@ static void plan_and_generate(void *data) {
     artefact->schedule = NULL;
     artefact->schedule =
         schedule_tensor_function(compile->function, compile->target, compile->observer);
-    LaunchOverlap overlap = choose_overlap(artefact);
+    overlap_launches(&artefact->schedule->steps, choose_overlap(artefact));
     for (int number = 0; number < artefact->schedule->programs.count; number++)
-        add_kernel(artefact, artefact->schedule->programs.items[number], overlap,
-                   compile->observer);
+        add_kernel(artefact, artefact->schedule->programs.items[number], compile->observer);
 }
 
 /* The planner only estimates what a kernel needs. If a GPU cannot hold one, it plans smaller. */

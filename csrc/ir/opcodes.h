@@ -282,7 +282,8 @@ typedef enum {
     /* (start, stop, step, initial values). The region takes the counter and the carried values. */ \
     /* It runs as Python's range does, with no overflow, and not at all if the step is 0. The */ \
     /* results are the carried values when the range ends, unless a `yield` leaves first. */ \
-    X(FOR, "for", counted_loop, KIND_INTEGER, TRAIT_CONTROL, 0) \
+    /* With `commutative`, no trip touches memory that another one writes. */ \
+    X(FOR, "for", counted_loop, KIND_INTEGER, TRAIT_CONTROL, ATTRIBUTE_COMMUTATIVE) \
     /* (initial values). Repeats until a `yield`; its results need not match what it carries. */ \
     X(LOOP, "loop", loop, KIND_ANY, TRAIT_CONTROL, 0) \
     /* Leaves `target`, any op around it, with these results. No target: leaves the kernel. */ \

@@ -71,6 +71,37 @@ def test_a_tensor_function_on_device_arrays(layers, count):
     np.testing.assert_allclose(read(out), x[rows], atol=3e-3)
 
 
+def test_repeated_calls_replay_as_a_graph_of_launches_that_overlap(tmp_path):
+    @tw.jit
+    def shifted(x: tw.Tensor[M, tw.int32], step):
+        for _ in range(5):
+            x[:] = np.roll(x, 1) + step
+
+    exported = Exported(tmp_path, shifted, step=1, target="h100")
+    assert "griddepcontrol.wait" in (tmp_path / "shifted.c").read_text()
+    graphs = ctypes.c_int.in_dll(ctypes.CDLL("libcudart.so.13"), "simulated_graph_launches")
+    before, arrays = graphs.value, [np.arange(size, dtype=np.int32) for size in (50, 70)]
+    placed = [on_device(array) for array in arrays]
+    for step, which in [(1, 0), (1, 1), (2, 0), (1, 0)]:
+        for _ in range(10):
+            assert exported(placed[which], step) == (OK, "")
+        arrays[which] = np.roll(arrays[which], 50) + 50 * step
+        np.testing.assert_array_equal(read(placed[which]), arrays[which])
+    assert graphs.value > before
+
+
+def test_a_persistent_matmul_with_sizes_from_the_host(tmp_path):
+    @tw.jit
+    def linear(x: tw.Tensor[(2, M, 16), tw.float16], weights: tw.Tensor[(16, 64), tw.float16]):
+        return x @ weights
+
+    exported = Exported(tmp_path, linear, target="h100")
+    x, weights, out = halves(2, 9000, 16), halves(16, 64), np.zeros((2, 9000, 64), np.float16)
+    assert "%nctaid.x" in (tmp_path / "linear.c").read_text()
+    assert exported(x, weights, out) == (OK, "")
+    kernels.assert_close(out, kernels.wide(x) @ weights)
+
+
 def test_errors(layers):
     x, weights, rows, out = halves(3, 64), halves(3, 64, 64), np.zeros(4, np.int32), halves(4, 64)
     status, message = layers(x, weights, rows + 1000, out)

@@ -59,7 +59,13 @@ def test_a_part_that_hangs_leaves_its_result_and_lets_the_next_run(environment, 
 
 @pytest.mark.parametrize(
     ("instruction", "setting"),
-    [("cp.async.cg", "cp.async"), ("wgmma", "wgmma"), ("fence.proxy.tensormap", "tma")],
+    [
+        ("cp.async.cg", "cp.async"),
+        ("wgmma", "wgmma"),
+        ("fence.proxy.tensormap", "tma"),
+        ("griddepcontrol", "overlap"),
+        ("cuGraphLaunch", "graphs"),
+    ],
 )
 def test_doctor_names_the_setting_that_avoids_a_broken_path(environment, instruction, setting):
     done = run(

@@ -53,9 +53,9 @@ def test_a_replay_reads_the_arrays_as_they_are_now(replays, trips):
 def test_other_pointers_dims_and_scalars_never_get_the_wrong_graph(replays):
     function, arrays = tw.jit(rotate), [Rotated(size) for size in (100, 100, 96)]
     random = np.random.default_rng(0)
-    for _ in range(40):
-        x, step, trips = random.choice(arrays), *random.integers((1, 4), (3, 6)).tolist()
-        for _ in range(random.integers(1, 8)):
+    for which, step, trips, calls in random.integers((0, 1, 4, 1), (3, 3, 6, 8), (40, 4)).tolist():
+        x = arrays[which]
+        for _ in range(calls):
             x.call(function, step, trips)
         x.check()
     assert replays() > 0
@@ -75,8 +75,8 @@ def test_results_are_new_arrays_on_every_call(replays):
         result = powers(placed)
         kept += [result] * (number % 3 == 0)
     assert len({id(result) for result in kept}) == 3
-    for result in [*kept, result]:
-        assert_array_equal(result.numpy(), np.eye(64, k=6))
+    for each in [*kept, result]:
+        assert_array_equal(each.numpy(), np.eye(64, k=6))
 
 
 def test_threads_share_a_function(backend, replays):

@@ -29,7 +29,7 @@ def test_a_wait_by_one_warp_orders_those_that_follow_it():
 @pytest.mark.parametrize(
     ("pattern", "replacement", "message"),
     [
-        (r"griddepcontrol\.wait;", "", "wait comes first.*thread 0 "),
+        (r"griddepcontrol\.wait;", "", "no griddepcontrol.wait comes first"),
         (r"bar\.sync 0;", "", "wait comes first.*thread 32 "),
         (r"ld\.global\.u32", "ld.global.nc.u32", "a read-only load needs data that is constant"),
     ],

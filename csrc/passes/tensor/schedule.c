@@ -1,5 +1,7 @@
 /* The order of the stages. */
 #include "passes/tensor/graph.h"
+#include "passes/tensor/host_sizes.h"
+#include "passes/tensor/persistent.h"
 #include "passes/tensor/rewrite/rematerialise.h"
 #include "passes/tensor/rewrite/unpacking.h"
 #include "passes/tensor/rewrite/windows.h"
@@ -59,6 +61,22 @@ static Schedule *new_schedule(Function *function) {
     return schedule;
 }
 
+/* The kernel's main launch, and those for calls with smaller sizes, in the order to try them. */
+static void make_launches(FusionPlanner *planner, FusedKernel *kernel) {
+    TensorLaunch *launch = &kernel->launch;
+    choose_tiles(planner, kernel);
+    emit_tensor_kernel(planner, kernel, launch);
+    if (add_smaller_blocks(planner, kernel))
+        return;
+    pass_sizes_from_host(planner, launch);
+    TensorLaunch *plain = schedule_persistently(planner, kernel);
+    add_narrow_launches(planner, kernel);
+    for (int number = 0; number < launch->narrower.count; number++)
+        pass_sizes_from_host(planner, launch->narrower.items[number]);
+    if (plain)
+        LIST_APPEND(planner->context, &launch->narrower, plain);
+}
+
 const Schedule *schedule_tensor_function(Function *function, TensorTarget target,
                                          const PassObserver *observer) {
     Context *context = function->context;
@@ -81,13 +99,8 @@ const Schedule *schedule_tensor_function(Function *function, TensorTarget target
                              .schedule = schedule};
     analyse_values(&planner);
     group_kernels(&planner);
-    for (int position = 0; position < planner.kernels.count; position++) {
-        FusedKernel *kernel = planner.kernels.items[position];
-        choose_tiles(&planner, kernel);
-        emit_tensor_kernel(&planner, kernel, &kernel->launch);
-        if (!add_smaller_blocks(&planner, kernel))
-            add_narrow_launches(&planner, kernel);
-    }
+    for (int position = 0; position < planner.kernels.count; position++)
+        make_launches(&planner, planner.kernels.items[position]);
     plan_memory(&planner);
     return schedule;
 }

@@ -14,15 +14,21 @@ import numpy as np
 
 import tilewright as tw
 
+from .. import _core
+
 _TIMEOUT_SECONDS = 60
 _ABSENT = 3  # the exit status if the GPU has no such path
-_PATHS_TO_AVOID = ("tma", "wgmma", "cp.async", "float8", "tcgen05", "clusters", "pairs", "turns")
 
 
 class GpuPath(NamedTuple):
     name: str
     instruction: str  # which shows that the code takes this path
     disabled: str  # the paths that the compiler would prefer
+
+    @property
+    def switch(self) -> str | None:
+        """Its name in TILEWRIGHT_GPU_DISABLE. Nothing is left to take the place of `mma.sync`."""
+        return None if self.name == "mma.sync" else self.name.split()[0]
 
 
 PATHS = (
@@ -39,6 +45,10 @@ PATHS = (
     GpuPath("pairs", "cta_group::2", ""),
     GpuPath("turns in a chain", "bar.arrive", ""),
     GpuPath("tcgen05 in a chain", "tcgen05.mma", ""),
+    GpuPath("overlap", "griddepcontrol.wait", "graphs"),
+    GpuPath("graphs", "", ""),
+    GpuPath("persistent", "%nctaid.x", ""),
+    GpuPath("split-k", "The next kernel", ""),
 )
 
 
@@ -68,8 +78,15 @@ def _multiply_twice(left: Any, right: Any, out: Any, form: tw.Constant[str]) -> 
     tw.store(out, (0, 0), total.astype(out.dtype))
 
 
-def _run(path: GpuPath, ordinal: int) -> int:
-    """Small whole numbers make the product exact, so the CPU's is the same to the bit."""
+def _compare(result: Any, expected: Any) -> int:
+    """Small whole numbers make each product exact, so the CPU's is the same to the bit."""
+    if np.array_equal(result, expected):
+        return 0
+    print("its answer differs from the CPU's", file=sys.stderr)
+    return 1
+
+
+def _run_kernel(path: GpuPath) -> int:
     random = np.random.default_rng(0)
     form = path.name.split()[-1]
     height = 256 if form == "pairs" else 128
@@ -84,14 +101,61 @@ def _run(path: GpuPath, ordinal: int) -> int:
     expected[:] = np.pad(rows.astype("f4") @ right.astype("f4"), [(0, height - len(rows)), (0, 0)])
     kernel = tw.kernel(_multiply_twice if form == "chain" else _multiply)
     kernel = kernel.replace_hints(num_ctas=2 if form in ("clusters", "pairs") else None)
-    with tw.backend("cuda", device=ordinal):
-        if path.instruction not in tw.compile(kernel, given, right, out, form).source:
-            return _ABSENT
-        kernel[1](given, right, out, form)
-    if not np.array_equal(out, expected):
-        print("its answer differs from the CPU's", file=sys.stderr)
+    if path.instruction not in tw.compile(kernel, given, right, out, form).source:
+        return _ABSENT
+    kernel[1](given, right, out, form)
+    return _compare(out, expected)
+
+
+def _run_matmul(path: GpuPath) -> int:
+    """A tensor function with more tiles than any GPU has multiprocessors, or with just one."""
+    random = np.random.default_rng(0)
+    rows, depth = (49152, 16) if path.name == "persistent" else (64, 4160)
+    shapes = (rows, depth), (depth, 64)
+    left, right = (random.integers(-1, 2, shape).astype("f2") for shape in shapes)
+    function = tw.jit(lambda left, right: left @ right)
+    if path.instruction not in tw.compile(function, left, right).source:
+        return _ABSENT
+    return _compare(function(left, right), left.astype("f4") @ right.astype("f4"))
+
+
+def _run_sequence(path: GpuPath) -> int:
+    """Four calls of four launches, in clusters if the GPU has them. Each shifts the columns."""
+    multiply = tw.kernel(_multiply).replace_hints(num_ctas=2)
+
+    @tw.jit
+    def shift(x: Any, by: Any, spare: Any) -> None:
+        for _ in range(2):
+            multiply[1](x, by, spare, "clusters")
+            multiply[1](spare, by, x, "clusters")
+
+    start = np.random.default_rng(0).integers(-3, 4, (128, 128)).astype("f2")
+    arrays = [tw.to_device(each) for each in (start, np.roll(np.eye(128, dtype="f2"), 1, 1), start)]
+    if path.instruction not in tw.compile(shift, *arrays).source:
+        return _ABSENT
+    before = _core.count_graphs()
+    for _ in range(4):
+        shift(*arrays)
+    launched, refused = np.subtract(_core.count_graphs(), before)
+    if refused:
+        print("the driver refuses the graph, so launches are made one by one", file=sys.stderr)
         return 1
-    return 0
+    if path.name == "graphs" and not launched:
+        return _ABSENT
+    return _compare(arrays[0].numpy(), np.roll(start, 16, 1))
+
+
+_RUNNERS = {
+    "overlap": _run_sequence,
+    "graphs": _run_sequence,
+    "persistent": _run_matmul,
+    "split-k": _run_matmul,
+}
+
+
+def _run(path: GpuPath, ordinal: int) -> int:
+    with tw.backend("cuda", device=ordinal):
+        return _RUNNERS.get(path.name, _run_kernel)(path)
 
 
 def _failure(process: subprocess.Popen[str]) -> str | None:
@@ -118,7 +182,7 @@ def check_paths(ordinal: int) -> tuple[list[str], list[str]]:
         )
         if cause := _failure(process):
             failures.append(f"{path.name} fails: {cause}")
-            to_avoid |= {name: None for name in _PATHS_TO_AVOID if name == path.name.split()[0]}
+            to_avoid |= {path.switch: None} if path.switch else {}
         elif process.returncode != _ABSENT:
             working.append(path.name)
     if to_avoid:

@@ -311,7 +311,8 @@ static void store_vector(TileAccess *access, const VectorShape *shape, uint32_t 
 static bool is_unordered(const PtxGenerator *generator, const Op *store) {
     bool is_later = false; /* all of a loop around the store is, on the next trip */
     FOR_EACH_NESTED_OP (op, generator->function->body) {
-        if (op == store || (op_is_loop(op) && op_encloses(op, store->block)))
+        if (op == store ||
+            (op_is_loop(op) && !op->attributes.commutative && op_encloses(op, store->block)))
             is_later = true;
         else if (op_has(op, is_later ? TRAIT_READS | TRAIT_WRITES : TRAIT_WRITES) &&
                  (pointers_may_alias(op_operand(op, 0), op_operand(store, 0)) ||

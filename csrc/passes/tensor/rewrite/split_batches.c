@@ -1,17 +1,23 @@
-/* The gradient of a weight or a bias sums over a long batch into a small array, which would leave
- * most of a machine idle. The batch is cut into parts (split-K), whose sums are stored and added:
+/* Split-K. A long sum into a small array would leave most of a machine idle, so it is cut into
+ * parts, whose sums are stored and then added, always in the same order:
  *
- *     %dw = mma %xt, %dy : [64, 64]   =>   %parts = mma %xt', %dy' : [32, 64, 64]
- *                                          %dw = sum %parts
- */
+ *     %c = mma %a, %b : [64, 64]   =>   %parts = mma %a', %b' : [32, 64, 64]
+ *                                       %c = sum %parts
+ *
+ * On a GPU that is done for any product, and what the parts leave over of the contraction is
+ * multiplied by the kernel that adds them. On a CPU it is done only where a gradient sums over the
+ * batch. A bias's gradient is split on both. */
+#include "ir/language/language.h"
 #include "passes/tensor/rewrite/rematerialise.h"
 
 #include <math.h>
 
 enum {
     SHORTEST_SUM = 128,
-    SHORTEST_PRODUCT = 512,
+    SHORTEST_PRODUCT = 512, /* CUTLASS's least for 16-bit floats: eight trips of 64 */
     PART_ALIGNMENT = 16,
+    GPU_PART_ALIGNMENT = 128,
+    MOST_VISITS = 64,
     TILE_SIDE = 64,
     FEWEST_PARTS = 4
 };
@@ -31,12 +37,14 @@ static const Dim *choose_parts(Context *context, const Dim *batch, double idle, 
     return NULL;
 }
 
-static void replace_with_total(Rewriter *rewriter, const Op *op, Value *parts, int axis) {
-    Builder *builder = rewriter->builder;
-    Attributes attributes = {.text = "it holds a gradient's sum over each part of a long batch"};
+static Value *total_of(Builder *builder, const Type *type, Value *parts, int axis) {
+    Attributes attributes = {
+        .text = builder->is_backward
+                    ? "it holds a gradient's sum over each part of a long batch"
+                    : "it holds a product's sum over each part of a long contraction (split-K)"};
     Value *stored = build_op(builder, OP_VARIABLE, parts->type, attributes, VALUES(parts));
     Value *total = sum_along(builder, build_memory_op(builder, OP_READ, stored), axis);
-    rewrite_replace(rewriter, op_result(op), reshape_array(builder, total, op_result(op)->type));
+    return reshape_array(builder, total, type);
 }
 
 static bool split_column_sums(Rewriter *rewriter, const Op *op, const CostModel *model) {
@@ -49,9 +57,138 @@ static bool split_column_sums(Rewriter *rewriter, const Op *op, const CostModel 
                      2 * (double)model->blocks / blocks, SHORTEST_SUM);
     if (!parts || axis == terms->type->rank - 1)
         return false;
-    replace_with_total(rewriter, op,
-                       sum_along(builder, cut_axis(builder, terms, axis, parts), axis + 1), axis);
+    Value *sums = sum_along(builder, cut_axis(builder, terms, axis, parts), axis + 1);
+    rewrite_replace(rewriter, op_result(op), total_of(builder, op_result(op)->type, sums, axis));
     return true;
+}
+
+/* ---- Products ---- */
+
+/* `count` parts of one `length`, from the start of the contraction. None if `count` is NULL. */
+typedef struct {
+    const Dim *count, *length;
+} Parts;
+
+static const Dim *contraction_of(Function *function, const Op *product) {
+    const Type *left = op_operand(product, 0)->type;
+    return type_dim(function, left, left->rank - 1);
+}
+
+static Parts parts_on_cpu(Function *function, const Op *op, const CostModel *model) {
+    const Dim *depth = contraction_of(function, op);
+    double tiles = ceil(typical_size(function, op_result(op)->type) / (TILE_SIDE * TILE_SIDE));
+    const Dim *count =
+        choose_parts(function->context, depth, (double)model->blocks / tiles, SHORTEST_PRODUCT);
+    return (Parts){count, count ? dim_exact_quotient(function->context, depth, count) : NULL};
+}
+
+static double largest_extent(const Dim *extent) {
+    return fmax((double)dim_range(extent).high, 1);
+}
+
+static double count_tiles(Function *function, const Type *type, double (*size_of)(const Dim *)) {
+    double tiles = 1;
+    for (int axis = 0; axis < type->rank; axis++)
+        tiles *=
+            ceil(size_of(type_dim(function, type, axis)) / (axis < type->rank - 2 ? 1 : TILE_SIDE));
+    return tiles;
+}
+
+/* A part's sums are written and read again. Where only a call can tell whether splitting was
+ * needed, or how many parts there are, that traffic is kept to a share of the factors'. */
+static int64_t shortest_part(Function *function, const Op *op, const CostModel *model) {
+    const Type *type = op_result(op)->type;
+    double rows = largest_extent(type_dim(function, type, type->rank - 2));
+    double columns = largest_extent(type_dim(function, type, type->rank - 1));
+    double even = 2 * dtype_bytes(type->dtype) * rows * columns /
+                  ((rows + columns) * dtype_bytes(op_operand(op, 0)->type->dtype));
+    bool may_be_needless = count_tiles(function, type, largest_extent) > (double)model->blocks;
+    double factor = may_be_needless                                       ? 4
+                    : dim_is_constant(contraction_of(function, op), NULL) ? 0
+                                                                          : 2;
+    double length = fmin(fmax(factor * even, SHORTEST_PRODUCT), INT32_MAX);
+    return (int64_t)ceil(length / GPU_PART_ALIGNMENT) * GPU_PART_ALIGNMENT;
+}
+
+/* Parts that leave nothing over, if at least half as many as `most` can. */
+static int64_t length_of_parts(int64_t depth, int64_t most) {
+    for (int64_t count = most; count >= MAXIMUM(most / 2, FEWEST_PARTS); count--)
+        if (depth % (count * GPU_PART_ALIGNMENT) == 0)
+            return depth / count;
+    return depth / (most * GPU_PART_ALIGNMENT) * GPU_PART_ALIGNMENT;
+}
+
+/* A symbolic contraction has as many parts as fit, which for a short one is none. */
+static Parts parts_on_gpu(Function *function, const Op *op, const CostModel *model) {
+    const Dim *depth = contraction_of(function, op);
+    double idle =
+        (double)model->blocks / count_tiles(function, op_result(op)->type, typical_extent);
+    int64_t length = shortest_part(function, op, model), known;
+    int64_t most = MINIMUM((int64_t)idle, dim_range(depth).high / length);
+    if (most < FEWEST_PARTS || !gpu_has(model->gpu, FEATURE_SPLIT_K))
+        return (Parts){0};
+    if (dim_is_constant(depth, &known))
+        length = length_of_parts(known, most);
+    const Dim *each = dim_constant(function->context, length);
+    return (Parts){dim_floor_divide(function->context, depth, each), each};
+}
+
+static Value *slice_along(Builder *builder, Value *value, int axis, const Dim *start,
+                          const Dim *length) {
+    const Type *type = replace_axes(builder, value->type, axis, 1, 1, &length);
+    if (type == value->type)
+        return value;
+    Value *operands[MAX_RANK + 1] = {value};
+    int64_t *steps = NEW_ARRAY(builder->context, int64_t, type->rank);
+    for (int other = 0; other < type->rank; other++) {
+        steps[other] = 1;
+        operands[1 + other] = build_int64(builder, 0);
+    }
+    operands[1 + axis] = build_cast(builder, language_dim(builder, start), DTYPE_INT64);
+    return build_op(builder, OP_EXTRACT, type, (Attributes){.steps = steps}, type->rank + 1,
+                    operands);
+}
+
+static Value *in_parts(Builder *builder, Value *factor, int axis, Parts parts) {
+    const Dim *covered = dim_multiply(builder->context, parts.count, parts.length);
+    factor =
+        leading_corner(builder, factor, replace_axes(builder, factor->type, axis, 1, 1, &covered));
+    return reshape_array(builder, factor,
+                         replace_axes(builder, factor->type, axis, 1, 2,
+                                      (const Dim *[]){parts.count, parts.length}));
+}
+
+static Value *add_remainder(Rewriter *rewriter, const Op *op, Parts parts, Value *total) {
+    Builder *builder = rewriter->builder;
+    Value **factors = rewrite_operands(rewriter, op);
+    const Dim *start = dim_multiply(builder->context, parts.count, parts.length);
+    const Dim *length =
+        dim_subtract(builder->context, contraction_of(builder->function, op), start);
+    if (dim_equals_integer(length, 0))
+        return total;
+    int row = total->type->rank - 2;
+    return build_op(builder, OP_MMA, total->type, op->attributes,
+                    VALUES(slice_along(builder, factors[0], row + 1, start, length),
+                           slice_along(builder, factors[1], row, start, length), total));
+}
+
+/* An online softmax needs its own loop along the contraction, and splits that by itself. */
+static bool follows_online_softmax(const Value *value, int *budget) {
+    const Op *op = value->op;
+    if (!op || !op_has(op, TRAIT_ELEMENTWISE | TRAIT_VIEW) || --*budget < 0)
+        return false;
+    bool is_found = op->attributes.streamed;
+    for (int position = 0; position < op->operands.count && !is_found; position++)
+        is_found = follows_online_softmax(op_operand(op, position), budget);
+    return is_found;
+}
+
+static bool can_split_on_gpu(const Op *op) {
+    bool can_split = dtype_bytes(op_result(op)->type->dtype) >= 4 && !op->attributes.using;
+    for (int side = 0; can_split && side < 2; side++)
+        can_split = !follows_online_softmax(op_operand(op, side), &(int){MOST_VISITS}) &&
+                    (op->is_backward || !has_windows(op_operand(op, side)));
+    return can_split;
 }
 
 static bool split_product(Rewriter *rewriter, const Op *op, const CostModel *model) {
@@ -59,25 +196,30 @@ static bool split_product(Rewriter *rewriter, const Op *op, const CostModel *mod
     const Type *type = op_result(op)->type;
     Value **factors = rewrite_operands(rewriter, op);
     int row = type->rank - 2;
-    double tiles = ceil(typical_size(builder->function, type) / (TILE_SIDE * TILE_SIDE));
-    const Dim *parts =
-        choose_parts(builder->context, type_dim(builder->function, factors[1]->type, row),
-                     (double)model->blocks / tiles, SHORTEST_PRODUCT);
-    if (!parts || !value_is_zero(factors[2]))
+    Parts parts = (model->gpu ? parts_on_gpu : parts_on_cpu)(builder->function, op, model);
+    if (!parts.count || !(model->gpu ? can_split_on_gpu(op) : value_is_zero(factors[2])))
         return false;
-    const Type *stacked = replace_axes(builder, type, row, 0, 1, &parts);
-    Value *left = move_axis(builder, cut_axis(builder, factors[0], row + 1, parts), row + 1, row);
+    const Type *stacked = replace_axes(builder, type, row, 0, 1, &parts.count);
+    Value *left = move_axis(builder, in_parts(builder, factors[0], row + 1, parts), row + 1, row);
     Value *products = build_op(builder, OP_MMA, stacked, op->attributes,
-                               VALUES(left, cut_axis(builder, factors[1], row, parts),
+                               VALUES(left, in_parts(builder, factors[1], row, parts),
                                       build_integer(builder, stacked, 0)));
-    replace_with_total(rewriter, op, products, row);
+    Value *total = add_remainder(rewriter, op, parts, total_of(builder, type, products, row));
+    if (!value_is_zero(factors[2]))
+        total = build_binary(builder, OP_ADD, total, factors[2]);
+    rewrite_replace(rewriter, op_result(op), total);
     return true;
+}
+
+static bool may_split(const Op *op, const CostModel *model) {
+    if (op->code == OP_MMA)
+        return op->operands.count == 3 && (op->is_backward || model->gpu);
+    return op->is_backward && simple_combine_of(op) == OP_ADD;
 }
 
 static bool split_batch(Rewriter *rewriter, const Op *op) {
     const BatchSplitter *splitter = rewriter->data;
-    bool is_sum = op->code == OP_MMA || simple_combine_of(op) == OP_ADD;
-    if (!op->is_backward || !is_sum || op_result(op)->type->rank == MAX_RANK ||
+    if (!may_split(op, &splitter->model) || op_result(op)->type->rank == MAX_RANK ||
         splitter->distributions[op_result(op)->id].is_placed ||
         splitter->is_scores[op_operand(op, 0)->id] || splitter->is_scores[op_operand(op, 1)->id])
         return false;
@@ -85,10 +227,10 @@ static bool split_batch(Rewriter *rewriter, const Op *op) {
 }
 
 Function *split_batches(Function *function, TensorTarget target) {
+    CostModel model = cost_model(target);
     FOR_EACH_NESTED_OP (op, function->body)
-        if (op->is_backward) {
-            BatchSplitter splitter = {cost_model(target), find_scores(function),
-                                      infer_distributions(function)};
+        if (may_split(op, &model)) {
+            BatchSplitter splitter = {model, find_scores(function), infer_distributions(function)};
             return rewrite_run(rewrite_begin(function, split_batch, &splitter));
         }
     return function;
