@@ -65,7 +65,7 @@ def test_each_path_of_a_newer_gpu_can_be_turned_off(
 @pytest.mark.parametrize(
     ("target", "absent"),
     [
-        ("h100", {"float8", "tcgen05", "pairs"}),
+        ("h100", {"float8", "tcgen05", "pairs", "scales"}),
         ("b200", {"float8", "wgmma", "turns"}),
         ("rtx5090", {"wgmma", "tcgen05", "clusters", "pairs", "turns"}),
     ],

@@ -49,7 +49,9 @@ def test_the_usual_fusions_are_one_kernel(target, rows, width):
     assert count_kernels(gpt2.softmax, x, target=target) == 1
     assert count_kernels(gpt2.layer_norm, x, row, row, target=target) == 1
     assert count_kernels(rms_norm, x, row, target=target) == 1
-    assert count_kernels(linear_gelu, x, floats(width, 300), floats(300), target=target) == 1
+    kernels = count_kernels(linear_gelu, x, floats(width, 300), floats(300), target=target)
+    splits_k = target != "cpu" and width > 50_000
+    assert kernels == 1 + splits_k
 
 
 @pytest.mark.parametrize("target", ["cpu", "sm_90"])

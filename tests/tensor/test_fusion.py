@@ -290,7 +290,7 @@ def test_bytes_are_shifted_and_interleaved(backend, dtype, count):
 def test_a_large_product_gets_hoppers_widest_tile():
     sites = tw.candidates(tw.jit(lambda x: x @ x), halves(8192, 8192), target="h100")
     details = [site.detail for site in sites if site.op == "matmul"]
-    assert details == ["bfloat16[128, 64] @ bfloat16[64, 256]"]
+    assert details == ["bfloat16[256, 64] @ bfloat16[64, 256]"]  # of a cluster of two blocks
 
 
 @pytest.mark.parametrize("dtype", [tw.float16, tw.bfloat16, tw.float32, tw.float64])

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 import tilewright as tw
@@ -18,6 +19,15 @@ from .. import _core
 
 _TIMEOUT_SECONDS = 60
 _ABSENT = 3  # the exit status if the GPU has no such path
+
+# The dtypes of the elements and of their scales, and how many scales 128 bytes have.
+_SCALED_FORMS = {
+    "mxfp8": (tw.float8_e4m3fn, ml_dtypes.float8_e8m0fnu, 4),
+    "mxfp4": (tw.float4_e2m1fn, ml_dtypes.float8_e8m0fnu, 8),
+    "nvfp4": (tw.float4_e2m1fn, ml_dtypes.float8_e4m3fn, 16),
+}
+
+_Problem = tuple[Any, tuple[Any, Any], Any]  # a kernel, its two operands and the right answer
 
 
 class GpuPath(NamedTuple):
@@ -45,6 +55,9 @@ PATHS = (
     GpuPath("pairs", "cta_group::2", ""),
     GpuPath("turns in a chain", "bar.arrive", ""),
     GpuPath("tcgen05 in a chain", "tcgen05.mma", ""),
+    GpuPath("scales of mxfp8", "mxf8f6f4.block_scale", ""),
+    GpuPath("scales of mxfp4", "block_scale", ""),
+    GpuPath("scales of nvfp4", "mxf4nvf4.block_scale", ""),
     GpuPath("overlap", "griddepcontrol.wait", "graphs"),
     GpuPath("graphs", "", ""),
     GpuPath("persistent", "%nctaid.x", ""),
@@ -78,6 +91,56 @@ def _multiply_twice(left: Any, right: Any, out: Any, form: tw.Constant[str]) -> 
     tw.store(out, (0, 0), total.astype(out.dtype))
 
 
+def _multiply_scaled(left: Any, right: Any, out: Any, form: tw.Constant[str]) -> None:
+    """Scales are stored as a matrix, or else in the order that tensor memory has them."""
+    dtype, _, count = _SCALED_FORMS[form]
+
+    def load(stored: Any, scales: Any, k: Any) -> Any:
+        flat = tw.load(stored, (0, k), (128, 128)).reshape((-1,))
+        elements = tw.unpack_from_bytes(flat, dtype).reshape((128, -1))
+        if scales.ndim == 2:
+            return elements, tw.load(scales, (0, k), (128, count))
+        digits = tw.load(scales, (k, 0, 0), (count // 4, 32, 16)).reshape((-1, 32, 4, 4))
+        return elements, digits.permute((2, 1, 0, 3)).reshape((128, count))
+
+    total = tw.zeros((128, 128), tw.float32)
+    for k in range(left[0].shape[1] // 128):
+        (a, a_scales), (b, b_scales) = load(left[0], left[1], k), load(right[0], right[1], k)
+        total = tw.mma_scaled(a, a_scales, b.transpose(), b_scales.transpose(), total)
+    tw.store(out, (0, 0), total)
+
+
+def _scaled_problem(form: str) -> _Problem:
+    random, (dtype, scale_dtype, count) = np.random.default_rng(0), _SCALED_FORMS[form]
+    is_packed, trips = dtype == tw.float4_e2m1fn, 8
+    elements = random.integers(-3, 4, (2, 128, trips * (256 if is_packed else 128)))
+    scales = random.choice([0.5, 1, 2], (2, 128, trips * count))
+    values = elements * scales.repeat(elements.shape[2] // scales.shape[2], 2)
+    stored = elements.astype(getattr(ml_dtypes, dtype.name)).view("u1")
+    if is_packed:
+        stored = stored[..., ::2] | stored[..., 1::2] << 4
+    if form != "mxfp4":
+        scales = scales.reshape(2, 4, 32, -1, 4).transpose(0, 3, 2, 1, 4).reshape(2, -1, 32, 16)
+    left, right = zip(stored, scales.astype(scale_dtype, "C"), strict=True)
+    return tw.kernel(_multiply_scaled), (left, right), (values[0] @ values[1].T).astype("f4")
+
+
+def _plain_problem(form: str) -> _Problem:
+    random = np.random.default_rng(0)
+    height = 256 if form == "pairs" else 128
+    shapes = (height - 8, 328), (328, 128)
+    left, right = (random.integers(-3, 4, shape).astype("f2") for shape in shapes)
+    given = [right.T.copy(), left] if form == "list" else left
+    rows = left[3:100] if form == "slice" else left
+    if form == "chain":
+        given, right = left[:, :64], right[:120]
+        rows = given @ given.T
+    expected = np.pad(rows.astype("f4") @ right.astype("f4"), [(0, height - len(rows)), (0, 0)])
+    kernel = tw.kernel(_multiply_twice if form == "chain" else _multiply)
+    kernel = kernel.replace_hints(num_ctas=2 if form in ("clusters", "pairs") else None)
+    return kernel, (given, right), expected.astype("f2")
+
+
 def _compare(result: Any, expected: Any) -> int:
     """Small whole numbers make each product exact, so the CPU's is the same to the bit."""
     if np.array_equal(result, expected):
@@ -87,23 +150,13 @@ def _compare(result: Any, expected: Any) -> int:
 
 
 def _run_kernel(path: GpuPath) -> int:
-    random = np.random.default_rng(0)
     form = path.name.split()[-1]
-    height = 256 if form == "pairs" else 128
-    shapes = (height - 8, 328), (328, 128)
-    left, right = (random.integers(-3, 4, shape).astype("f2") for shape in shapes)
-    out, expected = np.full((2, height, 128), np.nan, "f2")
-    given = [right.T.copy(), left] if form == "list" else left
-    rows = left[3:100] if form == "slice" else left
-    if form == "chain":
-        given, right = left[:, :64], right[:120]
-        rows = given @ given.T
-    expected[:] = np.pad(rows.astype("f4") @ right.astype("f4"), [(0, height - len(rows)), (0, 0)])
-    kernel = tw.kernel(_multiply_twice if form == "chain" else _multiply)
-    kernel = kernel.replace_hints(num_ctas=2 if form in ("clusters", "pairs") else None)
-    if path.instruction not in tw.compile(kernel, given, right, out, form).source:
+    make_problem = _scaled_problem if path.name.startswith("scales") else _plain_problem
+    kernel, operands, expected = make_problem(form)
+    out = np.full_like(expected, np.nan)
+    if path.instruction not in tw.compile(kernel, *operands, out, form).source:
         return _ABSENT
-    kernel[1](given, right, out, form)
+    kernel[1](*operands, out, form)
     return _compare(out, expected)
 
 

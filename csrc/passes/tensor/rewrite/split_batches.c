@@ -38,12 +38,11 @@ static const Dim *choose_parts(Context *context, const Dim *batch, double idle, 
 }
 
 static Value *total_of(Builder *builder, const Type *type, Value *parts, int axis) {
-    Attributes attributes = {
-        .text = builder->is_backward
-                    ? "it holds a gradient's sum over each part of a long batch"
-                    : "it holds a product's sum over each part of a long contraction (split-K)"};
-    Value *stored = build_op(builder, OP_VARIABLE, parts->type, attributes, VALUES(parts));
-    Value *total = sum_along(builder, build_memory_op(builder, OP_READ, stored), axis);
+    const char *reason =
+        builder->is_backward
+            ? "it holds a gradient's sum over each part of a long batch"
+            : "it holds a product's sum over each part of a long contraction (split-K)";
+    Value *total = sum_along(builder, through_memory(builder, parts, reason), axis);
     return reshape_array(builder, total, type);
 }
 
@@ -135,18 +134,8 @@ static Parts parts_on_gpu(Function *function, const Op *op, const CostModel *mod
 
 static Value *slice_along(Builder *builder, Value *value, int axis, const Dim *start,
                           const Dim *length) {
-    const Type *type = replace_axes(builder, value->type, axis, 1, 1, &length);
-    if (type == value->type)
-        return value;
-    Value *operands[MAX_RANK + 1] = {value};
-    int64_t *steps = NEW_ARRAY(builder->context, int64_t, type->rank);
-    for (int other = 0; other < type->rank; other++) {
-        steps[other] = 1;
-        operands[1 + other] = build_int64(builder, 0);
-    }
-    operands[1 + axis] = build_cast(builder, language_dim(builder, start), DTYPE_INT64);
-    return build_op(builder, OP_EXTRACT, type, (Attributes){.steps = steps}, type->rank + 1,
-                    operands);
+    Value *first = build_cast(builder, language_dim(builder, start), DTYPE_INT64);
+    return build_subarray(builder, value, axis, first, length, 1);
 }
 
 static Value *in_parts(Builder *builder, Value *factor, int axis, Parts parts) {
