@@ -167,6 +167,8 @@ typedef struct {
     LIST_OF(TrackedArray) tracked;
     LIST_OF(BufferObject *) buffers; /* our own */
     bool was_given_stream;
+    bool has_misaligned;    /* some were left in place */
+    bool copies_misaligned; /* none may be. Setting this and unwinding starts the call again */
 } Imports;
 
 /* A run-time scalar among the arguments. */
@@ -208,6 +210,8 @@ static inline bool may_write(const Invocation *invocation, const Array *array) {
  * on the way in (repairs.c). */
 void repair_array(Invocation *invocation, Array *array);
 void repair_raw_array(Invocation *invocation, Array *array, bool is_swapped);
+void align_array(Invocation *invocation, Array *array); /* repairs it, unless a CPU will read it */
+void check_misaligned(Invocation *invocation);          /* once the program is known */
 const Array *array_as_given(const Invocation *invocation, const Array *array);
 void check_repairs(Invocation *invocation);
 void write_back_repairs(Invocation *invocation);
