@@ -1,6 +1,7 @@
 """Host arrays as users have them, and which calls share compiled code."""
 
 import mmap
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -117,6 +118,33 @@ def test_unusual_arrays_give_the_usual_results(backend, normal, kind):
     np.testing.assert_array_equal(out, values + 1)
     run(x, x)
     np.testing.assert_array_equal(x, values + 1)
+
+
+def test_a_cpu_reads_an_array_at_an_odd_address_in_place():
+    values = np.arange(512 * 512, dtype=np.float32).reshape(512, 512) % 7
+    weights = np.frombuffer(b"\0" + values.tobytes(), np.float32, offset=1).reshape(512, 512)
+
+    @tw.jit
+    def function(x, w, rows):
+        return x @ w, x @ w.T, w[rows], tw.sort(w[1]), x * w[2, 3]
+
+    x, rows = values[:3].copy(), np.array([5, 0])
+    with tw.backend("cpu"):
+        function(x, weights, rows)
+        tracemalloc.start()
+        results = function(x, weights, rows)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < values.nbytes / 4
+    expected = x @ values, x @ values.T, values[rows], np.sort(values[1]), x * values[2, 3]
+    np.testing.assert_equal(results, expected)
+
+
+def test_an_odd_address_that_overlaps_what_is_written_is_refused():
+    memory = np.zeros(8 * 16 + 1, np.int32)
+    x = memory.view(np.uint8)[1:-3].view(np.int32).reshape(8, 16)
+    with pytest.raises(tw.TileValueError, match=r"misaligned.*overlaps 'out'"):
+        run(x, memory[1:].reshape(8, 16))
 
 
 def test_fields_of_one_packed_array_do_not_overlap(backend):

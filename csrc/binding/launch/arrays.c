@@ -25,18 +25,21 @@ static void import_numpy(Invocation *invocation, PyArrayObject *source, Array *a
     array_set_rank(&invocation->call.context, array, PyArray_NDIM(source));
     array->address = PyArray_DATA(source);
     array->is_read_only = !PyArray_ISWRITEABLE(source);
-    uintptr_t offsets = (uintptr_t)array->address;
+    uintptr_t offsets = 0;
     for (int axis = 0; axis < array->rank; axis++) {
         array->extents[axis] = PyArray_DIM(source, axis);
         array->strides[axis] = PyArray_STRIDE(source, axis);
         offsets |= array->extents[axis] > 1 ? (uintptr_t)array->strides[axis] : 0;
     }
     unsigned bytes = (unsigned)PyArray_ITEMSIZE(source);
-    if (PyArray_ISBYTESWAPPED(source) || (offsets & (bytes - 1)))
+    if (PyArray_ISBYTESWAPPED(source) || (offsets & (bytes - 1))) {
         repair_raw_array(invocation, array, PyArray_ISBYTESWAPPED(source));
-    else
-        for (int axis = 0; axis < array->rank; axis++)
-            array->strides[axis] >>= __builtin_ctz(bytes);
+        return;
+    }
+    for (int axis = 0; axis < array->rank; axis++)
+        array->strides[axis] >>= __builtin_ctz(bytes);
+    if ((uintptr_t)array->address & (bytes - 1))
+        align_array(invocation, array);
 }
 
 static void import_buffer(Invocation *invocation, BufferObject *buffer, Array *array) {
@@ -76,7 +79,7 @@ static void require_alignment(Invocation *invocation, Array *array) {
     if (array->device)
         REFUSE(invocation, array, ERROR_VALUE, "is on %s at an address that is no multiple of %d",
                array->device->name, bytes);
-    repair_array(invocation, array);
+    align_array(invocation, array);
 }
 
 static void import_tensor(Invocation *invocation, const DLTensor *tensor, Array *array) {

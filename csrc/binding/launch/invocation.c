@@ -37,7 +37,8 @@ static void hide_our_frames(void) {
     restore_exception(error);
 }
 
-PyObject *invoke(const LaunchRequest *request, void (*action)(void *invocation)) {
+static PyObject *attempt(const LaunchRequest *request, void (*action)(void *invocation),
+                         bool copies_misaligned) {
     Invocation invocation;
     invocation.request = request;
     invocation.program = NULL;
@@ -46,17 +47,25 @@ PyObject *invoke(const LaunchRequest *request, void (*action)(void *invocation))
     invocation.imports = (Imports){.references = IN_STORAGE(invocation.reference_storage),
                                    .versioned_tensors = IN_STORAGE(invocation.tensor_storage),
                                    .tracked = IN_STORAGE(invocation.tracked_storage),
-                                   .buffers = IN_STORAGE(invocation.buffer_storage)};
+                                   .buffers = IN_STORAGE(invocation.buffer_storage),
+                                   .copies_misaligned = copies_misaligned};
     invocation.numbers.items = invocation.number_storage;
     invocation.numbers.count = 0;
     invocation.numbers.capacity = COUNT_OF(invocation.number_storage);
     call_begin(&invocation.call);
     bool has_succeeded = run_guarded(&invocation.call.context, action, &invocation);
     PyObject *result = has_succeeded ? Py_NewRef(invocation.result) : NULL;
-    if (!has_succeeded)
+    bool starts_again = invocation.imports.copies_misaligned != copies_misaligned;
+    if (starts_again)
+        PyErr_Clear();
+    else if (!has_succeeded)
         hide_our_frames();
     release(&invocation.imports);
     Py_XDECREF(invocation.program);
     context_release(&invocation.call.context);
-    return result;
+    return starts_again ? attempt(request, action, true) : result;
+}
+
+PyObject *invoke(const LaunchRequest *request, void (*action)(void *invocation)) {
+    return attempt(request, action, false);
 }

@@ -135,5 +135,6 @@ void find_program(Invocation *invocation) {
         build_program(invocation);
     }
     invocation->program->last_use = ++invocation->request->kernel->calls;
+    check_misaligned(invocation);
     add_integer_dims(call, invocation->program);
 }

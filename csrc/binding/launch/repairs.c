@@ -1,6 +1,9 @@
 /* Host arrays that no kernel can use in place: byte-swapped ones, and those whose elements are not
  * aligned, such as a field of packed records. NumPy makes a clean copy, and takes the results back.
- */
+ *
+ * A CPU can read elements at any address, as it must those of many a mapped checkpoint. So an array
+ * whose only fault is where it starts stays in place. If the program then turns out to write that
+ * memory, the call starts again with copies. */
 #include "binding/launch/launch.h"
 
 /* Bits are all that is copied, so an unsigned view serves for every dtype. */
@@ -63,6 +66,38 @@ void repair_array(Invocation *invocation, Array *array) {
     array_find_span(&invocation->call.context, array); /* so that the next line cannot overflow */
     array_strides_in_bytes(array, array->strides);
     repair_raw_array(invocation, array, false);
+}
+
+void align_array(Invocation *invocation, Array *array) {
+    const LaunchRequest *request = invocation->request;
+    Imports *imports = &invocation->imports;
+    const Device *device =
+        request->device ? request->device : device_for_host_arrays(&invocation->call.context);
+    if (request->kernel && device->kind == DEVICE_CPU && !imports->copies_misaligned)
+        imports->has_misaligned = true;
+    else
+        repair_array(invocation, array);
+}
+
+static bool can_stay_in_place(const Invocation *invocation, const Array *array) {
+    FOR_EACH_ARRAY (other, &invocation->call) {
+        const Array *given = array_as_given(invocation, other);
+        if (array->low < given->high && given->low < array->high && may_write(invocation, other))
+            return false;
+    }
+    return invocation->call.device->kind == DEVICE_CPU;
+}
+
+void check_misaligned(Invocation *invocation) {
+    if (!invocation->imports.has_misaligned)
+        return;
+    FOR_EACH_ARRAY (array, &invocation->call) {
+        if ((uintptr_t)array->address % (unsigned)dtype_bytes(array->dtype) &&
+            !can_stay_in_place(invocation, array)) {
+            invocation->imports.copies_misaligned = true;
+            CALL_FAIL(&invocation->call, ERROR_INTERNAL, "a misaligned array needs a copy");
+        }
+    }
 }
 
 static const Repair *repair_of(const Invocation *invocation, const Array *array) {
