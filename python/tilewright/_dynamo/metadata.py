@@ -133,6 +133,19 @@ def is_dense(tensor: Any) -> bool:
     return _typical(tensor.storage_offset()) == 0
 
 
+def unusual_strides(tensor: Any) -> tuple[int, ...] | None:
+    """Its strides, if they are constants that a new array in its memory order would not have."""
+    strides = tensor.stride()
+    if not all(type(each) is int and each > 0 for each in (*tensor.shape, *strides)):
+        return None
+    step = 1
+    for axis in reversed(memory_order(tensor) or range(tensor.ndim)):
+        if strides[axis] != step:
+            return tuple(strides)
+        step *= tensor.shape[axis]
+    return None
+
+
 def spans_of(node: Node) -> list[Span]:
     """The lines of the model that it came from, innermost first."""
     frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
