@@ -16,12 +16,13 @@ enum {
     WITH_I8MM = DOT_ARM_DOTPROD | DOT_ARM_I8MM | DOT_ARM_BF16,
 };
 
+/* x86's dot products are inline assembly and need no flag, which an older compiler would refuse. */
 static const Machine machines[] = {
     {"avx2", ISA_AVX2, 32, 16, AVX2_FLAGS, DOT_X86_PAIRS},
-    {"avx2-vnni", ISA_AVX2, 32, 16, AVX2_FLAGS " -mavxvnni", WITH_AVX_VNNI},
+    {"avx2-vnni", ISA_AVX2, 32, 16, AVX2_FLAGS, WITH_AVX_VNNI},
     {"avx512", ISA_AVX512, 64, 32, AVX512_FLAGS, DOT_X86_PAIRS},
-    {"avx512-vnni", ISA_AVX512, 64, 32, AVX512_FLAGS " -mavx512vnni", WITH_VNNI},
-    {"avx512-bf16", ISA_AVX512, 64, 32, AVX512_FLAGS " -mavx512vnni -mavx512bf16", WITH_BF16},
+    {"avx512-vnni", ISA_AVX512, 64, 32, AVX512_FLAGS, WITH_VNNI},
+    {"avx512-bf16", ISA_AVX512, 64, 32, AVX512_FLAGS, WITH_BF16},
     {"neon", ISA_NEON, 16, 32, NEON_FLAGS, 0},
     {"neon-dot", ISA_NEON, 16, 32, NEON_FLAGS " -march=armv8.2-a+dotprod", DOT_ARM_DOTPROD},
     {"neon-i8mm", ISA_NEON, 16, 32, NEON_FLAGS " -march=armv8.2-a+dotprod+i8mm+bf16", WITH_I8MM},
