@@ -253,6 +253,22 @@ static double serial_ns(const FusionPlanner *planner, const Op *op) {
            bytes_of(planner, op_operand(op, 1)) / planner->model.bytes / 8;
 }
 
+/* If a product's tiles span its rows, they are short so that blocks stay many, and a CPU packs the
+ * right factor again for each. This is the time that it adds, on one unit. */
+static double repacking_ns(const FusionPlanner *planner, const Op *mma) {
+    const CostModel *model = &planner->model;
+    const Type *type = op_result(mma)->type, *left = op_operand(mma, 0)->type;
+    double columns = typical_extent(type_dim(planner->function, type, type->rank - 1));
+    double depth = typical_extent(type_dim(planner->function, left, left->rank - 1));
+    double rows = typical_size(planner->function, type) / columns;
+    double sharing = value_from(op_operand(mma, 1), OP_BROADCAST)
+                         ? rows
+                         : typical_extent(type_dim(planner->function, type, type->rank - 2));
+    double usual = fmin(sharing, (double)model->product_side);
+    double fused = fmin(usual, fmax(FEWEST_PRODUCT_ROWS, 2 * rows / (double)model->blocks));
+    return (rows / fused - rows / usual) * depth * columns * sizeof(float) / model->operand_bytes;
+}
+
 /* Compares fusing, when blocks can no longer share the variables in `lost`, with storing. */
 static bool is_cheaper_fused(const FusionPlanner *planner, const FusionNode *node,
                              VariableSet lost) {
@@ -273,6 +289,8 @@ static bool is_cheaper_fused(const FusionPlanner *planner, const FusionNode *nod
     double stored_ns = round_trip_ns(model, bytes_of(planner, node->value)) +
                        parallel_ns(model, own_ns, own_blocks) +
                        parallel_ns(model, users_ns, elements / (double)model->tile);
+    if (op->code == OP_MMA && !model->gpu && (lost & node->uses))
+        own_ns += repacking_ns(planner, op);
     return parallel_ns(model, own_ns + users_ns, blocks) <= stored_ns;
 }
 
