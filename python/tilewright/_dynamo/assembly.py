@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .metadata import Node, example, inverse, is_number, memory_order
+from .metadata import Node, example, inverse, is_dense, is_number, memory_order, unusual_strides
 from .partition import Segment, is_mutation
 from .segments import CompiledSegment
 
@@ -21,6 +21,10 @@ _METHODS = {
     aten.permute.default: "permute",
     aten.expand.default: "expand",
 }
+
+
+def _with_gaps(tensor: Any, strides: tuple[int, ...]) -> Any:
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
 class _Assembler:
@@ -53,6 +57,15 @@ class _Assembler:
         value = self.value_of(node)
         return value if axis is None else self.graph.call_method("size", (value, axis))
 
+    def _restrided(self, value: Node, node: Node) -> Node:
+        """What leaves the graph has PyTorch's gaps, and its strides for axes of extent 1."""
+        strides = any(user.op == "output" for user in node.users) and unusual_strides(example(node))
+        if not strides:
+            return value
+        if is_dense(example(node)):
+            return self.graph.call_method("as_strided", (value, [*example(node).shape], strides))
+        return self.graph.call_function(_with_gaps, (value, strides))
+
     def call(self, segment: Segment) -> None:
         name = f"segment_{len(self.segments)}"
         compiled = self.segments[name] = CompiledSegment(segment, self._fallback)
@@ -63,7 +76,7 @@ class _Assembler:
             value = self.graph.call_function(operator.getitem, (results, position))
             if order := memory_order(example(node)):
                 value = self.graph.call_method("permute", (value, inverse(order)))
-            self._values[node] = value
+            self._values[node] = self._restrided(value, node)
         for node in filter(is_mutation, segment.members):
             self._values[node] = self.value_of(node.args[0])
 
