@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from tensor.test_builder import built
+from tensor.building import built
 
 import tilewright as tw
 from tilewright import _numpy

@@ -112,14 +112,15 @@ def test_keywords_and_methods(backend):
         np.multiply(x, 2, out=x)
         np.add(y, 1, y)
         np.divide(x, y, out=y, where=x > 0)
-        x.sum(0, out=y[0].copy())
+        sums = np.zeros_like(x[0])
+        x.sum(0, out=sums)
         return (
             np.add(bits, bits, dtype=np.float32), np.add(x, y, dtype=np.int32, casting="unsafe"),
             np.subtract.outer(x[0], y), np.maximum.reduce(x), np.add.reduce(bits, (0, 1)),
             np.logaddexp.reduce(x, 1), np.hypot.reduce(x, None), np.bitwise_and.reduce(bits, 1),
             np.logical_xor.reduce(x > 0, 1, keepdims=True), np.maximum.accumulate(x, 1),
             np.multiply.accumulate(bits), np.logical_or.accumulate(x > 1, 1),
-            np.bitwise_xor.accumulate(bits, 1), np.logaddexp.accumulate(x, axis=1),
+            np.bitwise_xor.accumulate(bits, 1), np.logaddexp.accumulate(x, axis=1), sums,
         )  # fmt: skip
 
     check(function, draw(np.float32, 5, 19), draw(np.float32, 5, 19, seed=1), draw(np.uint8, 5, 19))
