@@ -175,6 +175,10 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
     """`mma` on float8 or float4 factors, after each run along the contraction is scaled.
 
     A run has 32 elements; for float4 it may have 16. `acc` is float32.
+
+    Blackwell's block-scaled instructions take a `float8_e8m0fnu` scale for each 32 elements, or a
+    `float8_e4m3fn` one for each 16 of float4. Anywhere else the scales are applied first, and the
+    factors are multiplied in bfloat16.
     """
     return emit_tile("mma_scaled", x, x_scale, y, y_scale, acc)
 
