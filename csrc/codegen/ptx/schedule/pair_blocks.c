@@ -43,19 +43,6 @@ static bool has_shape_for_pair(const Op *product) {
            columns == highest_bit(columns);
 }
 
-/* Whether a slot has the two axes of a factor, and no others but those of one element. */
-static bool is_matrix_like(const Type *slot, const Type *factor) {
-    int axes = 0;
-    for (int axis = 0; axis < slot->rank; axis++) {
-        int64_t extent = slot->extents[axis];
-        if (extent > 1 && extent != factor->extents[factor->rank - 1] &&
-            extent != factor->extents[factor->rank - 2])
-            return false;
-        axes += extent > 1;
-    }
-    return axes == 2;
-}
-
 static SharedLayout layout_of_factor(const Value *factor) {
     if (value_from(factor, OP_SLOT))
         return slot_layout(factor->op);
@@ -69,6 +56,18 @@ static bool scales_come_with(const Op *product, const Op *slot) {
            (scales_need_no_threads(product) &&
             op_operand(source_of_chunks(product, LEFT), 0) == op_operand(slot, 0) &&
             op_operand(source_of_chunks(product, RIGHT), 0) == op_operand(slot, 0));
+}
+
+/* The factor may be any view of the slot, so the cut is the one that falls at its middle column. */
+static MulticastShare half_of_columns(const Value *factor, const Op *slot) {
+    SharedLayout layout = layout_of_factor(factor);
+    uint32_t middle = offset_after_trimming(
+        &layout, layout_offset(&layout, highest_bit(last_axis_bits(factor->type, 1))));
+    MulticastShare cuts[] = {share_of_panels(slot, 2), share_of_rows(slot, 2)};
+    for (const MulticastShare *cut = cuts; cut < cuts + COUNT_OF(cuts); cut++)
+        if (cut->bytes == middle)
+            return *cut;
+    return (MulticastShare){.axis = NO_AXIS};
 }
 
 MulticastShare plan_pair(const Function *function, const BlockShape *shape) {
@@ -86,11 +85,7 @@ MulticastShare plan_pair(const Function *function, const BlockShape *shape) {
     if (!left || !right || op_operand(left, 0) != op_operand(filled, 0) ||
         op_operand(right, 0) != op_operand(filled, 0) ||
         right->attributes.offset != filled->attributes.offset ||
-        left->attributes.offset == filled->attributes.offset ||
-        !scales_come_with(product, filled) ||
-        !is_matrix_like(op_result(right)->type, op_operand(product, RIGHT)->type))
+        left->attributes.offset == filled->attributes.offset || !scales_come_with(product, filled))
         return unpaired;
-    SharedLayout layout = layout_of_factor(op_operand(product, RIGHT));
-    return wgmma_view(product, RIGHT, &layout).is_transposed ? share_of_panels(filled, 2)
-                                                             : share_of_rows(filled, 2);
+    return half_of_columns(op_operand(product, RIGHT), filled);
 }
