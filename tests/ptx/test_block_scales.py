@@ -226,3 +226,23 @@ def test_a_report_counts_each_float4_and_its_higher_rate():
     narrow, wide = report("mxfp4"), report("mxfp8")
     assert narrow.flops == wide.flops == 2 * 128 * 128 * 8192
     assert narrow.compute_ns == wide.compute_ns / 2
+
+
+@tw.kernel
+def through_float4(x, pairs, halves):
+    small = tw.load(x, 0, 1024).astype(tw.float4_e2m1fn)
+    tw.store(pairs, 0, tw.pack_to_bytes(small))
+    tw.store(halves, 0, small.astype(tw.float16))
+
+
+def test_casts_of_float4_are_instructions(blackwell):
+    x = np.r_[-np.inf, np.inf, -0.0, np.nan, np.arange(-510, 510) / 64].astype("f4")
+    launch = x, np.zeros(512, np.uint8), poison(1024, dtype="f2")
+    blackwell.run(through_float4, 1, *launch)
+    small = np.where(np.isnan(x), 0, x).astype(float4_e2m1fn)
+    assert_array_equal(launch[1], small.view("u1")[::2] | small.view("u1")[1::2] << 4)
+    assert_array_equal(launch[2].view("u2"), small.astype("f2").view("u2"))
+    source = blackwell.source(through_float4, *launch)
+    assert "cvt.rn.satfinite.e2m1x2.f32" in source
+    assert "cvt.rn.f16x2.e2m1x2" in source
+    blackwell.assemble(through_float4, *launch)

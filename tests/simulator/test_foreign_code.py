@@ -68,6 +68,15 @@ def test_narrow_floats():
     np.testing.assert_array_equal(out, expected)
 
 
+def test_float4_casts():
+    x = np.arange(-8, 8, 1 / 16, dtype=np.float32)
+    y = np.roll(x, 77) * 3
+    out = run_cuda("float4_casts_sm100", 1, 256, x, y, np.zeros((3, 256), np.float32))
+    pair = np.array([x, y], ml_dtypes.float4_e2m1fn)
+    low, high = pair.view(np.uint8)
+    np.testing.assert_array_equal(out, [low | high << 4, *pair.astype(np.float32)])
+
+
 def collatz_trips(value):
     return 0 if value == 1 else 1 + collatz_trips(3 * value + 1 if value % 2 else value // 2)
 

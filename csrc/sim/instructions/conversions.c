@@ -169,5 +169,8 @@ const Form SIM_CONVERSION_FORMS[] = {
     FORM("cvt rn satfinite relu?" EIGHTS " f32", "Abb", execute_between_floats, 0, 89, 78),
     FORM("cvt rn satfinite relu?" EIGHTS " f16x2", "Ab", execute_between_floats, 0, 89, 78),
     FORM("cvt rn relu? f16x2" EIGHTS, "Ab", execute_between_floats, 0, 89, 78),
+    FORM("cvt rn satfinite relu? e2m1x2 f32", "Abb", execute_between_floats, 0, SPECIFIC_BLACKWELL,
+         86),
+    FORM("cvt rn relu? f16x2 e2m1x2", "Ab", execute_between_floats, 0, SPECIFIC_BLACKWELL, 86),
     {0},
 };

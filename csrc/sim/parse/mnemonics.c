@@ -9,6 +9,7 @@
 #define BFLOAT16 {8, 7, 0, SPECIALS_IEEE, false}
 #define E4M3 {4, 3, 0, SPECIALS_NAN, false}
 #define E5M2 {5, 2, 0, SPECIALS_IEEE, false}
+#define E2M1 {2, 1, 0, SPECIALS_NONE, false}
 
 static const PtxType TYPES[] = {
     {"b32", KIND_BITS, 32, 1, {0}},
@@ -36,7 +37,8 @@ static const PtxType TYPES[] = {
     {"e4m3x2", KIND_FLOAT, 16, 2, E4M3},
     {"e5m2", KIND_FLOAT, 8, 1, E5M2},
     {"e5m2x2", KIND_FLOAT, 16, 2, E5M2},
-    {"e2m1", KIND_FLOAT, 4, 1, {2, 1, 0, SPECIALS_NONE, false}},
+    {"e2m1", KIND_FLOAT, 4, 1, E2M1},
+    {"e2m1x2", KIND_FLOAT, 8, 2, E2M1},
 };
 
 typedef struct {
@@ -235,7 +237,10 @@ static const char *missing_feature(Context *context, const SimModule *module, in
                                    int version) {
     if (capability == ANY_SPECIFIC && !module->is_specific)
         return "needs a .target such as sm_90a";
-    if (capability < ANY_SPECIFIC && !(module->is_specific && module->capability == -capability))
+    if (capability == SPECIFIC_BLACKWELL && !(module->is_specific && module->capability >= 100))
+        return "needs a .target such as sm_100a";
+    if (capability < SPECIFIC_BLACKWELL &&
+        !(module->is_specific && module->capability == -capability))
         return context_format(context, "needs .target sm_%da", -capability);
     if (capability > module->capability)
         return context_format(context, "needs .target sm_%d or later", capability);

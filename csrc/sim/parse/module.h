@@ -118,6 +118,7 @@ typedef struct {
 
 /* As a form's capability: one of sm_90a, sm_100a and sm_120a, or any target of that kind. */
 enum { HOPPER_ONLY = -90, BLACKWELL_ONLY = -100, SM_120_ONLY = -120, ANY_SPECIFIC = -1 };
+enum { SPECIFIC_BLACKWELL = -2 }; /* sm_100a, or a later one of that kind */
 
 #define FORM(pattern_, operands_, ...)                                                             \
     {.pattern = pattern_, .operands = operands_, .execute = __VA_ARGS__}

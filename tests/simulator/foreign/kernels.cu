@@ -7,6 +7,7 @@
 #include <cuda/ptx>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp4.h>
 #include <cuda_fp8.h>
 #include <cuda_pipeline.h>
 
@@ -217,6 +218,13 @@ KERNEL tensor_memory_fences(uint32_t *out) {
     pass_on();
     if (threadIdx.x < 32)
         ptx::tcgen05_dealloc(ptx::cta_group_1, base, 64);
+}
+#endif
+
+#ifdef FLOAT4_CASTS // sm_100
+KERNEL float4_casts(const float *xs, const float *ys, float *out) {
+    __nv_fp4x2_e2m1 pair(float2{xs[threadIdx.x], ys[threadIdx.x]});
+    put(out, float(pair.__x), float2(pair).x, float2(pair).y);
 }
 #endif
 

@@ -229,7 +229,10 @@ Operand compute(Code *code, Width width, const char *format, ...) {
         instruction = append_draft(&draft, scope, ROLE_VALUE);
         table_put(code->context, &code->computed, hash, computes_draft, &draft, instruction);
     }
-    return (Operand){instruction->uses[0].number, width, true};
+    const RegisterUse *result = instruction->uses;
+    while (!result->is_written)
+        result++;
+    return (Operand){result->number, width, true};
 }
 
 static PtxInstruction *emit_list(Code *code, Role role, Operand guard, const char *prefix,

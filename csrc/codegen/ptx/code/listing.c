@@ -47,6 +47,7 @@ static void print_location(PtxPrinter *printer, const Location *location) {
 
 static void print_instruction(PtxPrinter *printer, const PtxInstruction *instruction,
                               const char *text) {
+    const char *ending = *text == '{' ? "\n" : ";\n"; /* a block is no statement */
     print_location(printer, instruction->location);
     text_append_bytes(&printer->text, "\t", 1);
     for (const RegisterUse *use = instruction->uses; *text;) {
@@ -63,7 +64,7 @@ static void print_instruction(PtxPrinter *printer, const PtxInstruction *instruc
             text = end;
         }
     }
-    text_append_bytes(&printer->text, ";\n", 2);
+    text_append(&printer->text, ending);
 }
 
 static bool jumps_to_next(const Code *code, int position) {

@@ -14,8 +14,13 @@ bool has_cast(const GpuTarget *target, const ArithmeticQuery *query) {
     if (dtype_is_float8(from))
         return gpu_has(target, FEATURE_FLOAT8_CASTS) &&
                (to == DTYPE_FLOAT16 || to == DTYPE_FLOAT32);
+    if (from == DTYPE_FLOAT4_E2M1FN)
+        return gpu_has(target, FEATURE_SCALES) && (to == DTYPE_FLOAT16 || to == DTYPE_FLOAT32);
     if (is_half(from))
         return to == DTYPE_FLOAT32;
+    if (to == DTYPE_FLOAT4_E2M1FN)
+        return gpu_has(target, FEATURE_SCALES) && from == DTYPE_FLOAT32 &&
+               rounding == ROUND_NEAREST_EVEN;
     if (dtype_is_float8(to))
         return gpu_has(target, FEATURE_FLOAT8_CASTS) && from == DTYPE_FLOAT32 &&
                rounding == ROUND_NEAREST_EVEN;
@@ -64,14 +69,41 @@ static Operand float_to_integer(Code *code, DType from, DType to, Operand operan
     return integer_resize(code, SIGNED, result, dtype_width(to));
 }
 
+static void widen_halves(Code *code, Operand halves, DType to, Operand results[2]) {
+    unpack_halves(code, halves, results);
+    for (int part = 0; part < 2 && to == DTYPE_FLOAT32; part++)
+        results[part] = compute(code, WIDTH_32, "cvt.f32.f16 %n, %r", results[part]);
+}
+
 static void widen_float8(Code *code, DType from, DType to, const Operand operands[2],
                          Operand results[2]) {
     Operand pair = integer_resize(code, UNSIGNED, pack_bytes(code, operands, 2), WIDTH_16);
-    unpack_halves(code,
-                  compute(code, WIDTH_32, "cvt.rn.f16x2.%sx2 %n, %v", type_suffix(from), pair),
-                  results);
-    for (int part = 0; part < 2 && to == DTYPE_FLOAT32; part++)
-        results[part] = compute(code, WIDTH_32, "cvt.f32.f16 %n, %r", results[part]);
+    widen_halves(code, compute(code, WIDTH_32, "cvt.rn.f16x2.%sx2 %n, %v", type_suffix(from), pair),
+                 to, results);
+}
+
+/* A pair of float4 elements needs a register of 8 bits, which nothing else does. */
+static void widen_float4(Code *code, DType to, const Operand operands[2], Operand results[2]) {
+    Operand pair = integer_multiply_add(code, operands[1], word(16), operands[0]);
+    Operand halves =
+        compute(code, WIDTH_32,
+                "{ .reg .b8 pair; cvt.u8.u32 pair, %v; cvt.rn.f16x2.e2m1x2 %n, pair; }", pair);
+    widen_halves(code, halves, to, results);
+}
+
+/* The hardware turns NaN into the largest value, and the IR into a zero of its sign. */
+static void narrow_to_float4(Code *code, const Operand operands[2], Operand results[2]) {
+    Operand numbers[2];
+    for (int part = 0; part < 2; part++)
+        numbers[part] =
+            choose(code, compare_floats(code, "nan", DTYPE_FLOAT32, operands[part], operands[part]),
+                   bitwise_and(code, operands[part], word(INT32_MIN)), operands[part]);
+    Operand pair =
+        compute(code, WIDTH_32,
+                "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %v, %v; cvt.u32.u8 %n, pair; }",
+                numbers[1], numbers[0]);
+    results[0] = bitwise_and(code, pair, word(15));
+    results[1] = shift(code, pair, -4);
 }
 
 /* The hardware saturates at the largest finite value. Adding 1 to its bits gives the infinity or
@@ -99,6 +131,14 @@ bool emit_cast_pair(Code *code, const Op *op, const Operand operands[2], Operand
             widen_float8(code, from, to, operands, results);
         else
             narrow_to_float8(code, to, operands, results);
+        return true;
+    }
+    if (from == DTYPE_FLOAT4_E2M1FN || to == DTYPE_FLOAT4_E2M1FN) {
+        require_feature(code, FEATURE_SCALES);
+        if (from == DTYPE_FLOAT4_E2M1FN)
+            widen_float4(code, to, operands, results);
+        else
+            narrow_to_float4(code, operands, results);
         return true;
     }
     if (from != DTYPE_FLOAT32 || !is_half(to) || !gpu_has(code->target, FEATURE_BFLOAT16))
