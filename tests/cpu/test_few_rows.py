@@ -174,6 +174,17 @@ def test_padded_rows_still_meet_infinite_weights(is_along_depth):
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_a_depth_of_one(dtype):
+    @tw.jit
+    def outer(x, w, sums):
+        return tw.mma(x, w.T, sums)
+
+    x, w = small(8, 1, dtype=dtype), small(1063, 1, dtype=dtype)
+    sums = small(8, 1063, dtype=np.int32 if dtype is np.int8 else dtype)
+    np.testing.assert_array_equal(outer(x, w, sums), x * w.T + sums)
+
+
 def test_an_infinity_is_counted_once_where_vectors_overlap():
     x, w = np.ones((2, 45), np.float32), small(8, 45, dtype=bfloat16)
     w[3, 30], x[1, 31], w[:, 31] = np.inf, np.inf, 2

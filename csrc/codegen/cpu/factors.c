@@ -277,7 +277,9 @@ const Value *column_major_factor(const Op *mma) {
         sums->extents[sums->rank - 1] < SHORTEST_COLUMN_RUN || depth_major_factor(mma))
         return NULL;
     const Value *split = value_from(right, OP_RESHAPE) ? op_operand(right->op, 0) : right;
-    return splits_matrix(split->type, right->type) ? split : right;
+    /* A tile of the matrix's rank is taken to have its axes. */
+    return split->type->rank > right->type->rank && splits_matrix(split->type, right->type) ? split
+                                                                                            : right;
 }
 
 static const Value *right_factor(const Op *mma) {
