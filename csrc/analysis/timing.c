@@ -36,9 +36,14 @@ static double longest(const double *busy) {
     return most;
 }
 
+/* A block of the kernel's grid is timed as all its parts in turn. Each is a block on the GPU. */
+static double parts_of(const Workload *workload) {
+    return MAXIMUM(workload->kernel->record->parts, 1);
+}
+
 static double latency_of(const Workload *workload, const Op *op) {
-    return workload->report->rates->latency_ns * profile_runs(&workload->profile, op) /
-           workload->profile.blocks;
+    return workload->report->rates->latency_ns * profile_runs(&workload->profile, op) *
+           parts_of(workload) / workload->profile.blocks;
 }
 
 static void add_span(const Clock *clock, TimedSection *stretch, TimelineSpan span) {
@@ -145,7 +150,7 @@ static double wave_ns(const Workload *workload, double blocks, TimelineSpanList 
     *spans = stretch.spans;
     double busiest = longest(clock.busy);
     double overlap = workload->report->gpu ? sqrt(together) : CPU_OVERLAP;
-    return busiest * together + fmax(stretch.serial - busiest, 0) / overlap;
+    return (busiest * together + fmax(stretch.serial - busiest, 0) / overlap) / parts_of(workload);
 }
 
 static void append_scaled(Context *context, TimelineSpanList *spans, const TimelineSpanList *more,
@@ -161,10 +166,10 @@ static void append_scaled(Context *context, TimelineSpanList *spans, const Timel
 void predict_time(Workload *workload, TimelineSpanList *spans) {
     Report *report = workload->report;
     const AnalysedKernel *kernel = workload->kernel;
-    double blocks = workload->profile.blocks, repeats = workload->arguments->repeats;
+    double blocks = workload->profile.blocks * parts_of(workload), repeats = workload->arguments->repeats;
     Occupancy occupancy = {workload->arguments->location,
                            repeats,
-                           blocks * MAXIMUM(kernel->record->parts, 1),
+                           blocks,
                            MAXIMUM(kernel->record->threads, 1),
                            kernel->record->shared_bytes,
                            .resident = 1,

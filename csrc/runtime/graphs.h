@@ -22,7 +22,8 @@ typedef struct {
     uint64_t *addresses; /* which it may swap as it goes */
     int slot_count, address_count;
 
-    /* Makes the launches, or adds them to `draft` if that is given. Returns how many. */
+    /* Makes the launches, or adds them to `draft` if that is given. Returns how many, or 0 if they
+     * cannot be replayed after all. */
     int64_t (*run)(void *data, GraphDraft *draft);
     void *data;
 } RepeatableCall;

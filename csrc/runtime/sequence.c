@@ -248,8 +248,9 @@ static uint64_t count_trips(const Host *host, const Op *loop) {
     return range_length(bounds[0], bounds[1], bounds[2]);
 }
 
+/* Stopping while a graph is built would pass for the driver's refusal. */
 static void check_interrupt(Host *host) {
-    if (++host->trips % TRIPS_BETWEEN_INTERRUPT_CHECKS == 0 &&
+    if (!host->call->graph && ++host->trips % TRIPS_BETWEEN_INTERRUPT_CHECKS == 0 &&
         is_interrupted(host->call->interrupt))
         CALL_FAIL(host->call, ERROR_RUNTIME, "the call was stopped");
 }
@@ -340,12 +341,14 @@ static void restore_buffers(const Host *host) {
     }
 }
 
+/* A launch that allocates, as the tensor map of an empty array does, cannot be replayed. */
 static int64_t run_schedule(void *data, GraphDraft *graph) {
     Host *host = data;
     host->call->graph = graph;
     host->launches = 0;
+    int allocations = host->session->memory.count;
     run_steps(host, &host->executable->artefact->schedule->steps);
-    return host->launches;
+    return host->session->memory.count == allocations ? host->launches : 0;
 }
 
 void sequence_run(Session *session, const Executable *executable, Call *call, Messages *messages,

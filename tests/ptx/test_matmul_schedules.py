@@ -112,6 +112,7 @@ def test_the_loop_assembles_without_spills(tmp_path, target, has):
     assert " 0 bytes spill stores" in report and "serialized" not in report
     analysis = tw.analyze(tw.jit(plain), x, x, target=target)
     assert analysis.kernels[0].blocks == {"h100": 132, "b200": 148, "rtx5090": 170}[target]
+    assert analysis.kernels[0].waves == 1
 
 
 @pytest.mark.parametrize(
