@@ -153,7 +153,7 @@ typedef enum {
     /* (pointer, scalar padding or stored tile, then int64 extent, stride and start for each */ \
     /* axis of the tile), in elements. Element i is inside if 0 <= start + i < extent on every */ \
     /* axis. Outside, a load gives the padding and a store does nothing. See `access_axis`. */ \
-    X(LOAD, "load", load, KIND_ANY, TRAIT_READS, LOADED | ATTRIBUTE_NO_TMA) \
+    X(LOAD, "load", load, KIND_ANY, TRAIT_READS, LOADED | ATTRIBUTE_NO_TMA | ATTRIBUTE_BYTES) \
     X(STORE, "store", store, KIND_ANY, TRAIT_WRITES, \
       ORDERED | ATTRIBUTE_NO_TMA | ATTRIBUTE_USING | ATTRIBUTE_STORAGE) \
     /* (pointer, int64 offsets, mask, padding or stored values), the last three of one shape. */ \
@@ -189,8 +189,9 @@ typedef enum {
       ATTRIBUTE_STAGES | ATTRIBUTE_BYTES | ATTRIBUTE_LAG | ATTRIBUTE_USING | ATTRIBUTE_SCOPE) \
     /* (ring, int32 stage): the tile at `offset` in that stage, contiguous along `axis`. It */ \
     /* stands for memory: copies write it, and every other use reads what it holds then. */ \
+    /* With `bytes`, here and on its load, its rows are that long and have no swizzle. */ \
     X(SLOT, "slot", slot, KIND_ANY, TRAIT_ASYNC, \
-      ATTRIBUTE_OFFSET | ATTRIBUTE_AXIS | ATTRIBUTE_TRIMMED) \
+      ATTRIBUTE_OFFSET | ATTRIBUTE_AXIS | ATTRIBUTE_TRIMMED | ATTRIBUTE_BYTES) \
     /* Start to copy into a slot, with zeros as padding. The operands are those of `store` and */ \
     /* `scatter`, with the slot as the tile. */ \
     X(ASYNC_LOAD, "async_load", store, KIND_ANY, TRAIT_READS | TRAIT_ASYNC, ATTRIBUTE_READ_ONLY) \
