@@ -61,6 +61,18 @@ def two_bits(x, w, scales):
     return x @ ((codes + 5) * scales[..., None, None]).reshape(len(w), -1).T
 
 
+def zero_points(x, w, scales):
+    codes = np.stack([w & 15, w >> 4], -1).astype(np.int32)
+    centred = codes - (scales * 8).astype(np.int32)[..., None, None]
+    return x @ (centred.astype(np.float32) * scales[..., None, None]).reshape(len(w), -1).T
+
+
+def in_bfloat16(x, w, scales):
+    codes = np.stack([w & 15, w >> 4], -1).astype(bfloat16)
+    groups = (codes - 8).astype(bfloat16) * (scales * 77).astype(bfloat16)[..., None, None]
+    return x @ groups.astype(np.float32).reshape(len(w), -1).T
+
+
 def check(function, per_byte, rows, columns=7, groups=3, group_bytes=16):
     w = RANDOM.integers(256, size=(columns, groups, group_bytes), dtype=np.uint8)
     arguments = small(rows, groups * group_bytes * per_byte), w, small(columns, groups) / 4
@@ -78,6 +90,8 @@ SPELLINGS = [
     (concatenated, 2),
     (signed_codes, 2),
     (two_bits, 4),
+    (zero_points, 2),
+    (in_bfloat16, 2),
 ]
 
 
@@ -88,14 +102,16 @@ def test_quantised_weights(function, per_byte, rows):
 
 
 @pytest.mark.parametrize("name", ["", "portable"])
-@pytest.mark.parametrize("rows", [3, 40])
+@pytest.mark.parametrize("rows", [3, 29, 40])
 @pytest.mark.parametrize("function", [interleaved, halves])
 def test_groups_that_end_inside_a_vector(monkeypatch, function, rows, name):
     monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", name)
     check(function, 2, rows, columns=19, group_bytes=21)
 
 
-@pytest.mark.parametrize("function", [interleaved, halves, concatenated, signed_codes])
+@pytest.mark.parametrize(
+    "function", [interleaved, halves, concatenated, signed_codes, zero_points, in_bfloat16]
+)
 def test_four_bit_weights_are_looked_up_and_never_stored(monkeypatch, function):
     monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", "avx512")
     arguments = small(2, 1024), np.zeros((512, 32, 16), np.uint8), small(512, 32)

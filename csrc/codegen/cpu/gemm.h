@@ -61,7 +61,8 @@ typedef struct {
     Rows groups;
     Loop loop;
     int64_t done;
-    int overlap; /* the first lanes, which an earlier trip has covered */
+    int overlap;    /* the first lanes, which an earlier trip has covered */
+    bool hides_end; /* may be set, for a loop of dot-product instructions */
 } DepthLoop;
 
 void open_depth(DepthLoop *loop, const DepthMajor *factor, const LoopPoint *batch);
@@ -74,6 +75,10 @@ Coordinate depth_position(const DepthLoop *loop, int phase);
 /* Call this for each column between `open_depth` and the first `continue_depth`. */
 CValue compute_weight_table(const DepthLoop *loop, const char *column);
 CValue read_weights(const DepthLoop *loop, const char *column, int phase, CValue table);
+
+/* A copy of a loop's bound that the C compiler knows nothing of. If gcc knows that a loop runs, it
+ * gives each sum of a dot-product instruction a second register, and they spill. */
+const char *hide_bound(Writer *writer, const char *bound);
 
 /* The largest load that `value` is computed from, or NULL. */
 const Value *find_streamed_load(CpuGenerator *generator, const Value *value);

@@ -3,15 +3,20 @@
  * multiplied by every row.
  *
  *     pack the rows, in the order that the loops below read them
- *     for each `nr` columns, and each `mr` rows:
+ *     for each block of columns, each group of `mr` rows, and each `nr` columns of the block:
  *         along the depth: sums[row][column] += rows[row] * weights[column]       all vectors
  *         add up the lanes of each sum
+ *
+ * A group of rows stays in the L1 cache, and later groups find the block in L2. If it is costly to
+ * unpack, the first group leaves them a copy.
  */
 #include "codegen/cpu/skinny.h"
 
 enum {
     MAX_MICROTILE_ROWS = 8,
     MAX_MICROTILE_COLUMNS = 4,
+    BLOCK_COLUMNS = 16,
+    MOST_REPEATED_WORK = 2,
     PREFETCH_DISTANCE = 4096, /* bytes, at least */
 };
 
@@ -23,10 +28,12 @@ typedef struct {
     const LoopPoint *batch;
     const View *sums;
     int mr, nr, row_groups;
+    int block_columns;
     int vector_bytes; /* of a factor's vector */
     CValue sum_form;
     const View *packed; /* as [row group, trip, phase, mr] vectors */
     const Value *load;  /* of the weights, if it is prefetched */
+    const View *copy;   /* of a block, as [microtile, trip, phase, nr] vectors; or NULL */
 } Skinny;
 
 Microkernel dot_microkernel(const Gemm *gemm) {
@@ -139,14 +146,15 @@ static const View *pack_rows(const Skinny *skinny) {
 
 /* ---- Prefetching ---- */
 
-/* While some columns are multiplied, later ones are prefetched, a few lines on each trip. */
+/* While some columns are multiplied, later ones are prefetched, a few lines on each trip. Each
+ * group of rows does its share. */
 typedef struct {
     const char *cursor, *stride;
     int streams;     /* 1 if the columns follow each other in memory */
     int64_t advance; /* of each stream in a trip */
 } WeightPrefetch;
 
-static WeightPrefetch start_prefetch(const Skinny *skinny, const char *column) {
+static WeightPrefetch start_prefetch(const Skinny *skinny, const char *column, const char *row) {
     if (!skinny->load)
         return (WeightPrefetch){0};
     const Gemm *gemm = skinny->gemm;
@@ -156,14 +164,18 @@ static WeightPrefetch start_prefetch(const Skinny *skinny, const char *column) {
     int64_t bytes = view->strides[axis].bytes;
     bool is_dense = value_equals_integer(access_axis(skinny->load->op, axis).stride,
                                          bytes / dtype_bytes(type->dtype));
-    int64_t ahead = skinny->nr * divide_up(PREFETCH_DISTANCE, skinny->nr * bytes);
+    int64_t ahead =
+        skinny->block_columns * divide_up(PREFETCH_DISTANCE, skinny->block_columns * bytes);
     const LoopPoint *point = matrix_point(
         gemm, skinny->batch, FORMAT(skinny->writer, "(%s + %" PRId64 ")", column, ahead), NULL);
     int streams = is_dense ? 1 : skinny->nr;
-    return (WeightPrefetch){new_cursor(skinny->writer, address_at(gemm->generator, view, point)),
-                            stride_text(gemm->generator, view->strides[axis]), streams,
-                            divide_up(bytes * skinny->nr / streams,
-                                      count_depth_trips(&skinny->weights) * skinny->row_groups)};
+    int64_t trips = count_depth_trips(&skinny->weights);
+    int64_t advance = divide_up(bytes * skinny->nr / streams, trips * skinny->row_groups);
+    const char *start =
+        FORMAT(skinny->writer, "%s + %s / %d * %" PRId64, address_at(gemm->generator, view, point),
+               row, skinny->mr, advance * trips);
+    return (WeightPrefetch){new_cursor(skinny->writer, start),
+                            stride_text(gemm->generator, view->strides[axis]), streams, advance};
 }
 
 static void advance_prefetch(Writer *writer, const WeightPrefetch *prefetch) {
@@ -192,18 +204,36 @@ static const Value *claim_prefetch(const Gemm *gemm) {
 typedef struct {
     int columns;
     const char *column[MAX_MICROTILE_COLUMNS];
+    const char *copy; /* a cursor, or NULL */
+    bool reads_copy;
     CValue tables[MAX_MICROTILE_COLUMNS];
     CValue sums[MAX_MICROTILE_ROWS + 1][MAX_MICROTILE_COLUMNS]; /* the last row is the bias's */
 } DotTile;
+
+static CValue weights_of(const Skinny *skinny, const DotTile *tile, const DepthLoop *loop,
+                         int column, int phase) {
+    Writer *writer = skinny->writer;
+    CValue weights = register_form(skinny->microkernel.right, skinny->weights.lanes);
+    const char *kept = tile->copy
+                           ? memory_at(writer, weights,
+                                       FORMAT(writer, "%s + %d", tile->copy,
+                                              (phase * skinny->nr + column) * skinny->vector_bytes))
+                           : NULL;
+    if (tile->reads_copy)
+        return define(writer, weights, "%s", kept);
+    weights = read_weights(loop, tile->column[column], phase, tile->tables[column]);
+    weights = clear_first_lanes(writer, weights, loop->overlap);
+    if (kept)
+        write_line(writer, "%s = %s;", kept, weights.text);
+    return weights;
+}
 
 static void multiply_phase(const Skinny *skinny, const DotTile *tile, const DepthLoop *loop,
                            int phase, const char *cursor) {
     Writer *writer = skinny->writer;
     CValue weights[MAX_MICROTILE_COLUMNS];
     for (int column = 0; column < tile->columns; column++)
-        weights[column] = clear_first_lanes(
-            writer, read_weights(loop, tile->column[column], phase, tile->tables[column]),
-            loop->overlap);
+        weights[column] = weights_of(skinny, tile, loop, column, phase);
     CValue form = register_form(skinny->microkernel.left, skinny->weights.lanes);
     for (int row = 0; row < skinny->mr + is_biased(&skinny->microkernel); row++) {
         const char *address =
@@ -249,39 +279,97 @@ static void store_sums(const Skinny *skinny, const DotTile *tile, const char *fi
     close_loop(writer, down);
 }
 
-static void emit_microtiles(const Skinny *skinny, const char *first_column, int columns) {
+/* Where the loops around a microtile have come to. */
+typedef struct {
+    const char *row, *column, *copy;
+    bool reads_copy;
+} DotPosition;
+
+static void emit_microtile(const Skinny *skinny, DotPosition at, int columns) {
     Writer *writer = skinny->writer;
-    WeightPrefetch prefetch = start_prefetch(skinny, first_column);
-    const char *cursor = new_cursor(writer, skinny->packed->address);
-    Loop down = open_counted_loop(writer, 0, skinny->gemm->rows, skinny->mr);
-    DotTile tile = {.columns = columns};
+    WeightPrefetch prefetch = start_prefetch(skinny, at.column, at.row);
+    const char *cursor =
+        new_cursor(writer, FORMAT(writer, "%s + %s * %" PRId64, skinny->packed->address, at.row,
+                                  skinny->packed->strides[0].bytes / skinny->mr));
+    DotTile tile = {.columns = columns, .copy = at.copy, .reads_copy = at.reads_copy};
     for (int column = 0; column < columns; column++) {
-        tile.column[column] = FORMAT(writer, "(%s + %d)", first_column, column);
+        tile.column[column] = FORMAT(writer, "(%s + %d)", at.column, column);
         for (int row = 0; row < skinny->mr + is_biased(&skinny->microkernel); row++)
             tile.sums[row][column] = define(writer, skinny->sum_form, "{0}");
     }
     DepthLoop loop;
     open_depth(&loop, &skinny->weights, skinny->batch);
-    for (int column = 0; column < columns; column++)
+    loop.hides_end = skinny->microkernel.assembly;
+    for (int column = 0; !at.reads_copy && column < columns; column++)
         tile.tables[column] = compute_weight_table(&loop, tile.column[column]);
+    int trip_bytes = skinny->weights.phases * skinny->vector_bytes;
     while (continue_depth(&loop)) {
         advance_prefetch(writer, &prefetch);
         for (int phase = 0; phase < skinny->weights.phases; phase++)
             multiply_phase(skinny, &tile, &loop, phase, cursor);
-        write_line(writer, "%s += %d;", cursor,
-                   skinny->weights.phases * skinny->mr * skinny->vector_bytes);
+        write_line(writer, "%s += %d;", cursor, skinny->mr * trip_bytes);
+        if (at.copy)
+            write_line(writer, "%s += %d;", at.copy, skinny->nr * trip_bytes);
     }
-    store_sums(skinny, &tile, down.counter);
-    if (skinny->row_groups > 1) {
-        const Gemm *gemm = skinny->gemm;
-        const char *last =
-            smaller_of(writer, FORMAT(writer, "%s + %d", down.counter, skinny->mr - 1),
-                       integer_text(writer, gemm->rows - 1));
-        const LoopPoint *point = matrix_point(gemm, skinny->batch, last, first_column);
-        jump_if_padding(gemm, last, address_at(gemm->generator, skinny->sums, point), columns,
-                        "break");
+    store_sums(skinny, &tile, at.row);
+}
+
+/* ---- Loops around microtiles ---- */
+
+typedef struct {
+    const char *first, *end;
+    int step;
+} ColumnBlock;
+
+/* Multiplies a block by the groups of rows from `first` up to `end`. */
+static void emit_row_groups(const Skinny *skinny, ColumnBlock block, int64_t first, int64_t end) {
+    Writer *writer = skinny->writer;
+    Loop down = open_counted_loop(writer, first, end, skinny->mr);
+    if (end > skinny->mr) {
+        const char *above = FORMAT(writer, "(%s - 1)", down.counter);
+        int64_t count = MINIMUM(skinny->block_columns, skinny->gemm->columns);
+        const char *column =
+            smaller_of(writer, block.first, integer_text(writer, skinny->gemm->columns - count));
+        const LoopPoint *point = matrix_point(skinny->gemm, skinny->batch, above, column);
+        jump_if_padding(skinny->gemm, above,
+                        address_at(skinny->gemm->generator, skinny->sums, point), count, "break");
     }
+    const char *copy = skinny->copy ? new_cursor(writer, skinny->copy->address) : NULL;
+    Loop across = open_loop(writer, block.first, block.end, block.step,
+                            (double)skinny->block_columns / skinny->nr);
+    emit_microtile(skinny, (DotPosition){down.counter, across.counter, copy, copy && first > 0},
+                   block.step);
+    close_loop(writer, across);
     close_loop(writer, down);
+}
+
+static void emit_blocks(const Skinny *skinny, int64_t first, int64_t end, int step) {
+    Writer *writer = skinny->writer;
+    if (first == end)
+        return;
+    int width = skinny->block_columns / skinny->nr * step;
+    Loop blocks = open_counted_loop(writer, first, end, width);
+    const char *next = FORMAT(writer, "(%s + %d)", blocks.counter, width);
+    ColumnBlock block = {
+        blocks.counter,
+        (end - first) % width ? smaller_of(writer, next, integer_text(writer, end)) : next, step};
+    int64_t rows = skinny->gemm->rows;
+    emit_row_groups(skinny, block, 0, skinny->copy ? skinny->mr : rows);
+    if (skinny->copy)
+        emit_row_groups(skinny, block, skinny->mr, rows);
+    close_loop(writer, blocks);
+}
+
+static const View *reserve_copy(const Skinny *skinny) {
+    CpuGenerator *generator = skinny->gemm->generator;
+    const DepthMajor *weights = &skinny->weights;
+    const ValueSchedule *schedule = schedule_of(generator, weights->value);
+    if (skinny->row_groups <= 2 || weights->code || !schedule->is_inlined ||
+        schedule->work <= MOST_REPEATED_WORK)
+        return NULL;
+    int64_t bytes =
+        skinny->block_columns * count_depth_trips(weights) * weights->phases * skinny->vector_bytes;
+    return reserve_view(generator, DTYPE_UINT8, 1, &bytes, generator->now);
 }
 
 /* Besides the sums, registers hold a vector of each column, and what unpacks it. */
@@ -293,6 +381,7 @@ static void choose_dot_tile(Skinny *skinny) {
     int most_rows = MINIMUM((registers - 2) / skinny->nr - spare_rows, MAX_MICROTILE_ROWS);
     skinny->row_groups = (int)divide_up(rows, most_rows);
     skinny->mr = (int)divide_up(rows, skinny->row_groups);
+    skinny->block_columns = skinny->row_groups > 1 ? BLOCK_COLUMNS : skinny->nr;
 }
 
 void emit_dot_products(const Gemm *gemm, const LoopPoint *batch, const View *sums) {
@@ -305,12 +394,7 @@ void emit_dot_products(const Gemm *gemm, const LoopPoint *batch, const View *sum
     choose_dot_tile(&skinny);
     skinny.packed = pack_rows(&skinny);
     int64_t whole = gemm->columns - gemm->columns % skinny.nr;
-    for (int part = 0; part < 2; part++) {
-        int64_t first = part ? whole : 0, end = part ? gemm->columns : whole;
-        if (first == end)
-            continue;
-        Loop across = open_counted_loop(writer, first, end, part ? 1 : skinny.nr);
-        emit_microtiles(&skinny, across.counter, part ? 1 : skinny.nr);
-        close_loop(writer, across);
-    }
+    skinny.copy = reserve_copy(&skinny);
+    emit_blocks(&skinny, 0, whole, skinny.nr);
+    emit_blocks(&skinny, whole, gemm->columns, 1);
 }

@@ -228,8 +228,9 @@ static void multiply_slab(const ColumnProduct *product, const ColumnTile *tile) 
     Writer *writer = product->writer;
     int group = gemm->microkernel.group, step = product->step;
     int64_t whole = gemm->depth - gemm->depth % group;
+    const char *end = smaller_of(writer, product->slab_end, integer_text(writer, whole));
     Loop along = open_loop(writer, product->slab_start,
-                           smaller_of(writer, product->slab_end, integer_text(writer, whole)), step,
+                           gemm->microkernel.assembly ? hide_bound(writer, end) : end, step,
                            (double)product->slab_depth / step);
     stop_hoisting(writer);
     advance_prefetch(writer, &product->prefetch, step * tile->vectors * gemm->lanes);

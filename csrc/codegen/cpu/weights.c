@@ -7,7 +7,7 @@
 #include "codegen/cpu/factors.h"
 #include "codegen/cpu/gemm.h"
 
-enum { TABLE_LANES = 16, LONGEST_PHASE_AXIS = 4, MOST_VISITS = 400 };
+enum { TABLE_LANES = 16, LONGEST_PHASE_AXIS = 4, MOST_VISITS = 200 };
 
 static bool is_inlined_arithmetic(const CpuGenerator *generator, const Value *value) {
     return schedule_of(generator, value)->is_inlined && op_has(value->op, TRAIT_ELEMENTWISE);
@@ -15,46 +15,61 @@ static bool is_inlined_arithmetic(const CpuGenerator *generator, const Value *va
 
 /* ---- Tables of 16 weights ---- */
 
-static bool is_code(const Value *value) {
-    if (!value_from(value, OP_CAST) || value->type->dtype != DTYPE_FLOAT32)
-        return false;
-    const Value *bits = op_operand(value->op, 0);
+/* The integer that a code is, or is cast from. */
+static const Value *bits_of(const Value *code) {
+    return code->type->dtype == DTYPE_FLOAT32 && value_from(code, OP_CAST) ? op_operand(code->op, 0)
+                                                                           : code;
+}
+
+static bool can_be_code(const Value *value) {
+    const Value *bits = bits_of(value);
     Range range = bits->facts.range;
     return dtype_is(bits->type->dtype, KIND_INTEGER) && range.low >= -TABLE_LANES &&
            range.low <= TABLE_LANES && range.high < range.low + TABLE_LANES;
 }
 
 typedef struct {
-    const CpuGenerator *generator;
+    const DepthMajor *factor;
     const Value *code;
-    int visits;
+    int count;
+    const Value *steps[MOST_VISITS]; /* the arithmetic that has been met, users first */
 } CodeSearch;
 
-/* A mask of the axes along which `value` varies other than through the code, which is the first
- * that is met. */
-static unsigned varying_axes(CodeSearch *search, const Value *value) {
-    if (++search->visits > MOST_VISITS)
-        return ~0u;
+static bool leaf_varies(const DepthMajor *factor, const Value *leaf) {
+    const Type *type = (value_from(leaf, OP_BROADCAST) ? op_operand(leaf->op, 0) : leaf)->type;
     unsigned axes = 0;
-    if (is_inlined_arithmetic(search->generator, value)) {
-        search->code = !search->code && is_code(value) ? value : search->code;
-        for (int i = 0; value != search->code && i < value->op->operands.count; i++)
-            axes |= varying_axes(search, op_operand(value->op, i));
-        return axes;
-    }
-    const Type *type = (value_from(value, OP_BROADCAST) ? op_operand(value->op, 0) : value)->type;
-    for (int axis = 0; !value_from(value, OP_CONSTANT) && axis < type->rank; axis++)
+    for (int axis = 0; !value_from(leaf, OP_CONSTANT) && axis < type->rank; axis++)
         axes |= (unsigned)(type->extents[axis] > 1) << axis;
-    return axes;
+    return axes & (factor->unrolled | 1u << factor->vector_axis);
+}
+
+/* Whether `value` varies within a group, other than through the code. */
+static bool varies(CodeSearch *search, const Value *value) {
+    if (!is_inlined_arithmetic(search->factor->generator, value))
+        return leaf_varies(search->factor, value);
+    for (int i = 0; i < search->count; i++)
+        if (search->steps[i] == value)
+            return false; /* it has been counted */
+    if (search->count == MOST_VISITS)
+        return true;
+    search->steps[search->count++] = value;
+    bool does = false;
+    for (int i = 0; value != search->code && i < value->op->operands.count; i++)
+        does |= varies(search, op_operand(value->op, i));
+    return does;
 }
 
 static const Value *find_code(const DepthMajor *factor) {
+    CodeSearch whole = {.factor = factor};
     if (factor->generator->writer->machine->instructions != ISA_AVX512 ||
-        factor->lanes != TABLE_LANES || factor->value->type->dtype != DTYPE_FLOAT32)
+        factor->lanes != TABLE_LANES || factor->value->type->dtype != DTYPE_FLOAT32 ||
+        !varies(&whole, factor->value))
         return NULL;
-    CodeSearch search = {.generator = factor->generator};
-    unsigned axes = varying_axes(&search, factor->value);
-    return axes & (factor->unrolled | 1u << factor->vector_axis) ? NULL : search.code;
+    for (int i = 0; i < whole.count; i++)
+        if (can_be_code(whole.steps[i]) &&
+            !varies(&(CodeSearch){factor, .code = whole.steps[i]}, factor->value))
+            return whole.steps[i];
+    return NULL;
 }
 
 /* Skips the ops that keep an integer's low 4 bits, or add a constant to them. */
@@ -107,7 +122,7 @@ CValue compute_weight_table(const DepthLoop *loop, const char *column) {
     CpuGenerator *generator = factor->generator;
     if (!factor->code)
         return (CValue){0};
-    const Value *bits = op_operand(factor->code->op, 0);
+    const Value *bits = bits_of(factor->code);
     uint64_t added = 0;
     skip_to_low_bits(generator, bits, &added);
     int64_t low = bits->facts.range.low;
@@ -119,8 +134,9 @@ CValue compute_weight_table(const DepthLoop *loop, const char *column) {
     point->axes[factor->column_axis].text = column;
     ValueStorage *storage = storage_of(generator, factor->code);
     storage->point = point;
-    storage->value = define(generator->writer, register_form(DTYPE_FLOAT32, TABLE_LANES), "{%s}",
-                            text_string(&codes));
+    storage->value =
+        define(generator->writer, register_form(factor->code->type->dtype, TABLE_LANES), "{%s}",
+               text_string(&codes));
     return evaluate(generator, factor->value, point);
 }
 
@@ -179,6 +195,12 @@ void open_depth(DepthLoop *loop, const DepthMajor *factor, const LoopPoint *batc
         loop->groups.point.axes[0] = batch->axes[0];
 }
 
+const char *hide_bound(Writer *writer, const char *bound) {
+    const char *name = new_name(writer, "bound");
+    write_line(writer, "i64 %s = %s; __asm__(\"\" : \"+r\"(%s));", name, bound, name);
+    return name;
+}
+
 bool continue_depth(DepthLoop *loop) {
     const DepthMajor *factor = loop->factor;
     Writer *writer = factor->generator->writer;
@@ -192,7 +214,11 @@ bool continue_depth(DepthLoop *loop) {
     int64_t first = loop->done ? extent - factor->lanes : 0;
     loop->overlap = (int)(loop->done - first);
     loop->done = loop->done ? extent : extent - extent % factor->lanes;
-    loop->loop = open_counted_loop(writer, first, loop->done, factor->lanes);
+    int64_t trips = (loop->done - first) / factor->lanes;
+    const char *end = integer_text(writer, loop->done);
+    loop->loop = open_loop(writer, integer_text(writer, first),
+                           loop->hides_end && trips > 1 ? hide_bound(writer, end) : end,
+                           factor->lanes, (double)trips);
     return true;
 }
 
@@ -230,8 +256,7 @@ CValue read_weights(const DepthLoop *loop, const char *column, int phase, CValue
     point->axes[factor->column_axis].text = column;
     if (!factor->code)
         return splat(writer, evaluate(generator, factor->value, point), factor->lanes);
-    const Value *bits =
-        skip_to_low_bits(generator, op_operand(factor->code->op, 0), &(uint64_t){0});
+    const Value *bits = skip_to_low_bits(generator, bits_of(factor->code), &(uint64_t){0});
     CValue codes = evaluate_low_bits(generator, bits, point);
     return define_by_assembly(writer, register_form(DTYPE_FLOAT32, TABLE_LANES),
                               "vpermps %2, %1, %0", "v",
