@@ -209,6 +209,7 @@ Value *build_slot(Builder *builder, const RingAssignment *assignment, const Op *
                   Value *stage) {
     Attributes attributes = {.offset = assignment->offsets[load->id],
                              .axis = staged_axis(load),
+                             .bytes = load->attributes.bytes,
                              .trimmed = load->attributes.trimmed};
     return build_op(builder, OP_SLOT, op_result(load)->type, attributes,
                     VALUES(assignment->group_of[load->id]->ring->handle, stage));
