@@ -141,6 +141,25 @@ def test_two_blocks_of_a_b200_multiply_as_a_pair(make_gpu, small, tiles, orders,
     b200.assemble(*launch)
 
 
+def test_a_pair_halves_the_columns_of_a_factor_that_is_rearranged(make_gpu, small):
+    def rearranged(tile):
+        return tile.reshape((64, 2, 64)).transpose(0, 1).reshape((128, 64)).transpose()
+
+    @tw.kernel(num_ctas=2)
+    def product(a, b, c):
+        total = tw.zeros((256, 128), tw.float32)
+        for k in range(3):
+            right = rearranged(tw.load(b, (k, 0), (64, 128)))
+            total = tw.mma(tw.load(a, (0, k), (256, 64)), right, total)
+        tw.store(c, (0, 0), total)
+
+    b200, c = make_gpu("b200"), poison(256, 128)
+    a, b = small(256, 192, dtype=HALF), small(192, 128, dtype=HALF)
+    b200.run(product, 1, a, b, c)
+    assert_array_equal(c, wide(a) @ wide(b).reshape(3, 64, 2, 64).swapaxes(1, 3).reshape(192, 128))
+    assert "cta_group::2" in b200.source(product, a, b, c)
+
+
 @pytest.mark.parametrize("disabled", ["", "pairs"])
 def test_a_pair_in_a_persistent_loop_with_uneven_work(make_gpu, small, monkeypatch, disabled):
     @tw.kernel(num_ctas=2)
