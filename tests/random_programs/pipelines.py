@@ -121,11 +121,12 @@ class Pipeline:
         choose = self.choose
         self.dtype = choose.choice(DTYPES)
         self.spelling = spelling = choose_spelling(choose, self.dtype)
-        self.target = choose.choice(["sm_90", "sm_90", "sm_80"])
+        self.target = choose.choice(["sm_90", "sm_100", "sm_90", "sm_100", "sm_80"])
         self.hints = {
             "num_stages": choose.choice([None, None, None, 1, 2, 3, 5]),
             "num_warps": choose.choice([None] * 6 + [4, 8, 16]),
             "occupancy": choose.choice([None, None, 2, 4]),
+            "num_ctas": choose.choice([None, None, None, 2, 4]),
         }
         self.kernel = tw.kernel(**self.hints)(pipeline)
         self.trips = choose.choice([0, 1, 2, 3, 5])
