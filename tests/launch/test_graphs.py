@@ -93,22 +93,16 @@ def test_threads_share_a_function(backend, replays):
         list(pool.map(work, range(4)))
 
 
-@tw.kernel
-def product_plus_one(a, out):
-    left, ones = tw.load(a, (0, 0), (64, 64)), tw.ones((64, 64), tw.float32)
-    tw.store(out, (0, 0), tw.mma(left, left.transpose(), ones))
-
-
 def test_the_stand_in_for_an_empty_array_is_not_kept_in_a_graph():
     """Its tensor map points to zeros that last for one call."""
 
     @tw.jit
-    def repeated(a: tw.Tensor[(64, 16 * N), tw.float16], out):
-        for _ in range(4):
-            product_plus_one[1](a, out)
+    def repeated(a: tw.Tensor[(64, 16 * tw.Dim("K", 0, 9)), tw.float16], out):
+        for trip in range(4):
+            out[trip] = a @ a.T + 1
 
     with tw.backend("sim", target="h100"):
-        out = tw.to_device(np.zeros((64, 64), np.float32))
+        out = tw.to_device(np.zeros((4, 64, 64), np.float16))
         for depth, graphs in (16, 2), (0, 0):
             a, before = tw.to_device(np.ones((64, depth), np.float16)), tw._core.count_graphs()[0]
             for _ in range(4):
