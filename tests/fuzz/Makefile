@@ -12,11 +12,14 @@ FLAGS := -std=c11 -g1 -fPIC -ffp-contract=off -pthread -D_GNU_SOURCE -DTILEWRIGH
 INCLUDES := $(shell $(PYTHON) -c 'import numpy, sysconfig; \
 	print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
 SOURCES := $(shell find csrc -name '*.c')
-sources_in = $(filter-out %/cuda_table.c,$(filter $(patsubst %,csrc/%/%,$(1)),$(SOURCES)))
+sources_in = $(filter $(patsubst %,csrc/%/%,$(1)),$(SOURCES))
+PTX_FUZZER := tests/fuzz/ptx_fuzzer.c $(call sources_in,base sim) \
+	csrc/target/target.c csrc/target/features.c csrc/runtime/host_api.c csrc/runtime/system.c
+IR_FUZZER := tests/fuzz/ir_fuzzer.c $(call sources_in,base algebra ir)
 
 .PHONY: sanitize fuzz-ptx fuzz-ir
 
-sanitize: build/sanitize/_core.so
+sanitize: build/sanitize/_core.so build/sanitize/ptx_fuzzer.so build/sanitize/ir_fuzzer.so
 	rm -rf build/sanitize/tilewright
 	cp -r python/tilewright build/sanitize/
 	rm -f build/sanitize/tilewright/*.so
@@ -29,6 +32,12 @@ sanitize: build/sanitize/_core.so
 build/sanitize/_core.so: $(SOURCES:%.c=build/sanitize/%.o)
 	gcc -shared $(SANITIZERS) -o $@ $^ -pthread -lm -ldl
 
+# Only linked, so that a change which breaks a fuzzer is noticed without clang.
+build/sanitize/ptx_fuzzer.so: $(PTX_FUZZER:%.c=build/sanitize/%.o)
+build/sanitize/ir_fuzzer.so: $(IR_FUZZER:%.c=build/sanitize/%.o)
+build/sanitize/ptx_fuzzer.so build/sanitize/ir_fuzzer.so:
+	gcc -shared $(SANITIZERS) -Wl,-z,defs -o $@ $^ -pthread -lm
+
 build/sanitize/%.o: %.c
 	@mkdir -p $(@D)
 	@gcc $(FLAGS) -Og $(SANITIZERS) $(INCLUDES) -c $< -o $@
@@ -39,9 +48,9 @@ fuzz-ptx fuzz-ir: fuzz-%: build/fuzz/%_fuzzer
 	$< -max_total_time=$(SECONDS) -max_len=32768 -dict=build/fuzz/$*.dict -timeout=20 \
 		-artifact_prefix=build/fuzz/ build/fuzz/$*_corpus
 
-build/fuzz/ptx_fuzzer: $(patsubst %.c,build/fuzz/%.o,$(call sources_in,base sim) csrc/target/target.c csrc/target/features.c)
-build/fuzz/ir_fuzzer: $(patsubst %.c,build/fuzz/%.o,$(call sources_in,base algebra ir))
-build/fuzz/ptx_fuzzer build/fuzz/ir_fuzzer: build/fuzz/%: build/fuzz/tests/fuzz/%.o
+build/fuzz/ptx_fuzzer: $(PTX_FUZZER:%.c=build/fuzz/%.o)
+build/fuzz/ir_fuzzer: $(IR_FUZZER:%.c=build/fuzz/%.o)
+build/fuzz/ptx_fuzzer build/fuzz/ir_fuzzer:
 	clang $(SANITIZERS) -fsanitize=fuzzer -o $@ $^ -pthread -lm
 
 # Adding zero to a null pointer, as a loop over an empty list does, is not worth a report.
