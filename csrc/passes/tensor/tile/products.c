@@ -17,6 +17,8 @@ enum {
     WIDEST_INNER_TILE = 128, /* whose rows a thread holds twice, while it works on them */
     CPU_WORKING_BYTES = 1300 << 10,
     MOST_STREAMING_ROWS = 32,
+    MICROTILE_ROWS = 6,
+    MICROTILE_ROW_BYTES = 4096, /* so that each group of rows stays in the L1 cache in turn */
     STREAMING_RIGHT_ELEMENTS = 1 << 16, /* of a tile of weights that lie along the columns */
     STREAMING_LEFT_ELEMENTS = 1 << 16,  /* of the left factor's tile, which stays in the L2 cache */
 };
@@ -365,6 +367,8 @@ static bool try_streaming(Tiler *tiler) {
     double columns = count_lines(tiler, roles.columns | roles.batch) / (double)tiler->model->blocks;
     TileChoice choice = {MOST_STREAMING_ROWS, (int64_t)fmin(fmax(columns, 32), 128),
                          .depth = STREAMING_LEFT_ELEMENTS / (int64_t)fmax(rows, 4)};
+    if (rows > MICROTILE_ROWS)
+        choice.depth = MICROTILE_ROW_BYTES / MAXIMUM(factor_bytes(tiler, outermost(tiler)), 2);
     if (!has_weights_along_depth(tiler, roles)) {
         choice.columns = (int64_t)fmin(fmax(2 * columns, 64), 512);
         choice.depth = STREAMING_RIGHT_ELEMENTS / choice.columns;
