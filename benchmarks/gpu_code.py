@@ -115,7 +115,7 @@ def scaled_matmul(name, tm, tn, tk):
         arrays += [stored, scales]
         tiled.append(Tiled(stored, (rows, tk * stored.shape[1] // k)))
         scales = scales if name == "nvfp4" else scales.view(np.uint8)
-        tiled.append(Tiled(scales, (rows // 128, tk // block // 4, 32, 16)))
+        tiled.append(Tiled(scales, (rows // 128, tk // block // 4, 2, 256)))
     tiles = {"TM": tm, "TN": tn, "TK": tk, "BLOCK": block}
     return Problem(
         f"{name} matmul, {tm}x{tn}x{tk} tiles",

@@ -30,7 +30,7 @@ def load_scales(scales, index, rows, count):
     """From a matrix, or from what `interleaved` makes of one."""
     if scales.ndim == 2:
         return tw.load(scales, index, (rows, count))
-    blocks = tw.load(scales, (*index, 0, 0), (rows // 128, count // 4, 32, 16))
+    blocks = tw.load(scales, (*index, 0, 0), (rows // 128, count // 4, 2, 256))
     blocks = blocks.reshape((rows // 128, count // 4, 32, 4, 4))
     return blocks.permute((0, 3, 2, 1, 4)).reshape((rows, count))
 
@@ -51,11 +51,11 @@ def scaled_matmul(a, a_scales, b, b_scales, c, TM: Int, TN: Int, TK: Int, BLOCK:
 def interleaved(scales):
     """Each 128 rows by 4 scales as 512 bytes, in the order of a B200's tensor memory.
 
-    cuBLAS and CUTLASS take their scales in this order too.
+    CUTLASS takes its scales in this order too. Rows of 256 bytes are the longest that TMA copies.
     """
     rows, count = scales.shape
     blocks = scales.reshape(rows // 128, 4, 32, count // 4, 4).transpose(0, 3, 2, 1, 4)
-    return blocks.reshape(rows // 128, count // 4, 32, 16).copy()
+    return blocks.reshape(rows // 128, count // 4, 2, 256).copy()
 
 
 class Operand(NamedTuple):

@@ -221,7 +221,7 @@ static const char *refuse_tensor_map(const Site *site) {
     if (type->rank > MAX_TMA_RANK)
         return "the array has more than five axes";
     if (type->extents[contiguous] * dtype_bytes(type->dtype) < VECTOR_BYTES ||
-        type->size / type->extents[contiguous] < 8)
+        (type->size / type->extents[contiguous] < 8 && !site->is_unswizzled))
         return "the tile needs at least 8 rows of 16 bytes";
     ArrayOrigin origin;
     if (!find_array_origin(site->op, &origin))
@@ -263,7 +263,8 @@ static const char *refuse_tma_load(const Site *site) {
     if (refusal)
         return refusal;
     if (site->has_loose_scales)
-        return "threads must rearrange these scales; store each 128 rows by 4 as a 32 x 16 block";
+        return "threads must rearrange these scales; store each 128 rows by 4 together, as tensor "
+               "memory has them";
     if (!site->is_read_only)
         return "the kernel may write this array, or waits for someone else to";
     if (!site->producer_can_follow)

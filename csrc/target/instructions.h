@@ -31,6 +31,7 @@ typedef struct {
     bool reads_shared[2]; /* for each of those, once its code is written */
 
     bool feeds_matmul, feeds_wgmma; /* a load's tile, through views and elementwise ops */
+    bool is_unswizzled;             /* a load's tile, in shared memory */
     bool has_loose_scales;          /* for tcgen05, but not in the order that it copies */
     bool is_read_only;              /* nothing that the load could see is written by the kernel */
     bool runs_once;                 /* it is in no loop */

@@ -149,7 +149,7 @@ def from_bytes(a, a_scales, c):
 
 def test_a_bitcast_of_bytes_is_free(b200):
     a, c = random_operand("mxfp8", 128, 384), poison(128, 128)
-    launch = a.stored.view("u1"), interleaved(a.scales).view("u1"), c
+    launch = a.stored.view("u1"), interleaved(a.scales).view("u1").reshape(1, 3, 32, 16), c
     b200.run(from_bytes, 1, *launch)
     assert_array_equal(c, a.values @ a.values.T)
     assert "ld.shared" not in main_loop(b200.source(from_bytes, *launch))

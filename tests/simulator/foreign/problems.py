@@ -188,7 +188,7 @@ def scaled(format_name, tiles, steps=0):
     c, arguments = kernels.poison(m, n, dtype=BF16), []
     for stored, scales, _ in (a, b):
         rows, width = stored.shape
-        box = (rows // 128, tiles[2] // block // 4, 32, 16)
+        box = (rows // 128, tiles[2] // block // 4, 2, 256)
         arguments.append(Tiled(stored, (rows, width // steps)))
         arguments.append(Tiled(block_scaling.interleaved(scales), box))
     arguments += [Tiled(c, c.shape), m, n, k]
@@ -203,6 +203,7 @@ def scaled_pair(format_name):
     c, arguments = kernels.poison(256, 128), []
     for (stored, scales, _), split in ((a, 1), (b, 0)):
         blocks = block_scaling.interleaved(scales)
+        blocks = blocks.reshape(*blocks.shape[:2], 32, 16)
         arguments.append(Tiled(stored, stored.shape, stored.shape[1], ([1, 0],)))
         arguments.append(Tiled(blocks, blocks.shape, 0, ([split, 0, 0, 0],)))
     return Launch("scaled_pair", (2,), [*arguments, c], {"FORMAT": name}, c, a.values @ b.values.T)

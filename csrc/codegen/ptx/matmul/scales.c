@@ -32,11 +32,14 @@ static bool is_in_chunks(const Type *type, Side side, const SharedLayout *layout
     return true;
 }
 
-/* A load counts as the slot that it would become. */
+/* A load counts as the slot that it would become with no swizzle. */
 static const Op *find_source(const Value *value, SharedLayout *layout) {
     const Op *op = value->op;
-    if (op && (op->code == OP_SLOT || op->code == OP_LOAD)) {
-        *layout = slot_layout(op);
+    if (op && (op->code == OP_SLOT || (op->code == OP_LOAD && unswizzled_row_bytes(op)))) {
+        Op slot = *op;
+        slot.attributes.bytes =
+            op->code == OP_LOAD ? unswizzled_row_bytes(op) : op->attributes.bytes;
+        *layout = slot_layout(&slot);
         return op;
     }
     bool is_view = op && (op_is_rearrangement(op) || op_is_aligned_extract(op, &(uint32_t){0}));
@@ -46,11 +49,19 @@ static const Op *find_source(const Value *value, SharedLayout *layout) {
     return source;
 }
 
-const Op *source_of_chunks(const Op *matmul, Side side) {
-    const Value *scales = mma_scales(matmul, side);
+static const Op *find_chunks(const Value *scales, Side side) {
     SharedLayout layout;
     const Op *source = find_source(scales, &layout);
     return source && is_in_chunks(scales->type, side, &layout) ? source : NULL;
+}
+
+const Op *source_of_chunks(const Op *matmul, Side side) {
+    return find_chunks(mma_scales(matmul, side), side);
+}
+
+bool scales_are_cut_from_chunks(const Op *matmul, Side side) {
+    const Value *scales = mma_scales(matmul, side);
+    return find_chunks(value_from(scales, OP_EXTRACT) ? op_operand(scales->op, 0) : scales, side);
 }
 
 bool scales_need_no_threads(const Op *matmul) {

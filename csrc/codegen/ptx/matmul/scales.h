@@ -14,7 +14,10 @@ enum { CHUNK_SCALES = 4, CHUNK_LINES = 128, CHUNK_COLUMNS = 4, CHUNK_BYTES = 512
 /* The load or the slot that holds a side's scales, if it has them as chunks; or NULL. */
 const Op *source_of_chunks(const Op *matmul, Side side);
 
-/* Whether that is a slot which only the tensor cores read and release. */
+/* Whether it has them so, or has a tile so that they are a part of. */
+bool scales_are_cut_from_chunks(const Op *matmul, Side side);
+
+/* Whether both sides' are in a slot which only the tensor cores read and release. */
 bool scales_need_no_threads(const Op *matmul);
 
 /* The columns of tensor memory for a product's scales, if its team has this many bands of rows. */

@@ -53,7 +53,7 @@ static const TensorMapPlan *plan_map(Context *context, const Op *access, const A
     TensorMapPlan *plan = NEW(context, TensorMapPlan);
     *plan = (TensorMapPlan){origin->list ? origin->list->position : NO_SLOT,
                             origin_slot(origin, origin->pointer), dtype_bytes(type->dtype),
-                            .row_bytes = panels->row_bytes};
+                            .row_bytes = panels->is_unswizzled ? VECTOR_BYTES : panels->row_bytes};
     for (int position = 0; position < type->rank; position++) {
         int axis = map_axis(access, position);
         AccessAxis along = access_axis(access, axis);
@@ -79,7 +79,8 @@ static bool values_equal(LaunchValue left, LaunchValue right) {
 
 static bool plans_equal(const TensorMapPlan *left, const TensorMapPlan *right) {
     bool is_equal = left && left->list_slot == right->list_slot &&
-                    left->pointer_slot == right->pointer_slot && left->rank == right->rank;
+                    left->pointer_slot == right->pointer_slot && left->rank == right->rank &&
+                    left->row_bytes == right->row_bytes;
     for (int axis = 0; is_equal && axis < right->rank; axis++)
         is_equal = left->box[axis] == right->box[axis] &&
                    values_equal(left->extents[axis], right->extents[axis]) &&

@@ -24,6 +24,7 @@ enum {
     REGISTER_GRANULE = 8,
     LEAST_OVERHEAD = 40, /* registers that do not hold tiles; and a number that is seldom short */
     USUAL_OVERHEAD = 64,
+    SCALE_REGISTERS = 32, /* for the scales of a block-scaled `mma.sync` */
     FEWEST_PRODUCER_REGISTERS = 24,
     USUAL_PRODUCER_REGISTERS = 40,
 };
@@ -176,6 +177,8 @@ BlockShape choose_block_shape(const Function *function, const GpuTarget *target)
             op->code == OP_MMA ? matmul_instruction(&shape, op) : INSTRUCTION_FMA;
         shape.pins_tma |= gpu_has(target, FEATURE_TMA) && op->attributes.using &&
                           strcmp(op->attributes.using, "tma") == 0;
+        if (kind == INSTRUCTION_MMA_SYNC && mma_is_scaled(op))
+            shape.tile_registers = (pressure / 4 >> shape.thread_bits) + SCALE_REGISTERS;
         shape.uses_wgmma |= kind == INSTRUCTION_WGMMA;
         shape.uses_tcgen05 |= kind == INSTRUCTION_TCGEN05;
         shape.takes_tma |= gpu_has(target, FEATURE_TMA) && instruction_is_fed_by_tma(target, kind);

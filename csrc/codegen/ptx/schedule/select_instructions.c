@@ -13,8 +13,7 @@
 
 typedef struct {
     bool feeds_matmul, feeds_wgmma, feeds_address;
-    bool feeds_scales,
-        has_loose_scales; /* of tcgen05; the latter, if threads must rearrange them */
+    bool has_chunks, has_loose_scales; /* see matmul/scales.h; the latter only for tcgen05 */
 } TileDestinations;
 
 typedef struct {
@@ -51,10 +50,14 @@ static bool *find_read_only(const Function *function) {
 static TileDestinations destinations_in_matmul(const Selector *selector, const Op *op,
                                                int position) {
     InstructionKind kind = choose_matmul(selector, op);
-    bool are_scales = position >= MMA_FIRST_SCALE && kind == INSTRUCTION_TCGEN05;
-    return (TileDestinations){true, instruction_is_fed_by_tma(selector->shape->target, kind), false,
-                              are_scales,
-                              are_scales && !source_of_chunks(op, position - MMA_FIRST_SCALE)};
+    TileDestinations destinations = {.feeds_matmul = true,
+                                     instruction_is_fed_by_tma(selector->shape->target, kind)};
+    if (position >= MMA_FIRST_SCALE) {
+        Side side = position - MMA_FIRST_SCALE;
+        destinations.has_chunks = scales_are_cut_from_chunks(op, side);
+        destinations.has_loose_scales = kind == INSTRUCTION_TCGEN05 && !destinations.has_chunks;
+    }
+    return destinations;
 }
 
 /* Elementwise ops count only in a loop: what comes before it is done just once. */
@@ -82,7 +85,7 @@ static void find_destinations(const Selector *selector, const Block *block) {
             known->feeds_matmul |= more.feeds_matmul;
             known->feeds_wgmma |= more.feeds_wgmma;
             known->feeds_address |= more.feeds_address;
-            known->feeds_scales |= more.feeds_scales;
+            known->has_chunks |= more.has_chunks;
             known->has_loose_scales |= more.has_loose_scales;
         }
     }
@@ -128,6 +131,7 @@ static Site read_site(const Selector *selector, const Op *op, const Function *fu
                   op,
                   .feeds_matmul = is_staged && destinations.feeds_matmul,
                   .feeds_wgmma = destinations.feeds_wgmma,
+                  .is_unswizzled = destinations.has_chunks,
                   .has_loose_scales = destinations.has_loose_scales,
                   .is_read_only = selector->is_read_only[op->id],
                   .runs_once = !op_is_in_loop(op),
@@ -158,10 +162,11 @@ static bool select_op(Rewriter *rewriter, const Op *op) {
     attributes.using = instruction_info(instruction_choose(&site))->name;
     attributes.read_only = site.is_read_only;
     attributes.trimmed = site.feeds_matmul && selector->trims;
-    /* Scales are not multicast, as each block of a pair needs all of them. */
-    if (op->code == OP_LOAD && attributes.order == ORDER_WEAK &&
-        selector->destinations[op_result(op)->id].feeds_scales)
-        attributes.scope = SCOPE_NONE;
+    /* Chunks of scales are not multicast, as each block of a pair needs all of them. */
+    if (site.is_unswizzled) {
+        attributes.bytes = unswizzled_row_bytes(op);
+        attributes.scope = attributes.order == ORDER_WEAK ? SCOPE_NONE : attributes.scope;
+    }
     rewrite_with(rewriter, op, op->code, attributes);
     return true;
 }

@@ -14,9 +14,10 @@ static int choose_row_bytes(const Type *type, int axis, bool is_trimmed) {
 }
 
 /* Only the outermost axis of a panel can lose its padding and leave the offsets linear. */
-Panels panels_of(const Type *type, int contiguous_axis, bool is_trimmed) {
+static Panels panels_with_rows(const Type *type, int contiguous_axis, bool is_trimmed,
+                               int row_bytes) {
     int element = dtype_bytes(type->dtype);
-    Panels panels = {.row_bytes = choose_row_bytes(type, contiguous_axis, is_trimmed)};
+    Panels panels = {.row_bytes = row_bytes};
     panels.bytes = panels.padded_bytes = panels.row_bytes;
     bool is_outermost = is_trimmed;
     for (int axis = 0; axis < type->rank; axis++) {
@@ -35,6 +36,21 @@ Panels panels_of(const Type *type, int contiguous_axis, bool is_trimmed) {
     return panels;
 }
 
+Panels panels_of(const Type *type, int contiguous_axis, bool is_trimmed) {
+    return panels_with_rows(type, contiguous_axis, is_trimmed,
+                            choose_row_bytes(type, contiguous_axis, is_trimmed));
+}
+
+int unswizzled_row_bytes(const Op *load) {
+    enum { LONGEST_BOX = 256 };
+    const Type *type = op_result(load)->type;
+    int64_t length = type->extents[type->rank - 1];
+    return dtype_bytes(type->dtype) == 1 && staged_axis(load) == type->rank - 1 &&
+                   is_power_of_two(length) && length >= VECTOR_BYTES && length <= LONGEST_BOX
+               ? (int)length
+               : 0;
+}
+
 int staged_axis(const Op *op) {
     int axis = op->code == OP_SLOT   ? op->attributes.axis
                : op->code == OP_LOAD ? access_contiguous_axis(op)
@@ -43,15 +59,23 @@ int staged_axis(const Op *op) {
 }
 
 Panels panels_of_op(const Op *op) {
-    return panels_of(op_result(op)->type, staged_axis(op), op->attributes.trimmed);
+    const Type *type = op_result(op)->type;
+    if (!op->attributes.bytes)
+        return panels_of(type, staged_axis(op), op->attributes.trimmed);
+    Panels panels =
+        panels_with_rows(type, staged_axis(op), op->attributes.trimmed, op->attributes.bytes);
+    panels.is_unswizzled = true;
+    return panels;
 }
 
 SharedLayout slot_layout(const Op *slot) {
     const Type *type = op_result(slot)->type;
     Panels panels = panels_of_op(slot);
-    SharedLayout layout = {.offsets =
-                               swizzled_panels(type_bits(type), axis_bits(type, staged_axis(slot)),
-                                               dtype_bytes(type->dtype), panels.row_bytes)};
+    SharedLayout layout = {
+        .offsets = panels.is_unswizzled
+                       ? linear_identity(type_bits(type))
+                       : swizzled_panels(type_bits(type), axis_bits(type, staged_axis(slot)),
+                                         dtype_bytes(type->dtype), panels.row_bytes)};
     if (panels.bytes * panels.count < padded_bytes(type))
         layout.panels = panels;
     return layout;

@@ -17,6 +17,7 @@ enum { PANEL_ALIGNMENT = 1024 };
 
 typedef struct {
     int row_bytes, count;
+    bool is_unswizzled;          /* whatever the length of its rows */
     int64_t bytes, padded_bytes; /* of one panel */
     int64_t extents[MAX_RANK];   /* that are stored, with the contiguous one for a single panel */
 } Panels;
@@ -26,6 +27,9 @@ Panels panels_of(const Type *type, int contiguous_axis, bool is_trimmed);
 /* The same, for a `slot`; and for a load or a gather that is to become one. */
 Panels panels_of_op(const Op *op);
 int staged_axis(const Op *op);
+
+/* The `bytes` with which a load's tile would be one plain row-major panel; 0 if it cannot be. */
+int unswizzled_row_bytes(const Op *load);
 
 /* An author's layout that is not linear over bits, such as one with padded rows. Each bit of an
  * offset adds a weight to the address, and the sum is swizzled. */
