@@ -1,12 +1,9 @@
 /* Lets long work in the core run without the GIL, and still be stopped by Ctrl-C or a deadline. */
 #include "binding/binding.h"
-
-#include <time.h>
+#include "runtime/system.h"
 
 static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+    return (double)system_nanoseconds() * 1e-9;
 }
 
 bool watch_is_overdue(const Watch *watch) {
