@@ -18,7 +18,7 @@ from .._errors import TileError, TileTypeError
 from .._host import devices
 from .._host.interop import StandIns
 from .._host.structures import items_of, leaves, map_leaves
-from .._language.dtypes import BY_NAME
+from .._language.dtypes import find_dtype
 from .._language.signatures import Tensor
 from .._tensor import jit
 from .._tensor.results import Form, Node, Results
@@ -44,10 +44,9 @@ def _stand_ins(structure: Any, offset: int = 0) -> Any:
     def replace(leaf: Any) -> Any:
         if not torch.is_tensor(leaf):
             return _example(leaf) + offset if isinstance(leaf, torch.SymInt) else leaf
-        name = str(leaf.dtype).removeprefix("torch.").replace("bool", "bool_")
-        if name not in BY_NAME:
+        if (dtype := find_dtype(leaf.dtype)) is None:
             raise TileTypeError(f"tensor functions have no dtype for {leaf.dtype}")
-        return Tensor(tuple(map(_example, leaf.shape)), BY_NAME[name])
+        return Tensor(tuple(map(_example, leaf.shape)), dtype)
 
     return StandIns().replace(map_leaves(replace, structure))
 
