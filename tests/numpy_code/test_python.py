@@ -1,5 +1,6 @@
 """The Python that surrounds NumPy's functions in real code."""
 
+import functools
 import itertools
 import math
 
@@ -61,6 +62,8 @@ def pythons_functions(x, n):
         all(x[0] < 9), x * math.sqrt(corner), x * math.atan2(n, 2), math.floor(corner * 99),
         round(corner * 99), math.isnan(corner), max(np.where(x[0] == x[0, 1], np.nan, x[0])),
         isinstance(x, np.ndarray), np.isscalar(corner), np.isscalar(x),
+        functools.reduce(np.maximum, x[:3]), functools.reduce(lambda a, b: a / 2 - b, [x, n], x),
+        [b - a for a, b in itertools.pairwise([x, x * x, x + n])],
     )  # fmt: skip
 
 

@@ -425,6 +425,43 @@ def test_a_float_argument_reaches_float64_through_every_operation(backend):
     assert alone.dtype == np.float32
 
 
+@pytest.mark.parametrize(
+    "unlike, advice, alike",
+    [
+        (lambda x, on: x * (x != None), "is None", lambda x, on: x * (x is not None)),  # noqa: E711
+        (lambda x, on: x * ~on, "Write `not`", lambda x, on: x * (not on) + ~(x > 1)),
+        (lambda x, on: x * ~False, "Write `not`", lambda x, on: x * ~3),
+        (
+            lambda x, on: x * ((x > 0).dtype.name == "bool"),
+            "x.dtype == bool",
+            lambda x, on: x * ((x > 0).dtype == bool) * (x.dtype.name == "float32"),
+        ),
+        (
+            lambda x, on: x * (x.shape == [3]),
+            r"Call tuple\(\)",
+            lambda x, on: x * ([*x.shape, 1][:1] == [3]) + (x.shape == [4]),
+        ),
+    ],
+)
+def test_comparisons_and_inversions_that_are_not_pythons_warn(unlike, advice, alike):
+    x = np.float32([1, 2, 4])
+    with tw.backend("sim"):
+        with pytest.warns(tw.TileWarning, match=advice):
+            tw.jit(unlike)(x, True)
+        assert_array_equal(tw.jit(alike)(x, True), alike(x, True))
+
+
+def test_a_window_longer_than_a_dim_raises():
+    @tw.jit
+    def sums(x: tw.Tensor[(tw.Dim("N"),)]):
+        return np.lib.stride_tricks.sliding_window_view(x, 3).sum(-1)
+
+    with tw.backend("sim"):
+        assert sums(np.ones(3)).tolist() == [3]
+        with pytest.raises(tw.TileError, match="longer than its axis"):
+            sums(np.ones(2))
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float32])
 def test_an_augmented_assignment_casts_back(backend, dtype):
     @tw.jit

@@ -95,6 +95,14 @@ def _product(translator: Translator, /, *sequences: Any, repeat: int = 1) -> tup
     return tuple(itertools.product(*factors, repeat=repeat))
 
 
+def _reduce(translator: Translator, function: Any, items: Any, /, *initial: Any) -> Any:
+    if len(initial) > 1:
+        raise TileTypeError(f"reduce() takes 2 or 3 arguments, but has {2 + len(initial)}")
+    if not (operands := initial + _tuple(translator, items)):
+        raise TileTypeError("reduce() of an empty sequence needs an initial value")
+    return functools.reduce(lambda *pair: translator.call(function, pair, {}), operands)
+
+
 def _extreme(name: str, translator: Translator, /, *values: Any) -> Any:
     operands = values[0] if len(values) == 1 else values
     if _is_whole_array(translator, operands):
@@ -218,7 +226,11 @@ _BUILTINS: dict[Any, Builtin] = {
     abs: lambda translator, value, /: elementwise(functools.partial(unary, "abs"), value),
     pow: lambda translator, base, exp: operators.apply_binary(translator, ast.Pow, base, exp),
     divmod: _divmod,
+    functools.reduce: _reduce,
     itertools.product: _product,
+    itertools.pairwise: lambda translator, items, /: (
+        *itertools.pairwise(_tuple(translator, items)),
+    ),
     slice: lambda translator, /, *bounds: slice(*bounds),
     enumerate: _enumerate,
     reversed: lambda translator, items, /: (

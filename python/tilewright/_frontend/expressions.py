@@ -179,7 +179,10 @@ def _boolean(
     is_last = first + 1 == len(node.values)
     if not is_test and _is_number(value) and (is_last or isinstance(node.op, ast.Or)):
         translator.locate(node)
-        translator.note_number_in_boolean()
+        translator.note_difference(
+            "on numbers, `and` and `or` give a bool here, where Python's give one of the numbers. "
+            "For that, write `a if a else b`; for the bool, compare each with 0"
+        )
     if is_last:
         return value
     rest = functools.partial(_boolean, translator, node, first + 1, is_test=is_test)

@@ -20,6 +20,7 @@ from .._language.literals import untyped
 from .._language.tiles import Tile, binary, spelled_dtype, unary
 from .._numpy import frontend as numpy_frontend
 from .._tensor.masks import Masked, elementwise
+from .._tensor.python_numbers import python_type
 from .formatting import Formatted, join_text, percent
 from .parameters import ArrayList
 from .scopes import LocalDict
@@ -134,6 +135,10 @@ def apply_unary(translator: Translator, kind: type[ast.AST], operand: Any) -> An
     if kind is ast.Not:
         return negate(operand)
     name, symbol, special = OPERATORS[kind]
+    if kind is ast.Invert and python_type(operand) is bool:
+        translator.note_difference(
+            "`~` of a Python bool is its opposite here, where Python's gives -1 or -2. Write `not`"
+        )
     if isinstance(operand, OPERANDS):
         return unary(name, operand)
     if isinstance(operand, Masked):
@@ -191,6 +196,13 @@ def apply_binary(translator: Translator, kind: type[ast.AST], left: Any, right: 
     if kind is ast.NotEq:
         return negate(apply_binary(translator, ast.Eq, left, right))
     if kind is ast.Eq:
+        if any(
+            x is None and type(y) is Tile and y.shape for x, y in [(left, right), (right, left)]
+        ):
+            translator.note_difference(
+                "comparing an array with None gives one bool here, where NumPy gives one for each "
+                "element. Write `is None`"
+            )
         return _equal(translator, left, right)
     if kind is ast.BitOr and isinstance(left, dict) and isinstance(right, dict):
         pairs = (*translator.host.as_dict(left).items(), *translator.host.as_dict(right).items())
@@ -223,7 +235,18 @@ def _equal(translator: Translator, left: Any, right: Any) -> bool | Tile:
         left, right = tuple(fields_of(left).values()), tuple(fields_of(right).values())
     if isinstance(left, tuple) and isinstance(right, tuple):
         pairs = (_equal(translator, *pair) for pair in zip(left, right, strict=False))
-        return len(left) == len(right) and any_or_all(pairs, deciding=False)
+        is_equal = len(left) == len(right) and any_or_all(pairs, deciding=False)
+        if is_equal is not False and translator.host.is_list(left) != translator.host.is_list(
+            right
+        ):
+            translator.note_difference(
+                "a list can equal a tuple here, which in Python it never does. Call tuple() on it"
+            )
+        return is_equal
+    if type(left) is type(right) is str and {left, right} == {"bool", "bool_"}:
+        translator.note_difference(
+            "the dtype that NumPy names 'bool' is named 'bool_' here. Write x.dtype == bool"
+        )
     if left is None or right is None:
         return left is right
     if DType in (type(left), type(right)):  # as in x.dtype == float

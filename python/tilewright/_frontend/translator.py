@@ -205,8 +205,8 @@ class Translator:
         """The same value, completed if each block has only a partial sum."""
         return tile
 
-    def note_number_in_boolean(self) -> None:
-        """`and` or `or` gives a bool here, where Python's could give a number."""
+    def note_difference(self, message: str) -> None:
+        """This line does not mean what it would in Python. In a kernel, that is the language."""
 
     def note_run_time_number(self, value: Any) -> None:
         """`isinstance` has said that it is no number, where Python would say that it is."""

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._core import Dim
 from .._errors import TileUnsupportedFeatureError, TileValueError
-from .._language.compiler import emit_tile
+from .._language.compiler import emit, emit_tile
 from .._language.elementwise import maximum, minimum, where
 from .._language.tiles import Tile
 from . import reductions
@@ -344,6 +345,8 @@ def _windows(x: Tile, axis: int, width: Any) -> Tile:
     count = x.shape[axis] - width + 1
     if isinstance(count, int) and count < 1:
         raise TileValueError(f"a window of {width} does not fit an axis of extent {x.shape[axis]}")
+    if isinstance(count, Dim):
+        emit("assert_", cast(count, np.int64) >= 1, "the window is longer than its axis")
     shape = with_extent(x.shape, axis, count)
     if tensor_builder():
         moves = (*(1 << each for each in range(x.ndim)), 1 << axis)

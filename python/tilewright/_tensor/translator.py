@@ -124,11 +124,8 @@ class TensorTranslator(Translator):
 
     # ---- The interpreter's hooks ----
 
-    def note_number_in_boolean(self) -> None:
-        self.tensors.warn(
-            "on numbers, `and` and `or` give a bool here, where Python's give one of the numbers. "
-            "For that, write `a if a else b`; for the bool, compare each with 0"
-        )
+    def note_difference(self, message: str) -> None:
+        self.tensors.warn(message)
 
     def note_run_time_number(self, value: Any) -> None:
         if isinstance(value, Tile):
@@ -221,6 +218,8 @@ class TensorTranslator(Translator):
             return self.tensors.index(container, self._as_index(index))
         if isinstance(container._kernel if isinstance(container, Tuned) else container, kernel):
             return launches.Launcher(container, index)
+        if self.host.is_list(container) and isinstance(index, slice):
+            return self.host.as_list(super().subscript(container, index))
         return super().subscript(container, index)
 
     def assign_item(self, container: Any, index: Any, value: Any) -> None:
