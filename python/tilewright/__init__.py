@@ -25,7 +25,7 @@ from ._tensor import jit as jit
 from ._tensor import reshard as reshard
 from ._tensor.gradients import *
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if not _typing.TYPE_CHECKING:  # which would take every name to exist
 
