@@ -246,3 +246,20 @@ def test_casts_of_float4_are_instructions(blackwell):
     assert "cvt.rn.satfinite.e2m1x2.f32" in source
     assert "cvt.rn.f16x2.e2m1x2" in source
     blackwell.assemble(through_float4, *launch)
+
+
+@tw.kernel
+def unlike_runs(a, b, b_scales, c):
+    """The left scales are one constant, with runs twice as long as the right ones."""
+    scales = tw.full((128, 2), 4, tw.float8_e8m0fnu), tw.load(b_scales, (0, 0), (16, 4)).transpose()
+    left, right = load_elements(a, (0, 0), 128, 64), load_elements(b, (0, 0), 16, 64).transpose()
+    zeros = tw.zeros((128, 16), tw.float32)
+    tw.store(c, (0, 0), tw.mma_scaled(left, scales[0], right, scales[1], zeros))
+
+
+def test_each_side_has_its_own_length_of_run(backend):
+    a, b = random_operand("mxfp4", 128, 64), random_operand("mxfp4", 16, 64, 1)
+    left, right = (x.values / x.scales.astype("f8").repeat(32, 1) for x in (a, b))
+    scales, c = np.exp2(np.arange(64) % 5).reshape(16, 4), poison(128, 16)
+    unlike_runs[1](a.stored, b.stored, scales.astype(float8_e8m0fnu), c)
+    assert_array_equal(c, 4 * left @ (right * scales.repeat(16, 1)).T)

@@ -89,11 +89,15 @@ static inline int scales_per_step(const Matmul *matmul) {
     return (int)(mma_scale_count(matmul->op) * matmul->step / matmul->depth);
 }
 
+static inline int64_t first_scale_at(const Matmul *matmul, int64_t start) {
+    return start / matmul->step * scales_per_step(matmul);
+}
+
 /* For tcgen05: all threads put the scales in shared memory, and one copies them to these columns.
  */
 void stage_scales(Matmul *matmul);
 void copy_scales(const Matmul *matmul, Operand is_elected);
-int scale_column(const Matmul *matmul, Side side, uint32_t index, int64_t scale);
+PtxAddress scale_address(const Matmul *matmul, Side side, uint32_t index, int64_t scale);
 
 /* For `mma.sync`: brings them to registers, and gives those for the step at `start`. */
 void fetch_scales(Matmul *matmul);

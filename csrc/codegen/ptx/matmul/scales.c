@@ -91,12 +91,13 @@ static uint32_t band_bits(const Matmul *matmul) {
     return sums_of(matmul->generator, op_result(matmul->op)).shape.bands;
 }
 
-int scale_column(const Matmul *matmul, Side side, uint32_t index, int64_t scale) {
+PtxAddress scale_address(const Matmul *matmul, Side side, uint32_t index, int64_t scale) {
     int bands = 1 << bit_count(band_bits(matmul));
     int chunk = side == LEFT ? (int)bits_extract(index, band_bits(matmul))
                              : bands + (int)bits_extract(index, matmul->columns) / CHUNK_LINES;
     chunk += (int)scale / CHUNK_SCALES * (bands + right_chunks(matmul->op));
-    return matmul->generator->tensor_memory->plan.scale_column + chunk * CHUNK_COLUMNS;
+    const TensorMemory *memory = matmul->generator->tensor_memory;
+    return (PtxAddress){memory->base, memory->plan.scale_column + chunk * CHUNK_COLUMNS};
 }
 
 /* Whatever is in the padding might be no valid scale. */
@@ -109,35 +110,41 @@ static Tile scales_in(const Matmul *matmul, Side side, const ThreadLayout *layou
     return tile;
 }
 
-/* A tile that is smaller than a chunk fills it with copies, which get index bits of their own. */
-static SharedTile stage_chunks(const Matmul *matmul, Side side) {
-    Code *code = matmul->code;
-    const Factor *scales = &matmul->scales[side];
-    uint32_t real = scales->depth | scales->outer;
-    uint32_t depth =
-        scales->depth | lowest_bits(~real, MAXIMUM(0, SCALE_BITS - bit_count(scales->depth)));
-    uint32_t outer = scales->outer |
-                     lowest_bits(~(real | depth), MAXIMUM(0, LINE_BITS - bit_count(scales->outer)));
-    uint32_t between =
-        (depth & ~lowest_bits(depth, SCALE_BITS)) | (outer & ~lowest_bits(outer, LINE_BITS));
-    ThreadLayout layout = natural_layout(matmul->generator, scales->value);
-    Tile tile = scales_in(matmul, side, &layout);
-    uint32_t copies = outer & ~real;
+/* The tile with more index bits, along which it repeats. Threads that hold copies take `spread`. */
+static Tile repeated(Code *code, const Tile *tile, uint32_t all_bits, uint32_t spread) {
+    ThreadLayout layout = tile->layout;
+    LinearMap original = linear_identity(layout_all_bits(&layout));
     for (int thread = 0; thread < code->thread_bits; thread++)
-        layout.threads[thread] =
-            layout.threads[thread] ? layout.threads[thread] : take_lowest_bit(&copies);
-    layout_complete(&layout, depth | outer);
-    LinearMap original = linear_identity(real);
-    tile = tile_through(code, &tile, &layout, &original);
+        if (!layout.threads[thread])
+            layout.threads[thread] = take_lowest_bit(&spread);
+    layout_complete(&layout, all_bits);
+    return tile_through(code, tile, &layout, &original);
+}
 
+static uint32_t at_least(uint32_t bits, int count, uint32_t taken) {
+    return bits | lowest_bits(~taken, MAXIMUM(0, count - bit_count(bits)));
+}
+
+static SharedTile new_chunks(Code *code, DType dtype, uint32_t depth, uint32_t outer) {
+    uint32_t between =
+        (depth | outer) & ~(lowest_bits(depth, SCALE_BITS) | lowest_bits(outer, LINE_BITS));
     SharedBuffer *buffer =
         new_buffer(code, (int64_t)CHUNK_BYTES << bit_count(between), BANK_ROW_BYTES);
-    SharedTile staged = {buffer,
-                         buffer_address(code, buffer),
-                         {.offsets = offsets_in_chunk(depth, outer)},
-                         tile.dtype};
-    linear_connect(&staged.layout.offsets, between, ~(uint32_t)(CHUNK_BYTES - 1));
-    shared_write_tile(code, &staged, &tile, MATRICES_NEVER);
+    SharedLayout layout = {.offsets = offsets_in_chunk(depth, outer)};
+    linear_connect(&layout.offsets, between, ~(uint32_t)(CHUNK_BYTES - 1));
+    return (SharedTile){buffer, buffer_address(code, buffer), layout, dtype};
+}
+
+/* A tile that is smaller than a chunk fills it with copies. */
+static SharedTile stage_chunks(const Matmul *matmul, Side side) {
+    const Factor *scales = &matmul->scales[side];
+    uint32_t depth = at_least(scales->depth, SCALE_BITS, scales->depth | scales->outer);
+    uint32_t outer = at_least(scales->outer, LINE_BITS, depth | scales->outer);
+    ThreadLayout layout = natural_layout(matmul->generator, scales->value);
+    Tile tile = scales_in(matmul, side, &layout);
+    tile = repeated(matmul->code, &tile, depth | outer, outer & ~scales->outer);
+    SharedTile staged = new_chunks(matmul->code, tile.dtype, depth, outer);
+    shared_write_tile(matmul->code, &staged, &tile, MATRICES_NEVER);
     publish_to_async_proxy(matmul->generator);
     return staged;
 }
@@ -158,8 +165,7 @@ static void copy_chunk(const Matmul *matmul, Operand is_elected, Side side, uint
     const TensorMemory *memory = matmul->generator->tensor_memory;
     const Factor *scales = &matmul->scales[side];
     emit_effect(matmul->code, is_elected, "tcgen05.cp.cta_group::%d.warpx4.32x128b %a, %r",
-                memory->blocks,
-                (PtxAddress){memory->base, scale_column(matmul, side, index, first_scale)},
+                memory->blocks, scale_address(matmul, side, index, first_scale),
                 shared_descriptor(matmul, scales, factor_index(scales, index, first_scale),
                                   memory->plan.has_teams, FIELDS));
 }
@@ -200,7 +206,7 @@ Operand scale_word(const Matmul *matmul, Side side, uint32_t index, int64_t star
     const Factor *scales = &matmul->scales[side];
     VectorShape shape =
         vector_shape(lowest_bits(scales->depth, ceiling_log2(scales_per_step(matmul))));
-    index = factor_index(scales, index, start / matmul->step * scales_per_step(matmul));
+    index = factor_index(scales, index, first_scale_at(matmul, start));
     return in_register(matmul->code,
                        vector_pack(matmul->code, &scales->tile, &shape, index).words[0]);
 }

@@ -14,7 +14,7 @@ enum { CHUNK_SCALES = 4, CHUNK_LINES = 128, CHUNK_COLUMNS = 4, CHUNK_BYTES = 512
 /* The load or the slot that holds a side's scales, if it has them as chunks; or NULL. */
 const Op *source_of_chunks(const Op *matmul, Side side);
 
-/* Whether it has them so, or has a tile so that they are a part of. */
+/* Whether they are such a tile, or a part of one. */
 bool scales_are_cut_from_chunks(const Op *matmul, Side side);
 
 /* Whether both sides' are in a slot which only the tensor cores read and release. */

@@ -1,6 +1,7 @@
 /* Matrix products on the B200: one thread has the tensor cores add to sums in tensor memory. The
  * right factor is in shared memory, and the left one there or in tensor memory. One instruction
- * makes 64 or 128 rows by up to 256 columns, for one step of the contraction. */
+ * makes 64 or 128 rows by up to 256 columns, for one step of the contraction. Block scales are
+ * copied to tensor memory first (scales.c). */
 #include "codegen/ptx/matmul/matmul.h"
 #include "codegen/ptx/memory/tensor_memory.h"
 
@@ -29,7 +30,7 @@ static const char *scaled_kind(const Op *op) {
 
 /* The type of the scales, and the byte of their word at which each side's start. */
 static int scale_fields(const Matmul *matmul, int64_t start) {
-    int byte = (int)(start / matmul->step * scales_per_step(matmul) % CHUNK_SCALES);
+    int byte = (int)(first_scale_at(matmul, start) % CHUNK_SCALES);
     return (matmul->scales[LEFT].value->type->dtype == DTYPE_FLOAT8_E8M0FNU) << 23 | byte << 29 |
            byte << 4;
 }
@@ -73,13 +74,12 @@ static void emit_instruction(const Product *product, uint32_t index, int columns
     Operand right = describe(product, RIGHT, factor_index(&matmul->factors[RIGHT], index, start));
     Operand shape = word(instruction_descriptor(product, columns, start)),
             adds = overwrites ? NEVER : ALWAYS;
-    int64_t scale = mma_is_scaled(matmul->op) ? start / matmul->step * scales_per_step(matmul) : 0;
     if (mma_is_scaled(matmul->op))
         emit_effect(code, product->is_elected,
                     "tcgen05.mma.cta_group::%d.kind::%s %a, %r, %r, %v, %a, %a, %v", blocks,
                     scaled_kind(matmul->op), sums, describe(product, LEFT, left_index), right,
-                    shape, (PtxAddress){base, scale_column(matmul, LEFT, index, scale)},
-                    (PtxAddress){base, scale_column(matmul, RIGHT, index, scale)}, adds);
+                    shape, scale_address(matmul, LEFT, index, first_scale_at(matmul, start)),
+                    scale_address(matmul, RIGHT, index, first_scale_at(matmul, start)), adds);
     else if (left->is_staged)
         emit_effect(code, product->is_elected,
                     "tcgen05.mma.cta_group::%d.kind::%s %a, %r, %r, %v, %v", blocks, kind, sums,
