@@ -22,6 +22,9 @@
 enum { WHOLE_DEMAND = 1 << MAX_RANK, MOST_PARTS = 64, LARGEST_CLUSTER = 8, TERMS_PER_ELEMENT = 32 };
 static const double MOST_WORK_TO_FIT = 2.25, MOST_WORK_FOR_HINT = 1.9;
 
+/* Rows are split unless a later axis saves more than a bias does: only rows make a pair. */
+static const double LEAST_GAIN = 0.98;
+
 typedef struct {
     const Value *value;
     int axis;
@@ -141,7 +144,7 @@ static void choose_write_axis(TileSplitter *splitter, const Op *write) {
         trial.demands = context_copy(function->context, splitter->demands, function->value_count,
                                      sizeof *trial.demands);
         demand_operands(&trial, write, axis);
-        if (best == WHOLE_OPERAND || relative_work(&trial) < least) {
+        if (best == WHOLE_OPERAND || relative_work(&trial) < LEAST_GAIN * least) {
             least = relative_work(&trial);
             best = axis;
         }
