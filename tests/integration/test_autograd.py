@@ -211,6 +211,17 @@ def test_a_trace_is_not_reused_for_another_function_or_constant():
         assert_close(gradients_of(call(x), factor), gradients_of(x * factor, factor))
 
 
+def test_a_function_may_be_an_attribute_of_a_module_or_of_its_class():
+    class Model(Calling):
+        shared = layer
+
+        def forward(self, x, weight):
+            return self.function(x, weight) + self.shared(x, weight)
+
+    x, weight = leaves((3, 5), (5, 2))
+    assert_close(compiled(Model(layer))(x, weight), 2 * torch.tanh(x @ weight / 2))
+
+
 def test_only_the_gradients_that_are_needed_are_computed():
     @tw.jit(autograd=True)
     def two(x, y):

@@ -21,10 +21,11 @@ from torch.autograd import forward_ad
 
 from .._errors import TileTypeError
 from .._host.constants import constant_identity
+from .._language.dtypes import BY_NAME, DType
 from . import fakes
 from .backward import Backward
 from .layouts import Layout, kinds_of, merge, take_apart
-from .recorded import Recorded
+from .recorded import BY_ID, Recorded
 
 _SCHEMA_TYPES = {"tensor": "Tensor", "int": "SymInt", "float": "float"}
 
@@ -98,11 +99,14 @@ def _with_numbers_as_constants(layout: Layout) -> Layout:
     return *layout[:2], tuple(map(_with_numbers_as_constants, layout[2]))
 
 
-# TorchDynamo runs these two as it traces, and takes what they give as constants.
+# TorchDynamo runs these two as it traces, and takes what they give as constants. That of
+# PyTorch 2.11 passes them no instances, so a function goes by its id and a dtype as (DType, name).
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _find_operator(function: Recorded, layout: Layout, *constants: Any) -> tuple[str, str]:
+def _find_operator(function_id: int, layout: Layout, *given: Any) -> tuple[str, str]:
+    function = BY_ID[function_id]
+    constants = tuple(BY_NAME[each[1]] if type(each) is tuple else each for each in given)
     try:
         key = layout, constant_identity(constants)
     except TypeError as error:
@@ -151,7 +155,8 @@ def call(function: Recorded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     operands = [leaf for leaf, kind in zip(leaves, kinds, strict=True) if kind != "constant"]
     if not torch.compiler.is_dynamo_compiling():
         _refuse_tangents(function, operands)
-    name, overload = _find_operator(function, layout, *constants)
+    constants = [(DType, each.name) if isinstance(each, DType) else each for each in constants]
+    name, overload = _find_operator(id(function), layout, *constants)
     results = getattr(getattr(torch.ops.tilewright, name), overload)(*operands)
     if torch.compiler.is_dynamo_compiling():
         # PyTorch's caches go by the graph's text, which must change if the results do.

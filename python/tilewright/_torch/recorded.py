@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from .._errors import TileTypeError
@@ -13,14 +14,18 @@ if TYPE_CHECKING:
     from .._host.signatures import Rule
     from .._tensor.translator import TensorTranslator
 
+BY_ID: weakref.WeakValueDictionary[int, Recorded] = weakref.WeakValueDictionary()
+
 
 class Recorded(jit):
     """A tensor function that passes PyTorch's tensors to an operator that autograd records."""
 
     def __init__(self, function: object = None, /, **hints: object) -> None:
         super().__init__(function, **hints)
-        self._binds = self._is_method
         self._operators: dict[object, Any] = {}  # by the layout of the arguments
+        BY_ID[id(self)] = self
+        if self._is_method:
+            self.__class__ = RecordedMethod
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch" not in sys.modules:
@@ -30,13 +35,6 @@ class Recorded(jit):
         return call(self, args, kwargs)
 
     _call_directly = jit.__call__
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """TorchDynamo cannot follow `jit`'s own, which is in C."""
-        if "torch" not in sys.modules or not sys.modules["torch"].compiler.is_dynamo_compiling():
-            return super().__get__(instance, owner)
-        binds = instance is not None and self._binds
-        return functools.partial(self, instance) if binds else self
 
     def _run(self, translator: TensorTranslator, values: list[Any]) -> tuple[Any, Rule]:
         from .._frontend.structures import flatten
@@ -51,3 +49,13 @@ class Recorded(jit):
                 memory.writes[0].spans,
             )
         return outcome
+
+
+class RecordedMethod(Recorded):
+    """Only a method has this `__get__`, which PyTorch 2.11 would call on a module's attribute too."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """TorchDynamo cannot follow `jit`'s own, which is in C."""
+        if "torch" not in sys.modules or not sys.modules["torch"].compiler.is_dynamo_compiling():
+            return super().__get__(instance, owner)
+        return self if instance is None else functools.partial(self, instance)
