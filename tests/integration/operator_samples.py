@@ -8,13 +8,16 @@ operators before any back end sees them, and a sample whose answer that changes 
 
 import argparse
 import collections
+import contextlib
 import sys
 import warnings
 
 import torch
 from torch._functorch.aot_autograd import aot_function
 from torch._functorch.compilers import nop
+from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import tilewright as tw
@@ -26,11 +29,23 @@ OPERATORS = {info.full_name: info for info in op_db}
 # Their results are random, or are whatever memory held.
 UNREPEATABLE = ("empty", "rand", "dropout", "bernoulli", "uniform", "rrelu", "resize")
 
+NARROW = torch.float16, torch.bfloat16
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 class Skipped(Exception):
     """The sample is random, PyTorch cannot trace it, or it needs an operator that we lack."""
+
+
+class StableSorts(TorchDispatchMode):
+    """Ties in a sort may otherwise come in any order."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator is not torch.ops.aten.sort.default:
+            return operator(*args, **kwargs or {})
+        return torch.sort(
+            args[0], stable=True, **dict(zip(["dim", "descending"], args[1:], strict=False))
+        )
 
 
 def outcome(function, tensors):
@@ -58,9 +73,13 @@ def copies(tensors):
     return [copy(x) for x in tensors]
 
 
-def difference(actual, expected, tolerance):
+def widened(x):
+    return x.detach().double().requires_grad_(x.requires_grad) if x.dtype in NARROW else x
+
+
+def difference(actual, expected, tolerance, **options):
     try:
-        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, **options)
     except AssertionError as error:
         return error
     return None
@@ -97,7 +116,8 @@ def check_sample(info, sample, dynamic=False):
         return compiled
 
     try:
-        expected = outcome(function, copies(tensors))
+        with StableSorts() if "sort" in info.name else contextlib.nullcontext():
+            expected = outcome(function, copies(tensors))
         traced = aot_function(function, compiler, dynamic=dynamic, **options)
         actual = outcome(traced, copies(tensors))
     except Skipped:
@@ -112,8 +132,14 @@ def check_sample(info, sample, dynamic=False):
         raise failures[0] from None
     tolerance = max((TOLERANCES.get(x.dtype, 0) for x in [*tensors, *expected[0]]), default=0)
     if wrong := difference(actual, expected, tolerance):
+        if any(x.dtype in NARROW for x in tensors):  # eager mode may round or overflow sooner
+            exact = outcome(function, [widened(x) for x in copies(tensors)])
+            if not difference(actual, exact, tolerance, check_dtype=False):
+                return
         rewritten = outcome(aot_function(function, nop), copies(tensors))
-        if difference(rewritten, expected, tolerance) and not difference(actual, rewritten, tolerance):
+        if difference(rewritten, expected, tolerance) and not difference(
+            actual, rewritten, tolerance
+        ):
             raise Skipped("PyTorch") from wrong
         raise wrong
 
