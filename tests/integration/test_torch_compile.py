@@ -117,6 +117,23 @@ def test_results_have_the_strides_and_aliases_of_eager_mode():
     assert ours[1].data_ptr() == ours[0][1].data_ptr() and ours[2].data_ptr() == x.data_ptr()
 
 
+def test_results_keep_gaps_and_the_strides_of_short_axes():
+    def function(x):
+        pooled = F.avg_pool2d(x, 4).contiguous(memory_format=torch.channels_last)
+        return pooled * 2, torch.empty_strided((2, 3), (8, 1)).copy_(x[:, :, 0, 0])
+
+    x = torch.randn(2, 3, 4, 4).contiguous(memory_format=torch.channels_last)
+    assert_close(whole(function)(x), function(x), check_stride=True)
+
+
+def test_searching_for_a_number_keeps_the_graph_whole():
+    def function(edges, x):
+        return torch.bucketize(0.3, edges), torch.searchsorted(edges, x, side="right")
+
+    edges, x = torch.linspace(-1, 1, 101), torch.tensor([-2, -1, 0.31, 1, torch.nan])
+    assert_close(whole(function)(edges, x), function(edges, x))
+
+
 def test_arguments_are_updated_in_place():
     def function(a, b, cache, at):
         old = a.clone()
