@@ -52,7 +52,7 @@ class Recorded(jit):
 
 
 class RecordedMethod(Recorded):
-    """Only a method has this `__get__`, which PyTorch 2.11 would call on a module's attribute too."""
+    """Only methods have this `__get__`: PyTorch 2.11 would call it on a module's attribute."""
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """TorchDynamo cannot follow `jit`'s own, which is in C."""
