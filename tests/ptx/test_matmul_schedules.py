@@ -115,6 +115,18 @@ def test_the_loop_assembles_without_spills(tmp_path, target, has):
     assert analysis.kernels[0].waves == 1
 
 
+@pytest.mark.parametrize("target", ["h100", "b200"])
+def test_a_bias_and_an_activation_keep_pairs_and_do_not_spill(tmp_path, target):
+    def layer(x, w, bias):
+        y = x @ w.T + bias
+        return y * tw.sigmoid(y)
+
+    x, bias = tw.Tensor[(4096, 4096), HALF], tw.Tensor[(4096,), HALF]
+    (kernel,) = kernels_of(tw.jit(layer), x, x, bias, target=target)
+    assert (PAIR in kernel) == (target == "b200")
+    assert " 0 bytes spill stores" in toolkit.assemble(kernel, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("function", "target"),
     [(plain, "b200"), (with_epilogue, "rtx5090"), (in_place, "h100"), (into_heads, "h100")],
@@ -153,6 +165,8 @@ def test_one_compile_serves_every_size(call, small, sizes):
         (4096, "h100", "tma", {}, set()),
         (4096, "h100", "", {"occupancy": 2}, set()),
         (4096, "h100", "", {"num_ctas": 1}, {LOOP}),
+        (4096, "b200", "", {"num_ctas": 2}, {LOOP, CLUSTER, PAIR}),
+        (4096, "h100", "", {"num_ctas": 4}, {CLUSTER}),
         (4096, "h100", "clusters", {}, {LOOP}),
         (4096, "b200", "pairs", {}, {LOOP, CLUSTER}),
     ],

@@ -1,4 +1,5 @@
 /* The PTX back end's outline: schedule, emit, finish, and wrap the result in a module. */
+#include "codegen/ptx/code/depth_first.h"
 #include "codegen/ptx/memory/async.h"
 #include "codegen/ptx/memory/tensor_memory.h"
 
@@ -68,6 +69,7 @@ static PtxGenerator *generate(const GpuSchedule *schedule, SharedBudget budget) 
     if (!op_has(body->last, TRAIT_EXIT))
         emit_return(generator->code, ALWAYS);
     code_finish(generator->code);
+    order_divisions_depth_first(generator->code);
     drop_blocked_turns(generator->code);
     return generator;
 }

@@ -60,13 +60,14 @@ static bool is_fed_by_tma(const FusionPlanner *planner, const Function *function
     return is_fed;
 }
 
-/* Tuning tries the other tiles alternately without and with the loop. */
+/* Tuning tries the other tiles alternately without and with the loop. Larger clusters cannot cover
+ * every multiprocessor, so some would have to wait for a whole loop to end. */
 static bool is_worth_a_loop(const FusionPlanner *planner, const TensorLaunch *launch) {
     const GpuTarget *gpu = planner->target.gpu;
     const Hints *hints = &launch->kernel->hints;
     if (!gpu || !gpu_has(gpu, FEATURE_PERSISTENT) || planner->target.retreats ||
-        hints->fixed_grid || hints->occupancy > 1 || hints->alternative % 2 ||
-        bound_of(launch->blocks) <= gpu->multiprocessors)
+        hints->fixed_grid || hints->occupancy > 1 || hints->num_ctas > CLUSTER_BLOCKS ||
+        hints->alternative % 2 || bound_of(launch->blocks) <= gpu->multiprocessors)
         return false;
     FOR_EACH_NESTED_OP (op, launch->kernel->body)
         if (op->code == OP_MMA && !is_fed_by_tma(planner, launch->kernel, op))
@@ -139,10 +140,13 @@ static bool try_resize(FusedKernel *kernel, Side side, int64_t size) {
     return true;
 }
 
+static bool reaches_both(const FusionNode *node, Sides sides) {
+    return (node->reaches & sides.rows.outer->bit) && (node->reaches & sides.columns.outer->bit);
+}
+
 static int staged_bytes(const FusionNode *node, Sides sides) {
-    VariableSet both = sides.rows.outer->bit | sides.columns.outer->bit;
     int bytes = dtype_bytes(node->value->type->dtype);
-    return (node->reaches & both) == both && bytes < 4 ? bytes : 0;
+    return reaches_both(node, sides) && bytes < 4 ? bytes : 0;
 }
 
 /* For each sum. Narrow results go through shared memory, and so does what the epilogue loads; wider
@@ -198,8 +202,9 @@ static bool halves_are_independent(const FusedKernel *kernel) {
 /* With an odd number of tiles along the rows, one block of the last cluster multiplies padding. */
 static bool suits_cluster(const FusionPlanner *planner, const FusedKernel *kernel, Side rows) {
     int64_t tiles = (bound_of(rows.outer->extent) - 1) / BLOCK_ROWS + 1;
-    return gpu_has(planner->target.gpu, FEATURE_CLUSTERS) && !planner->function->hints.num_ctas &&
-           rows.outer->size == BLOCK_ROWS && rows.inner == 1 && rows.outer->granule == 1 &&
+    return gpu_has(planner->target.gpu, FEATURE_CLUSTERS) &&
+           planner->function->hints.num_ctas != 1 && rows.outer->size == BLOCK_ROWS &&
+           rows.inner == 1 && rows.outer->granule == 1 &&
            (tiles % 2 == 0 || tiles >= TILES_TO_HIDE_ONE) && halves_are_independent(kernel);
 }
 
