@@ -144,6 +144,22 @@ def test_an_inner_kernel_keeps_the_gpus_fast_paths():
     assert "wgmma" in source and "cp.async.bulk.tensor" in source
 
 
+def test_an_inner_kernel_keeps_its_cluster():
+    paired = kernels.matmul.replace_hints(num_ctas=2)
+
+    @tw.jit
+    def product(a, b):
+        out = tw.empty((256, 128), tw.float16)
+        paired[1](a, b, out, 256, 128, 64)
+        return out + 1
+
+    a, b = (counting(*shape) % 3 for shape in [(256, 128), (128, 128)])
+    halves = a.astype(np.float16), b.astype(np.float16)
+    assert ".reqnctapercluster 2," in tw.compile(product, *halves, target="h100").source
+    with tw.backend("sim", target="h100"):
+        equal(product(*halves), a @ b + 1)
+
+
 @pytest.mark.parametrize(
     "function, message",
     [

@@ -85,10 +85,10 @@ static Result order_launches(Builder *builder, Opcode code) {
     return one(is_needed ? build_op(builder, code, NULL, NO_ATTRIBUTES, 0, NULL) : NULL);
 }
 
-/* In the order of `_host.compiling.hints_for`. */
+/* In the order of `_host.compiling.USED_HINTS`. */
 static Hints hints_of(Integers given) {
     return (Hints){(int)given.items[0], (int)given.items[1], (int)given.items[2],
-                   .fast_math = given.items[3]};
+                   .fast_math = given.items[3], .num_ctas = (int)given.items[4]};
 }
 
 #define B call->builder
