@@ -159,3 +159,9 @@ def test_each_signedness_of_bytes_in_tcgen05():
     out = run_cuda("unsigned_bytes_sm100", 1, 128, *maps, np.zeros((128, 64), np.int32))
     products = [a.view(left).astype(int) @ b.view(right).T for left in "Bb" for right in "Bb"]
     np.testing.assert_array_equal(out, np.hstack(products))
+
+
+def test_unsigned_bytes_in_mma_sync_and_wgmma():
+    a, b = (problems.integers((rows, 32), np.uint8, rows) for rows in (64, 16))
+    out = run_cuda("byte_products_sm90", 1, 128, a, b, np.zeros((2, 64, 16), np.int32))
+    np.testing.assert_array_equal(out, [a.astype(int) @ b.T] * 2)

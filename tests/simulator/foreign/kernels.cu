@@ -228,6 +228,52 @@ KERNEL float4_casts(const float *xs, const float *ys, float *out) {
 }
 #endif
 
+#ifdef BYTE_PRODUCTS // sm_90
+#include <cute/tensor.hpp>
+
+// a @ b.T, of 64 x 32 and 16 x 32 unsigned bytes: by `mma.sync`, and below that by `wgmma`.
+KERNEL byte_products(const uint8_t *a, const uint8_t *b, int *out) {
+    using namespace cute;
+    __shared__ alignas(1024) uint8_t left_bytes[64 * 32], right_bytes[16 * 32];
+    using Rows = GMMA::Layout_K_SW32_Atom<uint8_t>;
+    auto left = make_tensor(make_smem_ptr(left_bytes), tile_to_shape(Rows{}, Shape<_64, _32>{}));
+    auto right = make_tensor(make_smem_ptr(right_bytes), tile_to_shape(Rows{}, Shape<_16, _32>{}));
+    for (int at = threadIdx.x; at < 64 * 32; at += 128) {
+        left(at / 32, at % 32) = a[at];
+        if (at < 16 * 32)
+            right(at / 32, at % 32) = b[at];
+    }
+    cuda::ptx::fence_proxy_async();
+    __syncthreads();
+    auto half = [&](int which) {
+        return make_tensor(out + which * 64 * 16, Layout<Shape<_64, _16>, Stride<_16, _1>>{});
+    };
+
+    auto warps = make_tiled_mma(SM80_16x8x32_S32U8U8S32_TN{}, Layout<Shape<_4, _1>>{});
+    auto lane = warps.get_slice(threadIdx.x);
+    auto first = lane.partition_fragment_A(left);
+    auto second = lane.partition_fragment_B(right);
+    auto sums = lane.partition_fragment_C(half(0));
+    copy(lane.partition_A(left), first);
+    copy(lane.partition_B(right), second);
+    clear(sums);
+    gemm(warps, first, second, sums);
+    copy(sums, lane.partition_C(half(0)));
+
+    auto group = make_tiled_mma(SM90_64x16x32_S32U8U8_SS_TN{});
+    auto member = group.get_slice(threadIdx.x);
+    auto totals = member.partition_fragment_C(half(1));
+    clear(totals);
+    warpgroup_fence_operand(totals);
+    warpgroup_arrive();
+    gemm(group, member.partition_fragment_A(left), member.partition_fragment_B(right), totals);
+    warpgroup_commit_batch();
+    warpgroup_wait<0>();
+    warpgroup_fence_operand(totals);
+    copy(totals, member.partition_C(half(1)));
+}
+#endif
+
 #ifdef UNSIGNED_BYTES // sm_100
 #include <cute/arch/copy_sm90_desc.hpp>
 #include <cute/tensor.hpp>

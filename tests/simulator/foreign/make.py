@@ -73,7 +73,8 @@ def make_triton_fixture(name):
 def make_cuda_fixture(name):
     """`barriers_sm80` is the kernel `barriers` of kernels.cu, for sm_80."""
     kernel, _, capability = name.rpartition("_sm")
-    architecture = "compute_100a" if capability == "100" else f"sm_{capability}"
+    is_specific = capability == "100" or kernel == "byte_products"
+    architecture = f"compute_{capability}a" if is_specific else f"sm_{capability}"
     command = ["nvcc", f"-arch={architecture}", f"-D{kernel.upper()}", "-ptx", "kernels.cu"]
     subprocess.run([*command, "-o", f"{name}.ptx"], cwd=FOLDER, check=True)
     ptx = (FOLDER / f"{name}.ptx").read_text()
