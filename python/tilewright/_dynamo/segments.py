@@ -130,7 +130,7 @@ class SegmentFunction(jit):
 
     def __init__(self, segment: Segment, unbound: Sequence[Any], has_dims: bool) -> None:
         super().__init__(graph, autograd=False)
-        self._segment, self._unbound = segment, unbound
+        self._segment, self._unbound, self._has_dims = segment, unbound, has_dims
         rules = [Rule(), Rule()]
         if segment.inputs:
             rules[0] = Rule("tuple", tuple(self._rule(node, has_dims) for node in segment.inputs))
@@ -175,6 +175,10 @@ class SegmentFunction(jit):
         except (TileCompilerExecutionError, TileCompilerTimeoutError):
             raise
         except TileError as error:
+            raise _CannotCompile from error
+        except TypeError as error:  # a lowering needs a number, such as a filter's size, for a dim
+            if not self._has_dims:
+                raise
             raise _CannotCompile from error
 
     def _locate(self, error: BaseException) -> None:
