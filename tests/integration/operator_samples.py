@@ -57,7 +57,8 @@ def outcome(function, tensors):
     if not (sources and sinks):
         return results, [], tensors
     generator = torch.Generator().manual_seed(0)
-    cotangents = [torch.randn(x.shape, generator=generator).to(x.dtype) for x in sinks]
+    # Every float dtype holds these exactly, so a run in float64 gets the same ones.
+    cotangents = [torch.randn(x.shape, generator=generator).bfloat16().to(x.dtype) for x in sinks]
     gradients = torch.autograd.grad(sinks, sources, cotangents, materialize_grads=True)
     return results, gradients, tensors
 
