@@ -31,11 +31,11 @@ def call(make_gpu):
 
     def run(function, *arguments, target="h100"):
         with tw.backend("sim", target=target):
-            result = function(*[np.copy(argument) for argument in arguments])
+            result = function(*map(np.copy, arguments))
         if not make_gpu(target).has_hardware:
             return result
         with tw.backend("cuda"):
-            return function(*arguments)
+            return function(*map(np.copy, arguments))
 
     return run
 

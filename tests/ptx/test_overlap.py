@@ -163,16 +163,21 @@ def several_launches(x, w):
     return out
 
 
-@pytest.mark.parametrize("target", ["h100", "b200", "rtx5090"])
-def test_each_kernel_of_a_tensor_function_waits_first(normal, tmp_path, target):
+def test_the_launches_of_a_tensor_function_do_not_race(backend, normal):
+    if backend == "cpu":
+        pytest.skip("its launches never overlap")
     x, w = normal(256, 256, dtype="f2"), normal(256, 256, dtype="f2") / 16
-    with tw.backend("sim", target=target):
-        out = tw.jit(several_launches)(x, w)
-    source = tw.compile(tw.jit(several_launches), x, w, target=target).source
+    out = tw.jit(several_launches)(x, w)
     for _ in range(3):
         x = np.tanh(wide(x) @ w)
         x = (x - x.mean(0)).T
     assert_allclose(out, x.sum(1)[:64] + x[0, :64], atol=0.05)
+
+
+@pytest.mark.parametrize("target", ["h100", "b200", "rtx5090"])
+def test_each_kernel_of_a_tensor_function_waits_first(tmp_path, target):
+    x = tw.Tensor[(256, 256), tw.float16]
+    source = tw.compile(tw.jit(several_launches), x, x, target=target).source
     for kernel in source.split("// ---- The next kernel ----"):
         wait = kernel.index("griddepcontrol.wait")
         assert wait < re.search(ACCESS, kernel).start() and ".nc" not in kernel
