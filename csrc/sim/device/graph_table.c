@@ -84,7 +84,7 @@ static int add_edges(void *handle, void *const *from, void *const *to, const Cud
         bool overlaps = !memcmp(&edges[position], &PROGRAMMATIC, sizeof *edges);
         if (((SimGraph *)handle)->is_instantiated || leader->next != follower ||
             leader->is_next_linked ||
-            (!overlaps && memcmp(&edges[position], &PLAIN, sizeof *edges)))
+            (!overlaps && memcmp(&edges[position], &PLAIN, sizeof *edges) != 0))
             return CUDA_INVALID_VALUE;
         leader->is_next_linked = true;
         follower->config.attribute_count = overlaps;
