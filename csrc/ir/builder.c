@@ -297,3 +297,13 @@ Value *build_simple_combine(Builder *builder, Opcode code, Attributes attributes
     build_close(builder, op);
     return op_result(op);
 }
+
+Opcode combine_opcode(const Op *op) {
+    const Op *first =
+        op_has(op, TRAIT_COMBINES) && op->results.count == 1 ? op->regions[0]->first : NULL;
+    bool is_simple = first && first->operands.count == 2 && first->next && !first->next->next &&
+                     !op_operand(first, 0)->op && !op_operand(first, 1)->op &&
+                     op_operand(first, 0) != op_operand(first, 1) &&
+                     op_operand(first->next, 0) == op_result(first);
+    return is_simple ? first->code : OP_YIELD;
+}

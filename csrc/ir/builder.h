@@ -103,4 +103,7 @@ void build_close_then(Builder *builder, Op *branch);
 Value *build_simple_combine(Builder *builder, Opcode code, Attributes attributes, Value *tile,
                             Value *identity, Opcode combine, Attributes combine_attributes);
 
+/* That binary op, such as OP_ADD, if a reduction or a scan has this form; or else OP_YIELD. */
+Opcode combine_opcode(const Op *op);
+
 #endif

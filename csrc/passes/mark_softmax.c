@@ -6,6 +6,7 @@
  * The short form flushes subnormal results, and for `exp` its relative error grows as the exponent
  * falls. Both are far below the rounding of the largest weight, which is 1. So it is used only
  * where the subtrahend is provably a maximum over the minuend. */
+#include "ir/builder.h"
 #include "passes/passes.h"
 
 enum { MOST_STEPS = 64 };
@@ -37,11 +38,6 @@ static bool are_one_scale(const Value *left, const Value *right) {
     return without(left, OP_BROADCAST) == without(right, OP_BROADCAST);
 }
 
-static bool takes_maximum(const Op *reduce) {
-    const Op *combine = reduce->regions[0]->first;
-    return reduce->results.count == 1 && combine->code == OP_MAX && combine->next->code == OP_YIELD;
-}
-
 static bool is_maximum(MaximumProof *proof, const Value *top, const Value *x);
 
 static bool is_scaled_maximum(MaximumProof *proof, const Op *top, const Op *x) {
@@ -71,7 +67,7 @@ static bool is_maximum(MaximumProof *proof, const Value *top, const Value *x) {
     }
     case OP_MUL: return is_scaled_maximum(proof, op, value_from(x, OP_MUL));
     case OP_REDUCE:
-        return takes_maximum(op) &&
+        return combine_opcode(op) == OP_MAX &&
                (proof->spread->size == 1 || type_same_shape(top->type, proof->spread)) &&
                is_maximum(proof, op_operand(op, 0), x);
     default: return false;

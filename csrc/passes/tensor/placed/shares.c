@@ -99,24 +99,12 @@ static bool compute_share(Placer *placer, Share *share) {
 
 /* ---- Reading in place ---- */
 
-static bool is_dense(Placer *placer, const Value *reference) {
-    const Op *argument = value_from(reference, OP_ARGUMENT);
-    const Dim *dense = dim_constant(placer->context, 1);
-    for (int axis = reference->type->rank - 1; argument && axis >= 0; axis--) {
-        if (dim_compare(dense,
-                        language_polynomial(placer->context, op_operand(argument, 1 + axis))) != 0)
-            return false;
-        dense =
-            dim_multiply(placer->context, dense, type_dim(placer->function, reference->type, axis));
-    }
-    return true;
-}
-
 /* Row-major memory can be read as any reshaping of itself. */
 static bool read_in_place(Placer *placer, Share *share) {
     const Op *op = share->value->op;
     const Op *read = op->code == OP_RESHAPE ? value_from(op_operand(op, 0), OP_READ) : op;
-    if (!read || read->code != OP_READ || (read != op && !is_dense(placer, op_operand(read, 0))) ||
+    if (!read || read->code != OP_READ ||
+        (read != op && !reference_is_row_major(placer->function, op_operand(read, 0))) ||
         !can_read_in_place(placer, share, read))
         return false;
     share->source = SHARE_LOADED;

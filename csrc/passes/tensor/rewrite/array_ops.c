@@ -1,5 +1,18 @@
 /* Builds and inspects the ops on whole arrays that several rewrites need. */
+#include "ir/language/language.h"
 #include "passes/tensor/rewrite/rewrites.h"
+
+bool reference_is_row_major(Function *function, const Value *reference) {
+    Context *context = function->context;
+    const Op *argument = value_from(reference, OP_ARGUMENT);
+    const Dim *dense = dim_constant(context, 1);
+    for (int axis = reference->type->rank - 1; argument && axis >= 0; axis--) {
+        if (dim_compare(dense, language_polynomial(context, op_operand(argument, 1 + axis))) != 0)
+            return false;
+        dense = dim_multiply(context, dense, type_dim(function, reference->type, axis));
+    }
+    return true;
+}
 
 enum { LONGEST_EPILOGUE = 64 };
 

@@ -38,11 +38,5 @@ Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
 }
 
 Opcode simple_combine_of(const Op *op) {
-    const Op *first =
-        op->code == OP_REDUCE && op->results.count == 1 ? op->regions[0]->first : NULL;
-    bool is_simple = first && first->operands.count == 2 && first->next && !first->next->next &&
-                     !op_operand(first, 0)->op && !op_operand(first, 1)->op &&
-                     op_operand(first, 0) != op_operand(first, 1) &&
-                     op_operand(first->next, 0) == op_result(first);
-    return is_simple ? first->code : OP_YIELD;
+    return op->code == OP_REDUCE ? combine_opcode(op) : OP_YIELD;
 }

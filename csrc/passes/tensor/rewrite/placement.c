@@ -161,11 +161,6 @@ static void require_unsplit(const Inference *inference, const Distribution *dist
 
 /* ---- Partial values ---- */
 
-static bool is_sum(const Op *combine) {
-    const Op *first = combine->regions[0]->first;
-    return first->code == OP_ADD && first->next == combine->regions[0]->last;
-}
-
 static bool is_linear_in(const Inference *inference, int position) {
     const Op *op = inference->op;
     switch (op->code) {
@@ -184,7 +179,7 @@ static bool is_linear_in(const Inference *inference, int position) {
                         dtype_is(op_operand(op, 0)->type->dtype, KIND_INTEGER) ? KIND_NUMBER
                                                                                : KIND_ANY_FLOAT);
     case OP_REDUCE:
-    case OP_SCAN: return is_sum(op);
+    case OP_SCAN: return combine_opcode(op) == OP_ADD;
     case OP_IF: return false;
     default: return op_has(op, TRAIT_VIEW) || op_has(op, TRAIT_CONTROL | TRAIT_EXIT);
     }

@@ -69,10 +69,13 @@ Value **build_combine_body(Builder *builder, const Op *model, Value *const *argu
 Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
                        Value *const *operands);
 
-/* The one op of a reduction's combine function, such as OP_ADD; or else OP_YIELD. */
+/* As `combine_opcode`, but OP_YIELD for a scan too. */
 Opcode simple_combine_of(const Op *op);
 
 /* ---- array_ops.c ---- */
+
+/* Whether it is laid out as a new array is. Only an argument may not be. */
+bool reference_is_row_major(Function *function, const Value *reference);
 
 /* Gives `count` axes from `axis` on the extents `added` instead. */
 const Type *replace_axes(Builder *builder, const Type *type, int axis, int count, int added_count,
