@@ -281,7 +281,7 @@ static const Op *run_loop(Host *host, const Step *step) {
 
 static const Op *run_control(Host *host, const Step *step) {
     const Op *op = step->op;
-    if (op->code == OP_FOR || op->code == OP_LOOP)
+    if (op_is_loop(op))
         return run_loop(host, step);
     bool is_false = op->code == OP_IF && !host->scalars[op_operand(op, 0)->id];
     return run_steps(host, &step->regions[is_false]);
