@@ -224,7 +224,6 @@ const Dim *dim_of_scalar(FusionPlanner *planner, const Value *scalar);
 const Dim *coefficient_of(FusionPlanner *planner, const FusedKernel *kernel, const Dim *dim,
                           const Variable *variable);
 
-bool is_row_major(FusionPlanner *planner, const Op *argument);
 int count_coordinates(const IndexMap *point, const Type *type);
 bool points_equal(const IndexMap *left, const IndexMap *right, const Type *type);
 

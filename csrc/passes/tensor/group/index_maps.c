@@ -183,17 +183,6 @@ IndexMap point_through_view(FusionPlanner *planner, const Op *view, const IndexM
 
 /* ---- Addresses ---- */
 
-bool is_row_major(FusionPlanner *planner, const Op *argument) {
-    const Type *type = op_result(argument)->type;
-    const Dim *dense = dim_constant(planner->context, 1);
-    for (int axis = type->rank - 1; axis >= 0; axis--) {
-        if (dim_compare(dense, dim_of_scalar(planner, op_operand(argument, 1 + axis))) != 0)
-            return false;
-        dense = dim_multiply(planner->context, dense, type_dim(planner->function, type, axis));
-    }
-    return true;
-}
-
 BufferAddress address_in(FusionPlanner *planner, TensorBuffer *buffer, const Type *type,
                          const IndexMap *point) {
     Context *context = planner->context;

@@ -253,7 +253,7 @@ static bool is_used_in_place(const ValueAnalyser *analyser, const Value *referen
 static void analyse_reference(const ValueAnalyser *analyser, const Op *op) {
     FusionPlanner *planner = analyser->planner;
     ValuePlan *plan = start_plan(planner, op_result(op));
-    plan->is_dense = op->code != OP_ARGUMENT || is_row_major(planner, op);
+    plan->is_dense = reference_is_row_major(planner->function, op_result(op));
     plan->is_used_in_place = is_used_in_place(analyser, op_result(op));
     give_home(plan,
               new_temporary(planner, op_result(op)->type, op->location,
