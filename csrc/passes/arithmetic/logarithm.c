@@ -4,16 +4,16 @@
 
 typedef struct {
     Expression exponent, fraction; /* n and f */
-} Parts;
+} LogarithmParts;
 
-static Parts split(Expression x) {
+static LogarithmParts split(Expression x) {
     int digits = fraction_bits_of(x);
     Expression is_subnormal = is_below(x, ldexp(1, 1 - bias_of(x)));
     Expression bits = as_signed(choose(is_subnormal, times(x, ldexp(1, digits)), x));
     Expression exponent = shift_right(minus(bits, as_signed(like(x, M_SQRT1_2))), digits);
     Expression significand = bitcast(minus(bits, shift_left(exponent, digits)), dtype_of(x));
     exponent = choose(is_subnormal, minus(exponent, digits), exponent);
-    return (Parts){cast(cast(exponent, DTYPE_INT32), dtype_of(x)), minus(significand, 1)};
+    return (LogarithmParts){cast(cast(exponent, DTYPE_INT32), dtype_of(x)), minus(significand, 1)};
 }
 
 /* log1p(f) - f */
@@ -28,7 +28,7 @@ static Expression guard_domain(Expression x, Expression result) {
 
 /* log(x) + tiny, for x in the domain. */
 static Expression log_plus(Expression x, Expression tiny) {
-    Parts parts = split(x);
+    LogarithmParts parts = split(x);
     SplitConstant log_of_2 = split_constant(x, LOG_OF_2);
     Expression small =
         plus(multiply_add(parts.exponent, log_of_2.low, tiny), curvature(parts.fraction));
@@ -40,7 +40,7 @@ Expression lower_log(Expression x) {
 }
 
 Expression lower_log2(Expression x) {
-    Parts parts = split(x);
+    LogarithmParts parts = split(x);
     SplitConstant factor = split_constant(x, LOG2_OF_E);
     Expression f = parts.fraction;
     Expression small = multiply_add(curvature(f), factor.high, times(f, factor.low));
@@ -80,7 +80,7 @@ static Pair pair_constant(Expression model, SplitConstant constant) {
 /* log(1 + f) is 2 atanh(s), with s = f / (2 + f). */
 static Pair precise_log(Expression x) {
     const SplitConstant two_thirds = {0.6666666666666666, 3.700743415417188e-17};
-    Parts parts = split(x);
+    LogarithmParts parts = split(x);
     Expression f = parts.fraction, zero = like(x, 0);
     Expression bottom = plus(f, 2), bottom_low = minus(f, minus(bottom, 2));
     Expression ratio = over(f, bottom), back = negate(ratio);
