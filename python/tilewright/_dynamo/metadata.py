@@ -16,12 +16,12 @@ from torch.utils._sympy.functions import CleanDiv, FloorDiv, Mod, PythonMod
 
 from .._core import Dim
 from .._errors import Span, TileUnsupportedFeatureError
-from .._language.dtypes import BY_NAME
+from .._language.dtypes import as_dtype
 
 Node = Any  # of FX
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
-DTYPES = {getattr(torch, name): BY_NAME[name.replace("bool", "bool_")] for name in _NAMES.split()}
+DTYPES = {getattr(torch, name): as_dtype(getattr(torch, name)) for name in _NAMES.split()}
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -57,7 +57,7 @@ static Captures find_captures(const Sweep *sweep, const Op *control) {
             add_once(sweep->context, &captures.references, owner);
             if (operand != owner)
                 add_once(sweep->context, &captures.places, operand);
-            if (op->code == OP_LAUNCH && !is_dense_reference(sweep->builder->function, owner))
+            if (op->code == OP_LAUNCH && !reference_is_row_major(sweep->builder->function, owner))
                 CANNOT_DIFFERENTIATE(sweep, op,
                                      "in a differentiated loop or branch, a kernel cannot take an "
                                      "argument that is assigned to and is not row-major");

@@ -8,18 +8,6 @@
  * The copy goes if neither array changes afterwards, and the first is laid out as a new one is. */
 #include "passes/tensor/gradient/sweep.h"
 
-bool is_dense_reference(Function *function, const Value *reference) {
-    const Op *argument = value_from(reference, OP_ARGUMENT);
-    const Dim *dense = dim_constant(function->context, 1);
-    for (int axis = reference->type->rank - 1; argument && axis >= 0; axis--) {
-        const Dim *stride = dim_of_value(function->context, op_operand(argument, 1 + axis));
-        if (!stride || dim_compare(stride, dense) != 0)
-            return false;
-        dense = dim_multiply(function->context, dense, type_dim(function, reference->type, axis));
-    }
-    return true;
-}
-
 /* Whether it may change after `read`, which in a loop includes the earlier ops of a later trip. */
 static bool changes_after(const Function *function, const Value *reference, const Op *read) {
     const Op *loop = loop_around_use(read, reference);
@@ -39,7 +27,7 @@ static bool forward_copy(Rewriter *rewriter, const Op *op) {
     const Value *source = op_operand(read, 0);
     const Op *argument = value_from(source, OP_ARGUMENT);
     if ((argument && op_operand(argument, 0)->facts.divisor < TENSOR_ALIGNMENT) ||
-        !is_dense_reference(rewriter->builder->function, source) ||
+        !reference_is_row_major(rewriter->builder->function, source) ||
         changes_after(rewriter->old, source, read) ||
         changes_after(rewriter->old, op_result(op), op))
         return false;

@@ -10,13 +10,6 @@
 #include "ir/language/language.h"
 #include "passes/tensor/gradient/sweep.h"
 
-/* As `simple_combine_of`, for a scan too. */
-static Opcode combine_of(const Op *op) {
-    Op reduction = *op;
-    reduction.code = OP_REDUCE;
-    return simple_combine_of(&reduction);
-}
-
 /* ---- Extrema ---- */
 
 /* The reduction along another axis that the same call made just before; or NULL. */
@@ -238,7 +231,7 @@ static void backward_combine(Sweep *sweep, const Op *op) {
 
 void backward_reduce(Sweep *sweep, const Op *op) {
     const Value *x = op_operand(op, 0);
-    Opcode combine = combine_of(op);
+    Opcode combine = combine_opcode(op);
     if (combine == OP_ADD)
         add_adjoint(sweep, x,
                     build_broadcast(sweep->builder, adjoint_of(sweep, op_result(op)), x->type));
@@ -251,7 +244,7 @@ void backward_reduce(Sweep *sweep, const Op *op) {
 }
 
 void backward_scan(Sweep *sweep, const Op *op) {
-    if (combine_of(op) != OP_ADD) {
+    if (combine_opcode(op) != OP_ADD) {
         backward_combine(sweep, op);
         return;
     }

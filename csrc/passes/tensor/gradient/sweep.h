@@ -59,8 +59,6 @@ Value *build_counter(Builder *builder, Value *const *bounds, Value *trip);
 /* Ends the body of a `loop` in the one way that `structure_exits` leaves, and closes it. */
 void end_trip(Builder *builder, Op *loop, Value *is_done, ValueList carried);
 
-bool is_dense_reference(Function *function, const Value *reference);
-
 /* The first op that a `backward` differentiates. */
 static inline const Op *first_differentiated(const Op *backward) {
     return op_operand(backward, 0)->op;

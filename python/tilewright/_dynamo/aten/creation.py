@@ -32,7 +32,7 @@ def empty(result: Result, *arguments: Any, **options: Any) -> Any:
 @lowers("arange.start_step", takes_scalars=True)
 def arange(result: Result, start: Any, end: Any, step: Any = 1, **options: Any) -> Tile:
     counts = positions(result.shape[0])
-    if "float" not in result.dtype.name:
+    if result.dtype._kind != "f":
         return counts * convert(step, int64) + convert(start, int64)
     return counts.astype(float64) * convert(step, float64) + convert(start, float64)
 

@@ -163,5 +163,5 @@ def where(result: Result, condition: Tile, x: Any, y: Any) -> Tile:
 @lowers("_to_copy prims.convert_element_type", is_pointwise=True)
 def to_dtype(result: Result, x: Tile, *_: Any, **options: Any) -> Tile:
     """PyTorch takes a float to a narrow integer by way of a wide one."""
-    is_narrowed = is_float(x) and "int" in result.dtype.name and result.dtype.bitwidth < 32
+    is_narrowed = is_float(x) and result.dtype._kind in "iu" and result.dtype.bitwidth < 32
     return widened(x).astype("int32") if is_narrowed else x

@@ -64,14 +64,14 @@ def lowering_of(operator: Any) -> Any:
 
 
 def working_dtype(dtype: DType) -> DType:
-    return float32 if "float" in dtype.name and dtype.bitwidth < 32 else dtype
+    return float32 if dtype._kind == "f" and dtype.bitwidth < 32 else dtype
 
 
 def convert(x: Any, dtype: DType) -> Tile:
     """As PyTorch converts a number too: an integer that does not fit wraps around."""
-    if type(x) is int and "float" not in dtype.name:
+    if type(x) is int and dtype._kind != "f":
         x = cast(x, "int64" if x < 2**63 else "uint64")
-    elif type(x) is float and "float" not in dtype.name:
+    elif type(x) is float and dtype._kind != "f":
         x = cast(x, "float64")
     elif isinstance(x, Dim):
         x = cast(x, "int64")
