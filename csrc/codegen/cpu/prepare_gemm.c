@@ -111,16 +111,13 @@ static int kept_axis(const Op *op) {
 }
 
 static bool is_sum_of_lines(const Op *op) {
-    if (op->code != OP_REDUCE || op->results.count != 1)
+    if (op->code != OP_REDUCE || combine_opcode(op) != OP_ADD)
         return false;
     const Type *type = op_operand(op, 0)->type;
-    const Op *add = op->regions[0]->first;
     int axis = op->attributes.axis;
     return (type->rank == 2 || type->rank == 3) && axis >= type->rank - 2 &&
            (type->dtype == DTYPE_FLOAT32 || type->dtype == DTYPE_INT32) &&
-           op->attributes.commutative && add->code == OP_ADD &&
-           op_operand(add, 0) != op_operand(add, 1) && add->next == op->regions[0]->last &&
-           op_operand(add->next, 0) == op_result(add) && value_is_zero(op_operand(op, 1)) &&
+           op->attributes.commutative && value_is_zero(op_operand(op, 1)) &&
            type->extents[kept_axis(op)] >= FEWEST_GEMV_LINES &&
            type->extents[axis] >= SHORTEST_GEMV && type->extents[axis] <= LONGEST_GEMV;
 }
