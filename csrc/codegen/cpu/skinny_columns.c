@@ -106,10 +106,10 @@ static void advance_prefetch(Writer *writer, const SlabPrefetch *prefetch, int w
 typedef struct {
     const char *base;
     int unit, offset;
-} Position;
+} MergedIndex;
 
 /* Sets the coordinates of the axes that are merged into one of `extent`, `scale` elements apart. */
-static void split_position(const ColumnProduct *product, LoopPoint *point, Position position,
+static void split_position(const ColumnProduct *product, LoopPoint *point, MergedIndex position,
                            int64_t scale, int64_t extent) {
     Writer *writer = product->writer;
     const Type *type = product->weights->type;
@@ -134,20 +134,20 @@ static int padding_of(const ColumnTile *tile, int vector) {
 
 /* A last, partial vector is read from further back, so that it ends with the tile. */
 static CValue read_weights_at(const ColumnProduct *product, const ColumnTile *tile, int vector,
-                              Position depth) {
+                              MergedIndex depth) {
     const Gemm *gemm = &product->gemm;
     LoopPoint *point = copy_point(gemm->generator, &(LoopPoint){.lanes = gemm->lanes});
     /* In a panel that lies within one run, only the last coordinate differs between vectors. */
     const Type *type = product->weights->type;
     int inner = inner_axis(type);
     int offset = vector * gemm->lanes - padding_of(tile, vector);
-    Position column = {FORMAT(product->writer, "%s + %d", tile->first_column, offset), 1, 0};
+    MergedIndex column = {FORMAT(product->writer, "%s + %d", tile->first_column, offset), 1, 0};
     if (type->extents[inner] % gemm->nr == 0)
-        column = (Position){tile->first_column, gemm->nr, offset};
+        column = (MergedIndex){tile->first_column, gemm->nr, offset};
     split_position(product, point, column, 1, gemm->columns);
     split_position(product, point, depth, gemm->columns, gemm->depth);
     if (product->batch->axes[0].text)
-        split_position(product, point, (Position){product->batch->axes[0].text, 1, 0},
+        split_position(product, point, (MergedIndex){product->batch->axes[0].text, 1, 0},
                        gemm->columns * gemm->depth, op_result(gemm->op)->type->extents[0]);
     point->axes[inner].step = 1;
     return splat(product->writer,
@@ -170,7 +170,7 @@ static CValue rotate_lanes(Writer *writer, CValue vector, int count) {
 
 /* A vector of words, of which `count` elements are inside the depth. */
 static CValue read_words(const ColumnProduct *product, const ColumnTile *tile, int vector,
-                         Position depth, int count) {
+                         MergedIndex depth, int count) {
     const Gemm *gemm = &product->gemm;
     Writer *writer = product->writer;
     const char *row =
@@ -195,7 +195,7 @@ static const char *left_address(const ColumnProduct *product, int row, const cha
                   product->left.stride, depth, dtype_bytes(product->gemm.microkernel.left));
 }
 
-static CValue left_word(const ColumnProduct *product, int row, Position depth) {
+static CValue left_word(const ColumnProduct *product, int row, MergedIndex depth) {
     Writer *writer = product->writer;
     CValue form = word_form(&product->gemm, 1);
     if (row == product->first_rows)
@@ -209,7 +209,7 @@ static int held_rows(const ColumnProduct *product) {
     return product->first_rows + is_biased(&product->gemm.microkernel);
 }
 
-static void multiply_words(const ColumnProduct *product, const ColumnTile *tile, Position depth,
+static void multiply_words(const ColumnProduct *product, const ColumnTile *tile, MergedIndex depth,
                            int count) {
     Writer *writer = product->writer;
     CValue left[MAX_MICROTILE_ROWS + 1];
@@ -235,13 +235,13 @@ static void multiply_slab(const ColumnProduct *product, const ColumnTile *tile) 
     stop_hoisting(writer);
     advance_prefetch(writer, &product->prefetch, step * tile->vectors * gemm->lanes);
     for (int offset = 0; offset < step; offset += group)
-        multiply_words(product, tile, (Position){along.counter, step, offset}, group);
+        multiply_words(product, tile, (MergedIndex){along.counter, step, offset}, group);
     close_loop(writer, along);
     if (whole == gemm->depth)
         return;
     Section outside =
         open_block(writer, FORMAT(writer, "if (%s > %" PRId64 ")", product->slab_end, whole), 1);
-    multiply_words(product, tile, (Position){integer_text(writer, whole), group, 0},
+    multiply_words(product, tile, (MergedIndex){integer_text(writer, whole), group, 0},
                    (int)(gemm->depth - whole));
     close_block(writer, outside);
 }
