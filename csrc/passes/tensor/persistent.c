@@ -98,14 +98,14 @@ static int count_like_products(const FusedKernel *kernel, ProductRoles *roles) {
 typedef struct {
     Variable *outer;
     int64_t inner;
-} Side;
+} ProductSide;
 
 typedef struct {
-    Side rows, columns;
-} Sides;
+    ProductSide rows, columns;
+} ProductSides;
 
-static Side find_side(const FusedKernel *kernel, VariableSet set) {
-    Side side = {NULL, 1};
+static ProductSide find_side(const FusedKernel *kernel, VariableSet set) {
+    ProductSide side = {NULL, 1};
     FOR_EACH_VARIABLE (variable, kernel, set)
         if (side.outer)
             side.inner *= variable->size;
@@ -114,7 +114,7 @@ static Side find_side(const FusedKernel *kernel, VariableSet set) {
     return side;
 }
 
-static int64_t size_of_side(Side side) {
+static int64_t size_of_side(ProductSide side) {
     return side.outer->size * side.inner;
 }
 
@@ -130,7 +130,7 @@ static bool can_resize(const FusedKernel *kernel, const Variable *counter, int64
            size % counter->granule == 0 && size / 2 < bound_of(counter->extent);
 }
 
-static bool try_resize(FusedKernel *kernel, Side side, int64_t size) {
+static bool try_resize(FusedKernel *kernel, ProductSide side, int64_t size) {
     if (!can_resize(kernel, side.outer, size / side.inner))
         return false;
     resize(&(Tiler){.kernel = kernel}, side.outer, size / side.inner);
@@ -140,11 +140,11 @@ static bool try_resize(FusedKernel *kernel, Side side, int64_t size) {
     return true;
 }
 
-static bool reaches_both(const FusionNode *node, Sides sides) {
+static bool reaches_both(const FusionNode *node, ProductSides sides) {
     return (node->reaches & sides.rows.outer->bit) && (node->reaches & sides.columns.outer->bit);
 }
 
-static int staged_bytes(const FusionNode *node, Sides sides) {
+static int staged_bytes(const FusionNode *node, ProductSides sides) {
     int bytes = dtype_bytes(node->value->type->dtype);
     return reaches_both(node, sides) && bytes < 4 ? bytes : 0;
 }
@@ -152,7 +152,7 @@ static int staged_bytes(const FusionNode *node, Sides sides) {
 /* For each sum. Narrow results go through shared memory, and so does what the epilogue loads; wider
  * elements fill whole sectors as the tensor cores lay them out. Columns that are cut up, as into
  * heads, go through twice. */
-static int epilogue_bytes(const FusedKernel *kernel, Sides sides) {
+static int epilogue_bytes(const FusedKernel *kernel, ProductSides sides) {
     int stored = 0, loaded = 0;
     for (int position = 0; position < kernel->stores.count; position++)
         stored += staged_bytes(kernel->stores.items[position].node, sides);
@@ -166,12 +166,12 @@ static void limit_depths(FusedKernel *kernel) {
         if (!is_mma(node))
             continue;
         int64_t depth = DEPTH_BYTES / dtype_bytes(node->operands.items[0]->value->type->dtype);
-        try_resize(kernel, (Side){node->along, 1}, MINIMUM(depth, node->along->size));
+        try_resize(kernel, (ProductSide){node->along, 1}, MINIMUM(depth, node->along->size));
     }
 }
 
 /* A block gets 128 rows, and `sums` in all if its epilogue leaves room for the stages. */
-static void fit_block(const GpuTarget *gpu, FusedKernel *kernel, Sides sides, int64_t sums) {
+static void fit_block(const GpuTarget *gpu, FusedKernel *kernel, ProductSides sides, int64_t sums) {
     if (sums >= BLOCK_ROWS * FEWEST_COLUMNS)
         try_resize(kernel, sides.rows, BLOCK_ROWS);
     int64_t rows = size_of_side(sides.rows), columns = MINIMUM(sums / rows, MOST_COLUMNS);
@@ -200,7 +200,8 @@ static bool halves_are_independent(const FusedKernel *kernel) {
 }
 
 /* With an odd number of tiles along the rows, one block of the last cluster multiplies padding. */
-static bool suits_cluster(const FusionPlanner *planner, const FusedKernel *kernel, Side rows) {
+static bool suits_cluster(const FusionPlanner *planner, const FusedKernel *kernel,
+                          ProductSide rows) {
     int64_t tiles = (bound_of(rows.outer->extent) - 1) / BLOCK_ROWS + 1;
     return gpu_has(planner->target.gpu, FEATURE_CLUSTERS) &&
            planner->function->hints.num_ctas != 1 && rows.outer->size == BLOCK_ROWS &&
@@ -245,9 +246,10 @@ static Value *count_tiles(Emitter *emitter, VariableSet set) {
 /* Tiles are numbered row by row. But those that run together should be near one another along both
  * sides, to share both factors in L2. So turns go down a band of rows, and then to its next column.
  */
-static Value *tile_of_turn(Emitter *emitter, Sides sides, Value *turn) {
+static Value *tile_of_turn(Emitter *emitter, ProductSides sides, Value *turn) {
     Builder *builder = emitter->builder;
-    Side slow = sides.rows.outer->bit < sides.columns.outer->bit ? sides.rows : sides.columns;
+    ProductSide slow =
+        sides.rows.outer->bit < sides.columns.outer->bit ? sides.rows : sides.columns;
     Value *rows = count_tiles(emitter, slow.outer->bit);
     Value *columns = count_tiles(emitter, ~(2 * slow.outer->bit - 1));
     Value *usual = build_int32(builder, MAXIMUM(BAND_ROWS / size_of_side(slow), 1));
@@ -280,7 +282,7 @@ static Value *build_grid_op(Builder *builder, Opcode code) {
     return assume_within(builder, value, code == OP_BLOCK_COUNT, MOST_BLOCKS);
 }
 
-static void loop_over_tiles(FusionPlanner *planner, FusedKernel *kernel, Sides sides) {
+static void loop_over_tiles(FusionPlanner *planner, FusedKernel *kernel, ProductSides sides) {
     TensorLaunch *launch = &kernel->launch;
     const Block *body = launch->kernel->body;
     Rewriter *rewriter = rewrite_begin(launch->kernel, replace_block_index, NULL);
@@ -316,7 +318,7 @@ TensorLaunch *schedule_persistently(FusionPlanner *planner, FusedKernel *kernel)
         return NULL;
     TensorLaunch *plain = context_copy(planner->context, &kernel->launch, 1, sizeof *plain);
     bool is_symbolic = !dim_is_constant(plain->blocks, NULL);
-    Sides sides = {find_side(kernel, roles.rows), find_side(kernel, roles.columns)};
+    ProductSides sides = {find_side(kernel, roles.rows), find_side(kernel, roles.columns)};
     if (!planner->function->hints.alternative)
         fit_block(planner->target.gpu, kernel, sides,
                   is_symbolic ? BLOCK_ROWS * MOST_COLUMNS >> ceiling_log2(products)
