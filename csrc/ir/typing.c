@@ -635,7 +635,7 @@ static void check_yield(Check check) {
 
 static void check_next(Check check) {
     const Op *loop = check.op->target;
-    require(check, loop && (loop->code == OP_FOR || loop->code == OP_LOOP), "a loop as its target");
+    require(check, loop && op_is_loop(loop), "a loop as its target");
     require_counts(check, check.op->operands.count, 0);
     require(check, same_types(&check.op->operands, 0, &loop->operands, loop_first_initial(loop)),
             "the types that its loop carries");

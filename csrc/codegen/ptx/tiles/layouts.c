@@ -136,7 +136,7 @@ static void link_op(LayoutPlanner *planner, const Op *op) {
     const Value *result = op->results.count ? op_result(op) : NULL;
     if (op_has(op, TRAIT_CONTROL)) {
         link_sources(planner, &op->results, 0);
-        if (op->code == OP_FOR || op->code == OP_LOOP)
+        if (op_is_loop(op))
             link_sources(planner, &op->regions[0]->arguments, loop_first_carried(op));
     } else if (op_has(op, TRAIT_COMBINES)) {
         link_combine(planner, op);
