@@ -19,6 +19,11 @@ static inline Value *mma_scales(const Op *matmul, int side) {
     return op_operand(matmul, MMA_FIRST_SCALE + side);
 }
 
+/* The instructions take these as unsigned, so the signs must be moved to the factors. */
+static inline bool mma_has_signed_scales(const Op *matmul) {
+    return mma_is_scaled(matmul) && mma_scales(matmul, 0)->type->dtype == DTYPE_FLOAT8_E4M3FN;
+}
+
 /* How many scales each row of the left factor has. */
 static inline int64_t mma_scale_count(const Op *matmul) {
     const Type *type = mma_scales(matmul, 0)->type;

@@ -6,6 +6,14 @@
  *                                       mma %x, %y, %sum
  *
  * One that keeps its scales gets its float4 factors as pairs in bytes, as tensor cores read them.
+ *
+ * They read float8_e4m3fn scales as unsigned. `mma.sync` moves the signs to the factors in its
+ * registers. tcgen05 takes its factors from shared memory, so threads do that only if they must:
+ *
+ *     if no sign is set in %s or %t
+ *       mma %a, %b, %sum, %s, %t
+ *     else
+ *       mma (xor %a, signs of %s), (xor %b, signs of %t), %sum, (abs %s), (abs %t)
  */
 #include "passes/apply_scales.h"
 
@@ -24,6 +32,59 @@ static Value *scaled_factor(Builder *builder, Value *factor, Value *scales, int 
     return build_cast(builder, factor, DTYPE_BFLOAT16);
 }
 
+/* ---- Signs of scales ---- */
+
+enum { SIGN_POSITION = 7, SIGNS_OF_PAIR = 0x88, PAIRS_IN_RUN = 8 };
+
+static const char CHECKS_SIGNS[] =
+    "mma_scaled looks for negative scales before each product, since tcgen05 takes none; if there "
+    "are never any, not even -0, say so with fast_math=True";
+
+static Value *or_of_all(Builder *builder, Value *bytes) {
+    Value *zero = build_integer(builder, type_scalar(builder->function, DTYPE_UINT8), 0);
+    for (int axis = 0; axis < bytes->type->rank; axis++)
+        bytes = build_simple_combine(builder, OP_REDUCE,
+                                     (Attributes){.axis = axis, .commutative = true}, bytes, zero,
+                                     OP_OR, NO_ATTRIBUTES);
+    return build_reshape(builder, bytes, 0, NULL);
+}
+
+static Value *have_no_signs(Builder *builder, Value *const scales[2]) {
+    Value *left = or_of_all(builder, build_bitcast(builder, scales[0], DTYPE_UINT8));
+    Value *right = or_of_all(builder, build_bitcast(builder, scales[1], DTYPE_UINT8));
+    return with_integer(builder, OP_LT, build_binary(builder, OP_OR, left, right),
+                        1 << SIGN_POSITION);
+}
+
+static void move_signs(Builder *builder, Value **pairs, Value **scales, int axis) {
+    Value *bits = build_bitcast(builder, *scales, DTYPE_UINT8);
+    Value *signs = with_integer(builder, OP_SHR, bits, SIGN_POSITION);
+    signs = with_integer(builder, OP_MUL, signs, SIGNS_OF_PAIR);
+    signs = repeat_along(builder, signs, axis, PAIRS_IN_RUN, REPEAT_EACH);
+    *pairs = build_binary(builder, OP_XOR, *pairs, signs);
+    bits = with_integer(builder, OP_AND, bits, (1 << SIGN_POSITION) - 1);
+    *scales = build_bitcast(builder, bits, DTYPE_FLOAT8_E4M3FN);
+}
+
+static Value *multiply_with_signs(Builder *builder, Value **operands) {
+    const Type *type = operands[2]->type;
+    Value **scales = operands + MMA_FIRST_SCALE;
+    Op *branch = build_open(builder, OP_IF, NO_ATTRIBUTES, VALUES(have_no_signs(builder, scales)));
+    for (int has_signs = 0; has_signs < 2; has_signs++) {
+        builder_enter(builder, branch->regions[has_signs]);
+        for (int side = 0; has_signs && side < 2; side++)
+            move_signs(builder, &operands[side], &scales[side], type->rank - 1 - side);
+        Value *sum = build_op(builder, OP_MMA, type, (Attributes){.text = CHECKS_SIGNS},
+                              SCALED_MMA_OPERANDS, operands);
+        build_exit(builder, OP_YIELD, branch, VALUES(sum));
+        builder_leave(builder);
+    }
+    build_close(builder, branch);
+    return op_result(branch);
+}
+
+/* ---- The pass ---- */
+
 static Site site_of(const Function *function, const GpuTarget *target, const Op *op) {
     DType dtype = op_operand(op, 0)->type->dtype;
     int warps = function->hints.num_warps;
@@ -41,24 +102,40 @@ static bool must_change(const Function *function, const GpuTarget *target, const
     return lacks_instruction(&site) || site.left == DTYPE_FLOAT4_E2M1FN;
 }
 
+static Value *multiply_in_bfloat16(Builder *builder, const Site *site, Value **operands) {
+    const Type *type = operands[2]->type;
+    for (int side = 0; side < 2; side++)
+        operands[side] = scaled_factor(builder, operands[side], operands[MMA_FIRST_SCALE + side],
+                                       type->rank - 1 - side);
+    const char *cause = site->target ? why_scales_are_applied(site) : NULL;
+    Attributes attributes = {0};
+    if (cause)
+        attributes.text = context_format(
+            builder->context,
+            "mma_scaled multiplies in bfloat16, and not on the block-scaled instruction: %s",
+            cause);
+    return build_op(builder, OP_MMA, type, attributes, MMA_FIRST_SCALE, operands);
+}
+
+static Value *multiply_pairs(Builder *builder, const Site *site, Value **operands) {
+    const Type *type = operands[2]->type;
+    for (int side = 0; side < 2; side++)
+        operands[side] = build_float4_pairs(builder, operands[side], type->rank - 1 - side);
+    if (mma_has_signed_scales(site->op) && instruction_choose(site) == INSTRUCTION_TCGEN05 &&
+        !builder->function->hints.fast_math)
+        return multiply_with_signs(builder, operands);
+    return build_op(builder, OP_MMA, type, NO_ATTRIBUTES, SCALED_MMA_OPERANDS, operands);
+}
+
 static bool change_matmul(Rewriter *rewriter, const Op *op) {
     if (!must_change(rewriter->old, rewriter->data, op))
         return false;
-    Builder *builder = rewriter->builder;
     Site site = site_of(rewriter->old, rewriter->data, op);
-    bool applies = lacks_instruction(&site);
     Value **operands = rewrite_operands(rewriter, op);
-    const Type *type = operands[2]->type;
-    for (int side = 0; side < 2; side++) {
-        Value *factor = operands[side], *scales = operands[MMA_FIRST_SCALE + side];
-        int axis = type->rank - 1 - side;
-        operands[side] = applies ? scaled_factor(builder, factor, scales, axis)
-                                 : build_float4_pairs(builder, factor, axis);
-    }
-    Attributes attributes = {.text = applies && site.target ? why_scales_are_applied(&site) : NULL};
-    rewrite_replace(
-        rewriter, op_result(op),
-        build_op(builder, OP_MMA, type, attributes, applies ? 3 : SCALED_MMA_OPERANDS, operands));
+    rewrite_replace(rewriter, op_result(op),
+                    lacks_instruction(&site)
+                        ? multiply_in_bfloat16(rewriter->builder, &site, operands)
+                        : multiply_pairs(rewriter->builder, &site, operands));
     return true;
 }
 

@@ -56,9 +56,8 @@ def test_the_code_assembles_with_no_spills(blackwell, name):
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_no_thread_touches_interleaved_scales_or_their_factors(b200, name, blocks):
     rows = 128 * blocks
-    launch = check_matmul(
-        b200, name, (rows, 256, 128), (rows, 256, 640), interleaved, num_ctas=blocks
-    )
+    hints = {"num_ctas": blocks, "fast_math": name == "nvfp4"}
+    launch = check_matmul(b200, name, (rows, 256, 128), (rows, 256, 640), interleaved, **hints)
     loop = main_loop(b200.source(*launch))
     assert f"tcgen05.cp.cta_group::{blocks}" in loop
     assert not re.search(r"bar\.sync|[ls][dt]\.(shared|global)|mbarrier\.arrive\.shared", loop)
@@ -209,12 +208,48 @@ def test_extreme_scales(blackwell):
     assert_array_equal(c, 64 * np.exp2(powers).repeat(16, 1))
 
 
-@pytest.mark.parametrize("target", ["b200", "rtx5090"])
-def test_a_negative_scale_is_reported(target):
+def times(operand, multipliers):
+    """An NVFP4 operand with each of its scales multiplied."""
+    scales = (operand.scales.astype("f8") * multipliers).astype(float8_e4m3fn)
+    return operand._replace(scales=scales, values=operand.values * multipliers.repeat(16, 1))
+
+
+@pytest.mark.parametrize(
+    ("tiles", "arrange", "hints"),
+    [
+        ((128, 128, 128), interleaved, {}),
+        ((256, 128, 64), interleaved, {"num_ctas": 2}),
+        ((96, 24, 192), np.asarray, {}),
+        ((128, 16, 64), np.asfortranarray, {"num_warps": 8}),
+    ],
+)
+def test_negative_scales(blackwell, tiles, arrange, hints):
+    """The trips have: many, none, one on the left, one -0 on the right, and a NaN with its sign."""
+    (m, n, k), random = tiles, np.random.default_rng(0)
+    left, right = (np.ones((rows, 5, k // 16)) for rows in (m, n))
+    for multipliers in left, right:
+        multipliers[:, 0] = random.choice([-1, 1, -0.0, -(2.0**-3)], multipliers[:, 0].shape)
+    left[-1, 2, -1], right[5, 3, 1], left[9, 4, 2] = -1, -0.0, np.copysign(np.nan, -1)
+    a = times(random_operand("nvfp4", m, 5 * k), left.reshape(m, -1))
+    b = times(random_operand("nvfp4", n, 5 * k, 1), right.reshape(n, -1))
+    kernel, c = scaled_matmul.replace_hints(**hints), np.zeros((m, n), "f4")
+    launch = a.stored, arrange(a.scales), b.stored, arrange(b.scales), c, *tiles, 16
+    blackwell.run(kernel, 1, *launch)
+    assert_array_equal(c, a.values @ b.values.T)
+    assert "block_scale" in blackwell.source(kernel, *launch)
+
+
+def test_fast_math_promises_a_b200_that_no_scale_is_negative(b200):
     a, c = random_operand("nvfp4", 128, 64), poison(128, 128)
+    launch, promising = (
+        (*a[:2], *a[:2], c, 128, 128, 64, 16),
+        scaled_matmul.replace_hints(fast_math=True),
+    )
+    assert notes(b200, scaled_matmul, *launch).count("fast_math=True") == 1
+    assert "negative" not in notes(b200, promising, *launch)
     a.scales[77, 2] = -1
-    with tw.backend("sim", target=target), pytest.raises(tw.sim.SimulationError, match="negative"):
-        scaled_matmul[1](*a[:2], *a[:2], c, 128, 128, 64, 16)
+    with tw.backend("sim", target="b200"), pytest.raises(tw.sim.SimulationError, match="negative"):
+        promising[1](*launch)
 
 
 def test_a_report_counts_each_float4_and_its_higher_rate():

@@ -132,6 +132,8 @@ static void emit_mma_sync(const Matmul *matmul, const char *name, const Tile fac
         VectorShape shape = fragment_shape(matmul, side);
         operands[side] = vector_pack(code, &factors[side], &shape,
                                      linear_apply(&matmul->factors[side].from_result, index));
+        if (mma_has_signed_scales(matmul->op))
+            take_signs_of_scales(matmul, side, index, start, &operands[side]);
     }
     VectorShape shape = {2, {nth_bit(matmul->columns, 0), nth_bit(matmul->rows, 3)}};
     Vector before = vector_pack(code, sums, &shape, index);

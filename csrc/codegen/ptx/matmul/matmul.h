@@ -103,6 +103,10 @@ PtxAddress scale_address(const Matmul *matmul, Side side, uint32_t index, int64_
 void fetch_scales(Matmul *matmul);
 Operand scale_word(const Matmul *matmul, Side side, uint32_t index, int64_t start);
 
+/* That word has no signs. This negates the elements of a fragment whose scale is negative. */
+void take_signs_of_scales(const Matmul *matmul, Side side, uint32_t index, int64_t start,
+                          Vector *fragment);
+
 /* Tells the analysis which factors were read from shared memory. */
 void record_factors(const Matmul *matmul);
 

@@ -186,27 +186,66 @@ void copy_scales(const Matmul *matmul, Operand is_elected) {
 
 /* ---- Registers ---- */
 
+/* Each lane has the scales of its own rows, or columns, of a factor's fragments. */
+static ThreadLayout scale_layout(const Matmul *matmul, Side side, uint32_t by_first_lane_bit) {
+    const Factor *scales = &matmul->scales[side];
+    uint32_t bits = type_bits(scales->value->type);
+    ThreadLayout layout = layout_through(&matmul->layout, &scales->from_result, bits);
+    layout.threads[0] = by_first_lane_bit;
+    layout.threads[1] = 0;
+    for (int lane = 2; lane < LANE_BITS; lane++)
+        layout.threads[lane] = nth_bit(scales->outer, lane - 2);
+    layout_complete(&layout, bits);
+    return layout;
+}
+
 /* Of the four lanes that share a row, the first gives its scales, and the second those of the row
- * eight below. Of those that share a column, the first gives its scales. */
+ * eight below. Of those that share a column, the first gives its scales. For their signs, all four
+ * need those of both rows. */
 void fetch_scales(Matmul *matmul) {
     for (Side side = LEFT; side <= RIGHT; side++) {
         Factor *scales = &matmul->scales[side];
-        uint32_t bits = type_bits(scales->value->type);
-        ThreadLayout layout = layout_through(&matmul->layout, &scales->from_result, bits);
-        layout.threads[0] = side == LEFT ? nth_bit(scales->outer, 3) : 0;
-        layout.threads[1] = 0;
-        for (int lane = 2; lane < LANE_BITS; lane++)
-            layout.threads[lane] = nth_bit(scales->outer, lane - 2);
-        layout_complete(&layout, bits);
+        bool is_split = side == LEFT && !mma_has_signed_scales(matmul->op);
+        ThreadLayout layout = scale_layout(matmul, side, is_split ? nth_bit(scales->outer, 3) : 0);
         scales->tile = scales_in(matmul, side, &layout);
     }
 }
 
-Operand scale_word(const Matmul *matmul, Side side, uint32_t index, int64_t start) {
+static Operand packed_scales(const Matmul *matmul, Side side, uint32_t index, int64_t start) {
     const Factor *scales = &matmul->scales[side];
     VectorShape shape =
         vector_shape(lowest_bits(scales->depth, ceiling_log2(scales_per_step(matmul))));
     index = factor_index(scales, index, first_scale_at(matmul, start));
     return in_register(matmul->code,
                        vector_pack(matmul->code, &scales->tile, &shape, index).words[0]);
+}
+
+Operand scale_word(const Matmul *matmul, Side side, uint32_t index, int64_t start) {
+    Code *code = matmul->code;
+    Operand scales = packed_scales(matmul, side, index, start);
+    if (!mma_has_signed_scales(matmul->op))
+        return scales;
+    if (side == LEFT)
+        scales = choose(code, thread_matches(code, 1, 0), scales,
+                        packed_scales(matmul, side, index | nth_bit(matmul->rows, 3), start));
+    return bitwise_and(code, scales, word(0x7F7F7F7F));
+}
+
+/* A word holds half a run. Lanes 0 and 1 of four have the first run, and then the third; lanes 2
+ * and 3 the second, and then the fourth. With 8 in a selector, `prmt` spreads that byte's sign. */
+void take_signs_of_scales(const Matmul *matmul, Side side, uint32_t index, int64_t start,
+                          Vector *fragment) {
+    Code *code = matmul->code;
+    int lines = side == LEFT ? 2 : 1;
+    for (int position = 0; position < fragment->count; position++) {
+        uint32_t line = position % lines ? nth_bit(matmul->rows, 3) : 0;
+        int selectors = 0x1111 * (8 + position / lines * 2);
+        Operand signs = compute(
+            code, WIDTH_32, "prmt.b32 %n, %r, 0, %r",
+            packed_scales(matmul, side, index | line, start),
+            choose(code, thread_matches(code, 2, 0), word(selectors), word(selectors + 0x1111)));
+        fragment->words[position] =
+            compute(code, WIDTH_32, "lop3.b32 %n, %v, %r, 0x88888888, 0x78", /* a ^ (b & c) */
+                    fragment->words[position], signs);
+    }
 }

@@ -179,12 +179,7 @@ void remark_on_matmul(PtxGenerator *generator, const Op *op) {
     if (site == sites->items + sites->count)
         return;
     if (site->op->attributes.text)
-        add_remark(
-            generator, op,
-            context_format(
-                generator->context,
-                "mma_scaled multiplies in bfloat16, and not on the block-scaled instruction: %s",
-                site->op->attributes.text));
+        add_remark(generator, op, site->op->attributes.text);
     remark_on_factor(generator, op, site, LEFT);
     remark_on_factor(generator, op, site, RIGHT);
     const SplitList *splits = site->op->attributes.splits;
