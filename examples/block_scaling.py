@@ -37,7 +37,10 @@ def load_scales(scales, index, rows, count):
 
 @tw.kernel
 def scaled_matmul(a, a_scales, b, b_scales, c, TM: Int, TN: Int, TK: Int, BLOCK: Int):
-    """c = a @ b.T"""
+    """c = a @ b.T
+
+    NVFP4 scales have signs. If none is ever set, `fast_math=True` saves the work on them.
+    """
     i, j = tw.bid(0), tw.bid(1)
     sums = tw.zeros((TM, TN), tw.float32)
     for k in range(tw.cdiv(a.shape[1], TK // 2 if a.dtype == tw.uint8 else TK)):

@@ -36,28 +36,42 @@ static Value *scaled_factor(Builder *builder, Value *factor, Value *scales, int 
 
 enum { SIGN_POSITION = 7, SIGNS_OF_PAIR = 0x88, PAIRS_IN_RUN = 8 };
 
-static const char CHECKS_SIGNS[] =
-    "mma_scaled looks for negative scales before each product, since tcgen05 takes none; if there "
-    "are never any, not even -0, say so with fast_math=True";
+static const char SIGNS_NOTE[] =
+    "mma_scaled spends instructions on the signs of its scales, which tensor cores do not take; if "
+    "no scale is ever negative or -0, say so with fast_math=True";
 
 static Value *or_of_all(Builder *builder, Value *bytes) {
     Value *zero = build_integer(builder, type_scalar(builder->function, DTYPE_UINT8), 0);
-    for (int axis = 0; axis < bytes->type->rank; axis++)
-        bytes = build_simple_combine(builder, OP_REDUCE,
-                                     (Attributes){.axis = axis, .commutative = true}, bytes, zero,
-                                     OP_OR, NO_ATTRIBUTES);
-    return build_reshape(builder, bytes, 0, NULL);
+    Value *all =
+        build_simple_combine(builder, OP_REDUCE, (Attributes){.commutative = true},
+                             reshape_along(builder, bytes, 0, 1), zero, OP_OR, NO_ATTRIBUTES);
+    return build_reshape(builder, all, 0, NULL);
+}
+
+/* As they were loaded, where threads read them in vectors. */
+static Value *bytes_in_any_order(Builder *builder, Value *scales) {
+    while (value_from(scales, OP_PERMUTE) || value_from(scales, OP_RESHAPE))
+        scales = op_operand(scales->op, 0);
+    return build_bitcast(builder, scales, DTYPE_UINT8);
 }
 
 static Value *have_no_signs(Builder *builder, Value *const scales[2]) {
-    Value *left = or_of_all(builder, build_bitcast(builder, scales[0], DTYPE_UINT8));
-    Value *right = or_of_all(builder, build_bitcast(builder, scales[1], DTYPE_UINT8));
-    return with_integer(builder, OP_LT, build_binary(builder, OP_OR, left, right),
+    Value *left = bytes_in_any_order(builder, scales[0]);
+    Value *right = bytes_in_any_order(builder, scales[1]);
+    if (left->type != right->type) {
+        left = or_of_all(builder, left);
+        right = or_of_all(builder, right);
+    }
+    Value *both = build_binary(builder, OP_OR, left, right);
+    return with_integer(builder, OP_LT, both->type->rank ? or_of_all(builder, both) : both,
                         1 << SIGN_POSITION);
 }
 
+/* This path is rare. With a copy of the scales, it has no say in how the usual one loads them. */
 static void move_signs(Builder *builder, Value **pairs, Value **scales, int axis) {
-    Value *bits = build_bitcast(builder, *scales, DTYPE_UINT8);
+    Value *copy = build_op(builder, OP_PLACE, (*scales)->type,
+                           (Attributes){.storage = STORAGE_SHARED}, 1, scales);
+    Value *bits = build_bitcast(builder, copy, DTYPE_UINT8);
     Value *signs = with_integer(builder, OP_SHR, bits, SIGN_POSITION);
     signs = with_integer(builder, OP_MUL, signs, SIGNS_OF_PAIR);
     signs = repeat_along(builder, signs, axis, PAIRS_IN_RUN, REPEAT_EACH);
@@ -74,7 +88,7 @@ static Value *multiply_with_signs(Builder *builder, Value **operands) {
         builder_enter(builder, branch->regions[has_signs]);
         for (int side = 0; has_signs && side < 2; side++)
             move_signs(builder, &operands[side], &scales[side], type->rank - 1 - side);
-        Value *sum = build_op(builder, OP_MMA, type, (Attributes){.text = CHECKS_SIGNS},
+        Value *sum = build_op(builder, OP_MMA, type, (Attributes){.text = SIGNS_NOTE},
                               SCALED_MMA_OPERANDS, operands);
         build_exit(builder, OP_YIELD, branch, VALUES(sum));
         builder_leave(builder);
@@ -121,10 +135,11 @@ static Value *multiply_pairs(Builder *builder, const Site *site, Value **operand
     const Type *type = operands[2]->type;
     for (int side = 0; side < 2; side++)
         operands[side] = build_float4_pairs(builder, operands[side], type->rank - 1 - side);
-    if (mma_has_signed_scales(site->op) && instruction_choose(site) == INSTRUCTION_TCGEN05 &&
-        !builder->function->hints.fast_math)
+    bool is_signed = mma_has_signed_scales(builder->function, site->op);
+    if (is_signed && instruction_choose(site) == INSTRUCTION_TCGEN05)
         return multiply_with_signs(builder, operands);
-    return build_op(builder, OP_MMA, type, NO_ATTRIBUTES, SCALED_MMA_OPERANDS, operands);
+    return build_op(builder, OP_MMA, type, (Attributes){.text = is_signed ? SIGNS_NOTE : NULL},
+                    SCALED_MMA_OPERANDS, operands);
 }
 
 static bool change_matmul(Rewriter *rewriter, const Op *op) {

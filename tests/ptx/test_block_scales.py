@@ -239,16 +239,20 @@ def test_negative_scales(blackwell, tiles, arrange, hints):
     assert "block_scale" in blackwell.source(kernel, *launch)
 
 
-def test_fast_math_promises_a_b200_that_no_scale_is_negative(b200):
+def test_fast_math_promises_that_no_scale_is_negative(blackwell):
     a, c = random_operand("nvfp4", 128, 64), poison(128, 128)
     launch, promising = (
         (*a[:2], *a[:2], c, 128, 128, 64, 16),
         scaled_matmul.replace_hints(fast_math=True),
     )
-    assert notes(b200, scaled_matmul, *launch).count("fast_math=True") == 1
-    assert "negative" not in notes(b200, promising, *launch)
+    assert notes(blackwell, scaled_matmul, *launch).count("fast_math=True") == 1
+    assert "negative" not in notes(blackwell, promising, *launch)
     a.scales[77, 2] = -1
-    with tw.backend("sim", target="b200"), pytest.raises(tw.sim.SimulationError, match="negative"):
+    check_matmul(blackwell, "nvfp4", (128, 128, 128), (128, 128, 256), fast_math=True)
+    with (
+        tw.backend("sim", target=blackwell.target),
+        pytest.raises(tw.sim.SimulationError, match="negative"),
+    ):
         promising[1](*launch)
 
 

@@ -132,7 +132,7 @@ static void emit_mma_sync(const Matmul *matmul, const char *name, const Tile fac
         VectorShape shape = fragment_shape(matmul, side);
         operands[side] = vector_pack(code, &factors[side], &shape,
                                      linear_apply(&matmul->factors[side].from_result, index));
-        if (mma_has_signed_scales(matmul->op))
+        if (matmul->has_signed_scales)
             take_signs_of_scales(matmul, side, index, start, &operands[side]);
     }
     VectorShape shape = {2, {nth_bit(matmul->columns, 0), nth_bit(matmul->rows, 3)}};
@@ -208,7 +208,8 @@ Matmul describe_matmul(PtxGenerator *generator, const Op *op) {
                      last_axis_bits(type, 1),
                      left->extents[left->rank - 1],
                      is_fma ? 1 : tensor_core_depth(generator->target, left->dtype),
-                     .layout = matmul_layout(generator->shape, op)};
+                     .layout = matmul_layout(generator->shape, op),
+                     .has_signed_scales = mma_has_signed_scales(generator->function, op)};
     for (Side side = LEFT; side <= RIGHT; side++)
         matmul.factors[side] = describe_factor(&matmul, side);
     for (Side side = LEFT; mma_is_scaled(op) && side <= RIGHT; side++)

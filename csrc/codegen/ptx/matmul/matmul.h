@@ -24,6 +24,7 @@ typedef struct {
     int step; /* the depth of one instruction */
     ThreadLayout layout;
     Factor factors[2], scales[2]; /* the latter, if it is block-scaled */
+    bool has_signed_scales;
 } Matmul;
 
 /* The element of a factor that term `term` of the result's element `index` multiplies. */

@@ -205,7 +205,7 @@ static ThreadLayout scale_layout(const Matmul *matmul, Side side, uint32_t by_fi
 void fetch_scales(Matmul *matmul) {
     for (Side side = LEFT; side <= RIGHT; side++) {
         Factor *scales = &matmul->scales[side];
-        bool is_split = side == LEFT && !mma_has_signed_scales(matmul->op);
+        bool is_split = side == LEFT && !matmul->has_signed_scales;
         ThreadLayout layout = scale_layout(matmul, side, is_split ? nth_bit(scales->outer, 3) : 0);
         scales->tile = scales_in(matmul, side, &layout);
     }
@@ -223,7 +223,7 @@ static Operand packed_scales(const Matmul *matmul, Side side, uint32_t index, in
 Operand scale_word(const Matmul *matmul, Side side, uint32_t index, int64_t start) {
     Code *code = matmul->code;
     Operand scales = packed_scales(matmul, side, index, start);
-    if (!mma_has_signed_scales(matmul->op))
+    if (!matmul->has_signed_scales)
         return scales;
     if (side == LEFT)
         scales = choose(code, thread_matches(code, 1, 0), scales,
