@@ -178,8 +178,10 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
 
     Blackwell's block-scaled instructions take a `float8_e8m0fnu` scale for each 32 elements, or a
     `float8_e4m3fn` one for each 16 of float4. Anywhere else the scales are applied first, and the
-    factors are multiplied in bfloat16. A `float8_e4m3fn` scale must not be negative, as those
-    instructions leave that undefined.
+    factors are multiplied in bfloat16.
+
+    A `float8_e4m3fn` scale may be negative, which costs Blackwell extra instructions. The kernel
+    hint `fast_math=True` saves them, and promises that no such scale is negative or -0.
     """
     return emit_tile("mma_scaled", x, x_scale, y, y_scale, acc)
 
