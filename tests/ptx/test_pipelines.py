@@ -403,7 +403,10 @@ def test_a_dim_with_no_bound_keeps_tma_unless_its_array_is_huge():
 
 
 @pytest.mark.parametrize("depth", [0, 1, 70])
-def test_a_contraction_over_a_dim_may_be_empty_under_tma(small, depth):
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_contraction_over_a_dim_may_be_empty_under_tma(small, monkeypatch, depth, is_split):
+    if not is_split:
+        monkeypatch.setenv("TILEWRIGHT_GPU_DISABLE", "split-k")
     K = tw.Dim("K")
 
     @tw.jit
@@ -413,4 +416,7 @@ def test_a_contraction_over_a_dim_may_be_empty_under_tma(small, depth):
     x, y = small(depth, 256, dtype="float16"), small(depth, 256, dtype="float16")
     with tw.backend("sim", target="h100"):
         assert_array_equal(product(x, y), x.T @ y)
-        assert "cp.async.cg" not in tw.compile(product, x, y).source
+        source = tw.compile(product, x, y).source
+    # What the equal parts of a split leave over is short, and has a kernel of its own.
+    main = source.split(".entry")[1] if is_split else source
+    assert "cp.async.bulk.tensor" in main and "cp.async.cg" not in main
