@@ -115,6 +115,10 @@ def _scaled_problem(form: str) -> _Problem:
     is_packed, trips = dtype == tw.float4_e2m1fn, 8
     elements = random.integers(-3, 4, (2, 128, trips * (256 if is_packed else 128)))
     scales = random.choice([0.5, 1, 2], (2, 128, trips * count))
+    if form == "nvfp4":  # every other trip has negative scales
+        scales *= np.where(
+            np.arange(trips * count) // count % 2, random.choice([-1, 1], scales.shape), 1
+        )
     values = elements * scales.repeat(elements.shape[2] // scales.shape[2], 2)
     stored = elements.astype(getattr(ml_dtypes, dtype.name)).view("u1")
     if is_packed:
