@@ -134,6 +134,14 @@ def test_searching_for_a_number_keeps_the_graph_whole():
     assert_close(whole(function)(edges, x), function(edges, x))
 
 
+def test_evenly_spaced_integers_start_from_a_whole_number():
+    def function(x):
+        return x + torch.linspace(4.3, 50, 50, dtype=torch.int64) + torch.linspace(0, 1, 50)
+
+    x = torch.zeros(50)
+    assert_close(torch.compile(function, backend="tilewright")(x), function(x))
+
+
 def test_arguments_are_updated_in_place():
     def function(a, b, cache, at):
         old = a.clone()

@@ -22,8 +22,17 @@ _FURTHER = """
 """
 
 
+def _of_floats_only(rule: Any, *arguments: Any, **options: Any) -> Any:
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    return rule(*arguments, **options) if dtype.is_floating_point else NotImplemented
+
+
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER.split()])
     table = _core_aten_decompositions_post_autograd() | further
+    for operator, rule in list(table.items()):
+        # For integers, eager mode truncates the two ends first, and this rule does not.
+        if getattr(operator, "overloadpacket", None) is torch.ops.aten.linspace:
+            table[operator] = functools.partial(_of_floats_only, rule)
     return {operator: rule for operator, rule in table.items() if not lowering_of(operator)}
