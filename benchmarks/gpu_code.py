@@ -104,7 +104,7 @@ def aligned(array):
     return copy
 
 
-def scaled_matmul(name, tm, tn, tk, fast_math=False):
+def scaled_matmul(name, tm, tn, tk, unsigned_scales=False):
     """Both kernels take their scales in the order that tensor memory has them."""
     m, n, k = 256, 256, 4096
     block = block_scaling.FORMATS[name][2]
@@ -117,9 +117,9 @@ def scaled_matmul(name, tm, tn, tk, fast_math=False):
         scales = scales if name == "nvfp4" else scales.view(np.uint8)
         tiled.append(Tiled(scales, (rows // 128, tk // block // 4, 2, 256)))
     tiles = {"TM": tm, "TN": tn, "TK": tk, "BLOCK": block}
-    kernel = block_scaling.scaled_matmul.replace_hints(fast_math=fast_math)
+    kernel = block_scaling.scaled_matmul.replace_hints(unsigned_scales=unsigned_scales)
     return Problem(
-        f"{name} matmul, {tm}x{tn}x{tk} tiles" + ", fast_math" * fast_math,
+        f"{name} matmul, {tm}x{tn}x{tk} tiles" + ", unsigned_scales" * unsigned_scales,
         Launch(kernel, (m // tm, n // tn), [*arrays, c], tiles),
         None,
         Launch(
@@ -249,7 +249,7 @@ def main():
             scaled_matmul("mxfp8", 128, 128, 128),
             scaled_matmul("mxfp4", 128, 128, 256),
             scaled_matmul("nvfp4", 128, 128, 256),
-            scaled_matmul("nvfp4", 128, 128, 256, fast_math=True),
+            scaled_matmul("nvfp4", 128, 128, 256, unsigned_scales=True),
         ],
         "attention": lambda: [
             attention(is_causal, folded_by)

@@ -39,7 +39,7 @@ def load_scales(scales, index, rows, count):
 def scaled_matmul(a, a_scales, b, b_scales, c, TM: Int, TN: Int, TK: Int, BLOCK: Int):
     """c = a @ b.T
 
-    NVFP4 scales have signs. If none is ever set, `fast_math=True` saves the work on them.
+    NVFP4 scales have signs. If none is ever set, `unsigned_scales=True` saves the work on them.
     """
     i, j = tw.bid(0), tw.bid(1)
     sums = tw.zeros((TM, TN), tw.float32)

@@ -19,11 +19,10 @@ static inline Value *mma_scales(const Op *matmul, int side) {
     return op_operand(matmul, MMA_FIRST_SCALE + side);
 }
 
-/* The instructions take scales as unsigned, so any signs must be moved to the factors. With
- * `fast_math`, the author promises that there are none. */
+/* The instructions take scales as unsigned, so any signs must be moved to the factors. */
 static inline bool mma_has_signed_scales(const Function *function, const Op *matmul) {
     return mma_is_scaled(matmul) && mma_scales(matmul, 0)->type->dtype == DTYPE_FLOAT8_E4M3FN &&
-           !function->hints.fast_math;
+           !function->hints.unsigned_scales;
 }
 
 /* How many scales each row of the left factor has. */

@@ -90,11 +90,12 @@ typedef struct {
     int num_warps, num_stages, occupancy, num_ctas;
     int alternative; /* of a tensor function's tiles, counting from the best that is predicted */
     bool fast_math;
-    bool plain_schedule; /* warpgroups take no turns and blocks make no pairs; tuning tries it */
-    bool small_extents;  /* any extent that TMA could take fits 32 bits; the launch checks that */
-    bool flat_grid;      /* its grid may be too tall for a GPU; see `flatten_grid` */
-    bool fixed_grid;     /* its blocks are those of the author's mesh, so none may be split */
-    bool fixed_rounding; /* `decide_rounding` ran on the tensor function that this came from */
+    bool unsigned_scales; /* the author promises that no scale of a product has its sign set */
+    bool plain_schedule;  /* warpgroups take no turns and blocks make no pairs; tuning tries it */
+    bool small_extents;   /* any extent that TMA could take fits 32 bits; the launch checks that */
+    bool flat_grid;       /* its grid may be too tall for a GPU; see `flatten_grid` */
+    bool fixed_grid;      /* its blocks are those of the author's mesh, so none may be split */
+    bool fixed_rounding;  /* `decide_rounding` ran on the tensor function that this came from */
 } Hints;
 
 typedef struct {

@@ -299,6 +299,8 @@ static void parse_hint(Scanner *scanner, Hints *hints) {
         hints->num_ctas = (int)number;
     } else if (scan_accept(scanner, "small_extents")) {
         hints->small_extents = true;
+    } else if (scan_accept(scanner, "unsigned_scales")) {
+        hints->unsigned_scales = true;
     } else if (scan_accept(scanner, "flat_grid")) {
         hints->flat_grid = true;
     } else if (scan_accept(scanner, "fixed_grid")) {

@@ -194,6 +194,8 @@ static void print_header(IrPrinter *printer, const Function *function) {
     print_number(printer, "num_stages", function->hints.num_stages, 0);
     print_number(printer, "occupancy", function->hints.occupancy, 0);
     print_number(printer, "num_ctas", function->hints.num_ctas, 0);
+    if (function->hints.unsigned_scales)
+        start_setting(printer, "unsigned_scales");
     if (function->hints.fast_math)
         start_setting(printer, "fast_math");
     if (function->hints.small_extents)

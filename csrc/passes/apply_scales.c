@@ -38,7 +38,7 @@ enum { SIGN_POSITION = 7, SIGNS_OF_PAIR = 0x88, PAIRS_IN_RUN = 8 };
 
 static const char SIGNS_NOTE[] =
     "mma_scaled spends instructions on the signs of its scales, which tensor cores do not take; if "
-    "no scale is ever negative or -0, say so with fast_math=True";
+    "no scale is ever negative or -0, say so with unsigned_scales=True";
 
 static Value *or_of_all(Builder *builder, Value *bytes) {
     Value *zero = build_integer(builder, type_scalar(builder->function, DTYPE_UINT8), 0);

@@ -56,7 +56,7 @@ def test_the_code_assembles_with_no_spills(blackwell, name):
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_no_thread_touches_interleaved_scales_or_their_factors(b200, name, blocks):
     rows = 128 * blocks
-    hints = {"num_ctas": blocks, "fast_math": name == "nvfp4"}
+    hints = {"num_ctas": blocks, "unsigned_scales": name == "nvfp4"}
     launch = check_matmul(b200, name, (rows, 256, 128), (rows, 256, 640), interleaved, **hints)
     loop = main_loop(b200.source(*launch))
     assert f"tcgen05.cp.cta_group::{blocks}" in loop
@@ -239,16 +239,16 @@ def test_negative_scales(blackwell, tiles, arrange, hints):
     assert "block_scale" in blackwell.source(kernel, *launch)
 
 
-def test_fast_math_promises_that_no_scale_is_negative(blackwell):
+def test_unsigned_scales_promises_that_no_scale_is_negative(blackwell):
     a, c = random_operand("nvfp4", 128, 64), poison(128, 128)
     launch, promising = (
         (*a[:2], *a[:2], c, 128, 128, 64, 16),
-        scaled_matmul.replace_hints(fast_math=True),
+        scaled_matmul.replace_hints(unsigned_scales=True),
     )
-    assert notes(blackwell, scaled_matmul, *launch).count("fast_math=True") == 1
+    assert notes(blackwell, scaled_matmul, *launch).count("unsigned_scales=True") == 1
     assert "negative" not in notes(blackwell, promising, *launch)
     a.scales[77, 2] = -1
-    check_matmul(blackwell, "nvfp4", (128, 128, 128), (128, 128, 256), fast_math=True)
+    check_matmul(blackwell, "nvfp4", (128, 128, 128), (128, 128, 256), unsigned_scales=True)
     with (
         tw.backend("sim", target=blackwell.target),
         pytest.raises(tw.sim.SimulationError, match="negative"),

@@ -69,7 +69,9 @@ def block_scaled_code(target):
     for name, blocks in itertools.product(block_scaling.FORMATS, (1, 2)):
         stored, scales, _ = block_scaling.random_operand(name, 256, 256)
         arrays = *(stored, block_scaling.interleaved(scales)) * 2, np.zeros((256, 256), "f4")
-        kernel = block_scaling.scaled_matmul.replace_hints(num_ctas=blocks, fast_math=blocks == 2)
+        kernel = block_scaling.scaled_matmul.replace_hints(
+            num_ctas=blocks, unsigned_scales=blocks == 2
+        )
         constants = 128 * blocks, 128, 128, block_scaling.FORMATS[name][2]
         yield tw.compile(kernel, *arrays, *constants, target=target).source
 

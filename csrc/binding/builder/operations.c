@@ -87,8 +87,12 @@ static Result order_launches(Builder *builder, Opcode code) {
 
 /* In the order of `_host.compiling.USED_HINTS`. */
 static Hints hints_of(Integers given) {
-    return (Hints){(int)given.items[0], (int)given.items[1], (int)given.items[2],
-                   .fast_math = given.items[3], .num_ctas = (int)given.items[4]};
+    return (Hints){(int)given.items[0],
+                   (int)given.items[1],
+                   (int)given.items[2],
+                   .fast_math = given.items[3],
+                   .num_ctas = (int)given.items[4],
+                   .unsigned_scales = given.items[5]};
 }
 
 #define B call->builder

@@ -106,22 +106,22 @@ static bool compile_without_gil(Compilation *job) {
 /* The program takes the module over: nothing else may use its context from now on. */
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "module",         "guards",    "unbound",     "device",    "has_flat_grid",
-        "checks_passes",  "num_warps", "num_stages",  "occupancy", "fast_math",
-        "small_extents",  "results",   "alternative", "num_ctas",  "probes",
-        "plain_schedule", NULL};
+        "module",         "guards",          "unbound",     "device",    "has_flat_grid",
+        "checks_passes",  "num_warps",       "num_stages",  "occupancy", "fast_math",
+        "small_extents",  "results",         "alternative", "num_ctas",  "probes",
+        "plain_schedule", "unsigned_scales", NULL};
     ModuleObject *module;
     PyObject *guards, *unbound, *results = NULL, *probes = NULL;
     DeviceObject *device;
     int has_flat_grid, checks_passes, fast_math = false, small_extents = false,
-                                      plain_schedule = false;
+                                      plain_schedule = false, unsigned_scales = false;
     Hints hints = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OO!pp|iiippOiiO!p", names,
-                                     &ModuleType, &module, &PyTuple_Type, &guards, &unbound,
-                                     &DeviceType, &device, &has_flat_grid, &checks_passes,
-                                     &hints.num_warps, &hints.num_stages, &hints.occupancy,
-                                     &fast_math, &small_extents, &results, &hints.alternative,
-                                     &hints.num_ctas, &PyTuple_Type, &probes, &plain_schedule) ||
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O!O!OO!pp|iiippOiiO!pp", names, &ModuleType, &module,
+            &PyTuple_Type, &guards, &unbound, &DeviceType, &device, &has_flat_grid, &checks_passes,
+            &hints.num_warps, &hints.num_stages, &hints.occupancy, &fast_math, &small_extents,
+            &results, &hints.alternative, &hints.num_ctas, &PyTuple_Type, &probes, &plain_schedule,
+            &unsigned_scales) ||
         !are_guards(guards))
         return NULL;
     ProgramObject *self = (ProgramObject *)type->tp_alloc(type, 0);
@@ -134,6 +134,7 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     self->probes = probes ? Py_NewRef(probes) : PyTuple_New(0);
     hints.flat_grid = has_flat_grid;
     hints.fast_math = fast_math;
+    hints.unsigned_scales = unsigned_scales;
     hints.plain_schedule = plain_schedule;
     hints.small_extents = small_extents;
     module->function->hints = hints;

@@ -17,7 +17,7 @@ from .kernels import ALTERNATIVE, PLAIN_SCHEDULE, Compilable, without_our_frames
 if TYPE_CHECKING:
     from .._arguments import Parameters
 
-USED_HINTS = ("num_warps", "num_stages", "occupancy", "fast_math", "num_ctas")
+USED_HINTS = ("num_warps", "num_stages", "occupancy", "fast_math", "num_ctas", "unsigned_scales")
 
 _timeouts: list[float] = []
 

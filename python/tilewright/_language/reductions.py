@@ -181,7 +181,7 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
     factors are multiplied in bfloat16.
 
     A `float8_e4m3fn` scale may be negative, which costs Blackwell extra instructions. The kernel
-    hint `fast_math=True` saves them, and promises that no such scale is negative or -0.
+    hint `unsigned_scales=True` saves them, and promises that no such scale is negative or -0.
     """
     return emit_tile("mma_scaled", x, x_scale, y, y_scale, acc)
 
