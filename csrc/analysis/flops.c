@@ -33,7 +33,7 @@ double op_flops(const Profile *profile, const Op *op) {
 }
 
 void count_flops(Report *report, const Profile *profile, double repeats) {
-    FOR_EACH_KERNEL_OP(op, profile->function) {
+    FOR_EACH_KERNEL_OP (op, profile->function) {
         double flops = op_flops(profile, op) * profile_runs(profile, op) * repeats;
         if (flops == 0)
             continue;

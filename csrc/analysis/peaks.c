@@ -67,7 +67,7 @@ static ValueLiveness find_lives(const AnalysedKernel *kernel) {
                               NEW_ARRAY(context, int, function->op_count),
                               .lifetimes = NEW_ARRAY(context, TileLifetime, function->value_count)};
     number_block(&liveness, function->body);
-    FOR_EACH_KERNEL_OP(op, function) {
+    FOR_EACH_KERNEL_OP (op, function) {
         for (int position = 0; position < op->operands.count; position++)
             use(&liveness, op, position);
         define(&liveness, &op->results, liveness.ends[op->id], is_recomputed(&liveness, op));
@@ -115,7 +115,7 @@ void count_peaks(Workload *workload) {
     ValueLiveness liveness = find_lives(workload->kernel);
     const double *in_registers = live_bytes(&liveness, LEVEL_REGISTERS);
     const double *in_shared = live_bytes(&liveness, LEVEL_SHARED);
-    FOR_EACH_KERNEL_OP(op, workload->kernel->function) {
+    FOR_EACH_KERNEL_OP (op, workload->kernel->function) {
         if (profile_runs(&workload->profile, op) == 0 || op_has(op, TRAIT_EXIT) ||
             op->code == OP_CONSTANT || op_is_addressing(op))
             continue;

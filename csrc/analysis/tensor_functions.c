@@ -20,7 +20,7 @@ static int64_t value_in_profile(const void *profile, const Dim *dim) {
 /* Those that run for the sizes in a profile. */
 static void list_launches(Context *context, const StepList *steps, const Profile *sizes,
                           LaunchList *launches) {
-    FOR_EACH_STEP(step, steps) {
+    FOR_EACH_STEP (step, steps) {
         if (step->kind == STEP_LAUNCH)
             LIST_APPEND(context, launches, launch_for_sizes(step->launch, value_in_profile, sizes));
         for (int region = 0; region < COUNT_OF(step->regions); region++)
@@ -116,7 +116,7 @@ static void report_loop(const Analyser *analyser, const Step *step, TimelineSpan
 }
 
 static void report_steps(const Analyser *analyser, const StepList *steps, TimelineSpanList *spans) {
-    FOR_EACH_STEP(step, steps) {
+    FOR_EACH_STEP (step, steps) {
         if (profile_runs(&analyser->host, step->op) == 0)
             continue;
         if (step->kind == STEP_LAUNCH) {

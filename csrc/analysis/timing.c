@@ -166,7 +166,8 @@ static void append_scaled(Context *context, TimelineSpanList *spans, const Timel
 void predict_time(Workload *workload, TimelineSpanList *spans) {
     Report *report = workload->report;
     const AnalysedKernel *kernel = workload->kernel;
-    double blocks = workload->profile.blocks * parts_of(workload), repeats = workload->arguments->repeats;
+    double blocks = workload->profile.blocks * parts_of(workload),
+           repeats = workload->arguments->repeats;
     Occupancy occupancy = {workload->arguments->location,
                            repeats,
                            blocks,
@@ -184,9 +185,9 @@ void predict_time(Workload *workload, TimelineSpanList *spans) {
     double time = rest > 0 ? wave_ns(workload, rest, &of_block) : 0;
     if (full_waves > 0)
         time += full_waves * wave_ns(workload, room, &of_block);
-    FOR_EACH_KERNEL_OP(op, kernel->function)
-    occupancy.block_flops +=
-        op_flops(&workload->profile, op) * profile_runs(&workload->profile, op) / blocks;
+    FOR_EACH_KERNEL_OP (op, kernel->function)
+        occupancy.block_flops +=
+            op_flops(&workload->profile, op) * profile_runs(&workload->profile, op) / blocks;
     occupancy.waves = blocks / room;
     occupancy.time_ns = (report->rates->launch_ns + time) * repeats;
     LIST_APPEND(report->context, &report->kernels, occupancy);

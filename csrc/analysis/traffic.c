@@ -123,7 +123,7 @@ static double bytes_reached(const Workload *workload, const Op *access) {
 static double distinct_bytes(const Workload *workload, Trait direction) {
     const Function *function = workload->kernel->function;
     double *by_array = NEW_ARRAY(function->context, double, function->parameters.count), total = 0;
-    FOR_EACH_KERNEL_OP(op, function) {
+    FOR_EACH_KERNEL_OP (op, function) {
         if (!op_is_access(op) || !op_has(op, direction))
             continue;
         int parameter = accessed_parameter(op);
@@ -145,7 +145,7 @@ void count_traffic(Workload *workload) {
     const Function *function = workload->kernel->function;
     double repeats = workload->arguments->repeats;
     bool *is_fetched = NEW_ARRAY(function->context, bool, function->value_count);
-    FOR_EACH_KERNEL_OP(op, function) {
+    FOR_EACH_KERNEL_OP (op, function) {
         double runs = profile_runs(&workload->profile, op);
         if (runs == 0 || !moves_data(op) || kernel_drops(workload->kernel, op))
             continue;

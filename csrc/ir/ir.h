@@ -256,6 +256,8 @@ static inline bool pointers_may_alias(const Value *left, const Value *right) {
     return (left->facts.alias_groups & right->facts.alias_groups) != 0;
 }
 
+enum { TENSOR_ALIGNMENT = 16 }; /* of a tensor function's results and temporaries, in bytes */
+
 /* Whether two references may stand for the same memory. */
 static inline bool references_may_alias(const Value *left, const Value *right) {
     return left == right || (value_from(left, OP_ARGUMENT) && value_from(right, OP_ARGUMENT) &&

@@ -16,7 +16,7 @@
 #include "passes/launch_passes.h"
 
 static bool contains(const Op *outer, Opcode code) {
-    FOR_EACH_OP_WITHIN(op, outer) {
+    FOR_EACH_OP_WITHIN (op, outer) {
         if (op->code == code)
             return true;
     }
@@ -24,7 +24,7 @@ static bool contains(const Op *outer, Opcode code) {
 }
 
 static bool reads_memory(const Op *outer) {
-    FOR_EACH_OP_WITHIN(op, outer) {
+    FOR_EACH_OP_WITHIN (op, outer) {
         if (op_has(op, TRAIT_READS))
             return true;
     }

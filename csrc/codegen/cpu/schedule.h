@@ -21,7 +21,7 @@ typedef struct {
     bool is_deferred; /* a `scan` or `gather` that writes directly to its only user, a store */
     bool needs_copy;  /* a loaded or gathered tile that may not be read from its array */
     bool is_read_by_element; /* a load that no user needs in memory, from an unchanging array */
-    bool is_reread; /* many rows are computed from each of its own */
+    bool is_reread;          /* many rows are computed from each of its own */
     int last_use; /* through inlined values, and to the end of any loop entered on the way */
     int widest;   /* the bytes of the widest element that reading it involves */
     int work;     /* roughly, the instructions that reading a vector of it takes */

@@ -2,11 +2,9 @@
  * It is then specialised on what the tensor function knows of these: sizes, alignment, overlaps. */
 #include "ir/language/language.h"
 
-enum { ARRAY_ALIGNMENT = 16 };
-
 static Facts reference_facts(Value *const *arguments, int position) {
     const Value *reference = arguments[position];
-    Facts facts = {RANGE_ANY, ARRAY_ALIGNMENT, 0};
+    Facts facts = {RANGE_ANY, TENSOR_ALIGNMENT, 0};
     if (value_from(reference, OP_ARGUMENT))
         facts.divisor = op_operand(reference->op, 0)->facts.divisor;
     int first = 0;

@@ -332,7 +332,7 @@ TensorLaunch *schedule_persistently(FusionPlanner *planner, FusedKernel *kernel)
     loop_over_tiles(planner, kernel, sides);
     ShortExtent one_wave = {kernel->launch.blocks, planner->target.gpu->multiprocessors / cluster};
     if (is_symbolic && dim_range(one_wave.dim).low <= one_wave.longest) {
-        LIST_APPEND(planner->context, &plain->requires, one_wave);
+        LIST_APPEND(planner->context, &plain->short_extents, one_wave);
         return plain;
     }
     return NULL;

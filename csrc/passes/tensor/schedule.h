@@ -51,8 +51,6 @@ static inline bool distribution_fixes_grid(const Distribution *distribution) {
     return distribution->splits.count > 0 || distribution->is_on_one_block;
 }
 
-enum { TENSOR_ALIGNMENT = 16 }; /* of results and temporaries, in bytes */
-
 /* An array in global memory. All but arguments are row-major. */
 typedef struct TensorBuffer {
     enum { TENSOR_ARGUMENT, TENSOR_RESULT, TENSOR_TEMPORARY } kind;
@@ -95,8 +93,7 @@ typedef struct TensorLaunch {
 
     /* The same work in smaller tiles. A call takes the first whose extents are all short. */
     LIST_OF(struct TensorLaunch *) narrower;
-    ShortExtentList
-        requires;
+    ShortExtentList short_extents;
 } TensorLaunch;
 
 typedef enum {
@@ -140,8 +137,7 @@ static inline const TensorLaunch *
 launch_for_sizes(const TensorLaunch *launch, int64_t (*value_of)(const void *call, const Dim *dim),
                  const void *call) {
     for (int number = 0; number < launch->narrower.count; number++) {
-        const ShortExtentList *extents = &launch->narrower.items[number]->
-                                              requires;
+        const ShortExtentList *extents = &launch->narrower.items[number]->short_extents;
         int met = 0;
         while (met < extents->count &&
                value_of(call, extents->items[met].dim) <= extents->items[met].longest)
@@ -167,11 +163,6 @@ static inline bool is_authors_kernel(const Function *callee) {
 
 /* The lines that a `launch` op computes. */
 LocationList lines_of_launch(const Op *launch, const Function *callee);
-
-Function *drop_loop_checks(Function *function);
-
-/* Replaces placed regions with launches of kernels (placed/outline.c). */
-Function *outline_placed(Function *function, TensorTarget target, RemarkList *remarks);
 
 /* Turns the variables that are never written into values. The builder ends with this. */
 Function *promote_variables(const Function *function);

@@ -236,7 +236,7 @@ static void write_launch(Serialiser *out, const void *object) {
     ARRAY(grid, "", COUNT_OF(self->grid), write_address(out, &VALUE, self->grid[at]));
     STRUCTS(sources, ParameterSource, write_source);
     POINTERS(narrower, TensorLaunch *, LAUNCH);
-    STRUCTS(requires, ShortExtent, write_short_extent);
+    STRUCTS(short_extents, ShortExtent, write_short_extent);
 }
 
 static void write_step(Serialiser *out, const void *object) {

@@ -28,7 +28,7 @@ bool may_see_changes(const Op *read, uint64_t groups) {
 
 /* Unlike the producer, the threads that copy can work out whole tiles of offsets early. */
 static bool can_run_early(const Op *outer, uint64_t changing) {
-    FOR_EACH_OP_WITHIN(op, outer) {
+    FOR_EACH_OP_WITHIN (op, outer) {
         if (op_has(op, TRAIT_WRITES | TRAIT_COMBINES) || op_is_loop(op) || op->code == OP_MMA)
             return false;
         if (op_is_read(op) && may_see_changes(op, changing))
@@ -38,14 +38,14 @@ static bool can_run_early(const Op *outer, uint64_t changing) {
 }
 
 static bool mark_operands(const Op *outer, bool *is_needed) {
-    FOR_EACH_OP_WITHIN(op, outer)
-    for (int position = 0; position < op->operands.count; position++) {
-        const Value *operand = op_operand(op, position);
-        if (operand->block == outer->block && operand->op)
-            is_needed[operand->op->id] = true;
-        else if (operand->block == outer->block && operand->position != 0)
-            return false;
-    }
+    FOR_EACH_OP_WITHIN (op, outer)
+        for (int position = 0; position < op->operands.count; position++) {
+            const Value *operand = op_operand(op, position);
+            if (operand->block == outer->block && operand->op)
+                is_needed[operand->op->id] = true;
+            else if (operand->block == outer->block && operand->position != 0)
+                return false;
+        }
     return true;
 }
 

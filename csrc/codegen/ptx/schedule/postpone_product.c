@@ -32,10 +32,10 @@ typedef struct {
 } PostponedProduct;
 
 static bool reads_value(const Op *outer, const Value *value) {
-    FOR_EACH_OP_WITHIN(op, outer)
-    for (int position = 0; position < op->operands.count; position++)
-        if (op_operand(op, position) == value)
-            return true;
+    FOR_EACH_OP_WITHIN (op, outer)
+        for (int position = 0; position < op->operands.count; position++)
+            if (op_operand(op, position) == value)
+                return true;
     return false;
 }
 

@@ -89,8 +89,8 @@ static void build_producer(Rewriter *rewriter) {
     const Block *body = rewriter->old->body;
     const Op *last = body->first;
     FOR_EACH_OP (outer, body)
-        FOR_EACH_OP_WITHIN(op, outer)
-    last = tma_group(rewriter->data, op) ? outer : last;
+        FOR_EACH_OP_WITHIN (op, outer)
+            last = tma_group(rewriter->data, op) ? outer : last;
     if (last->next && last->next->code == OP_LAUNCH_DEPENDENTS)
         last = last->next;
     for (const Op *op = body->first; op != last->next; op = op->next)

@@ -246,9 +246,9 @@ static ValueList joined_slices(const TileSplitter *splitter, Value *const *value
                                Value *const *sources, int count) {
     ValueList slices = {0};
     for (int position = 0; position < count; position++)
-        FOR_EACH_DEMANDED_AXIS(axis, splitter, values[position])
-    LIST_APPEND(splitter->function->context, &slices,
-                splitter->slices[sources[position]->id][axis]);
+        FOR_EACH_DEMANDED_AXIS (axis, splitter, values[position])
+            LIST_APPEND(splitter->function->context, &slices,
+                        splitter->slices[sources[position]->id][axis]);
     return slices;
 }
 
@@ -256,8 +256,8 @@ static void bind_joined(const TileSplitter *splitter, const ValueList *old,
                         const ValueList *copies) {
     int next = old->count;
     for (int position = 0; position < old->count; position++)
-        FOR_EACH_DEMANDED_AXIS(axis, splitter, old->items[position])
-    splitter->slices[old->items[position]->id][axis] = copies->items[next++];
+        FOR_EACH_DEMANDED_AXIS (axis, splitter, old->items[position])
+            splitter->slices[old->items[position]->id][axis] = copies->items[next++];
 }
 
 static Value *const *carried_by(const Op *loop) {
@@ -343,8 +343,8 @@ static void split_computation(Rewriter *rewriter, const Op *op) {
     }
     for (int position = 0; position < op->results.count; position++) {
         const Value *result = op->results.items[position];
-        FOR_EACH_DEMANDED_AXIS(axis, splitter, result)
-        splitter->slices[result->id][axis] = slice_result(rewriter, result, axis);
+        FOR_EACH_DEMANDED_AXIS (axis, splitter, result)
+            splitter->slices[result->id][axis] = slice_result(rewriter, result, axis);
     }
     if ((op->code == OP_BLOCK_INDEX || op->code == OP_BLOCK_COUNT) && op->attributes.axis == 0)
         rewrite_replace(rewriter, op_result(op),

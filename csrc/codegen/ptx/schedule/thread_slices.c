@@ -99,9 +99,9 @@ static void assign_to_control(const Slicer *slicer, const TileUsage *usage, cons
         for (int region = 0; region < op->region_count; region++)
             assign_slices(slicer, usage, op->regions[region]);
         bool agrees = true;
-        FOR_EACH_OP_WITHIN(inner, op)
-        agrees &= is_everywhere(usage, inner) || op_has(inner, TRAIT_CONTROL) ||
-                  is_same_slice(slicer->slices[inner->id], *own);
+        FOR_EACH_OP_WITHIN (inner, op)
+            agrees &= is_everywhere(usage, inner) || op_has(inner, TRAIT_CONTROL) ||
+                      is_same_slice(slicer->slices[inner->id], *own);
         if (agrees || !*own)
             return;
         *own = NULL;
@@ -131,10 +131,11 @@ static void assign_slices(const Slicer *slicer, const TileUsage *usage, const Bl
 static ValueList find_results(const Slicer *slicer) {
     ValueList results = {0};
     for (int number = 0; number < slicer->run.count; number++)
-        FOR_EACH_OP_WITHIN(op, slicer->run.items[number])
-    for (int position = 0; position < op->operands.count; position++)
-        if (op_operand(op, position)->op && slicer->is_in_run[op_operand(op, position)->op->id])
-            slicer->uses_within[op_operand(op, position)->id]++;
+        FOR_EACH_OP_WITHIN (op, slicer->run.items[number])
+            for (int position = 0; position < op->operands.count; position++)
+                if (op_operand(op, position)->op &&
+                    slicer->is_in_run[op_operand(op, position)->op->id])
+                    slicer->uses_within[op_operand(op, position)->id]++;
     for (int number = 0; number < slicer->run.count; number++)
         for (int position = 0; position < slicer->run.items[number]->results.count; position++) {
             Value *value = slicer->run.items[number]->results.items[position];

@@ -89,16 +89,16 @@ static void find_active(const DataFlow *flow) {
 static void find_placed(const DataFlow *flow) {
     Sweep *sweep = flow->sweep;
     ValueList placed = {0};
-    FOR_EACH_DIFFERENTIATED_OP(op, sweep)
-    if (op->code == OP_RESHARD)
-        LIST_APPEND(sweep->context, &placed, op_result(op));
+    FOR_EACH_DIFFERENTIATED_OP (op, sweep)
+        if (op->code == OP_RESHARD)
+            LIST_APPEND(sweep->context, &placed, op_result(op));
     sweep->is_placed = find_reachable(flow, flow->successors, placed, NULL);
 }
 
 /* The maximum that a softmax subtracts does not change its result, so it needs no gradient. */
 static void cancel_offsets(const DataFlow *flow) {
     Sweep *sweep = flow->sweep;
-    FOR_EACH_DIFFERENTIATED_OP(op, sweep) {
+    FOR_EACH_DIFFERENTIATED_OP (op, sweep) {
         Exponent exponent;
         const Op *maximum = is_exponential(op) ? match_exponent(op, &exponent) : NULL;
         if (!maximum || !sweep->is_active[exponent.offset->id])
@@ -143,7 +143,7 @@ void analyse_activity(Sweep *sweep) {
     sweep->is_changed = NEW_ARRAY(context, bool, count);
     sweep->is_softmax_max = NEW_ARRAY(context, bool, sweep->old->op_count);
     sweep->is_differentiated = NEW_ARRAY(context, bool, sweep->old->op_count);
-    FOR_EACH_DIFFERENTIATED_OP(op, sweep) {
+    FOR_EACH_DIFFERENTIATED_OP (op, sweep) {
         const Op *owner = op->block == sweep->backward->block ? NULL : op->block->owner;
         sweep->is_differentiated[op->id] =
             !owner || (sweep->is_differentiated[owner->id] && owner->code != OP_CUSTOM_VJP);
@@ -153,7 +153,7 @@ void analyse_activity(Sweep *sweep) {
     find_active(&flow);
     cancel_offsets(&flow);
     find_active(&flow);
-    FOR_EACH_DIFFERENTIATED_OP(op, sweep) {
+    FOR_EACH_DIFFERENTIATED_OP (op, sweep) {
         check_aliases(sweep, op);
         if (op->code == OP_CUSTOM_VJP)
             check_closure(sweep, op);

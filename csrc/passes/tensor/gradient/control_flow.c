@@ -44,7 +44,7 @@ static void add_once(Context *context, ValueList *list, const Value *value) {
 
 static Captures find_captures(const Sweep *sweep, const Op *control) {
     Captures captures = {0};
-    FOR_EACH_OP_WITHIN(op, control) {
+    FOR_EACH_OP_WITHIN (op, control) {
         for (int position = 0; op != control && position < op->operands.count; position++) {
             const Value *operand = op_operand(op, position), *reference = reference_under(operand);
             const Value *owner = reference ? reference : operand;
@@ -202,9 +202,9 @@ static void add_tape(const Sweep *sweep, Checkpoints *checkpoints, const Value *
 }
 
 static bool binds_dims(const Op *loop) {
-    FOR_EACH_OP_WITHIN(op, loop)
-    if (op->code == OP_BIND_DIM)
-        return true;
+    FOR_EACH_OP_WITHIN (op, loop)
+        if (op->code == OP_BIND_DIM)
+            return true;
     return false;
 }
 
@@ -238,7 +238,7 @@ static Checkpoints *plan_checkpoints(Sweep *sweep, const Op *loop) {
     const Dim *slots = choose_slots(sweep, checkpoints);
     for (int position = 0; position < checkpoints->carried.count; position++)
         add_tape(sweep, checkpoints, checkpoints->carried.items[position], slots);
-    FOR_EACH_OP_WITHIN(op, loop) {
+    FOR_EACH_OP_WITHIN (op, loop) {
         ValueList changed = changed_references(sweep->old, op);
         for (int position = 0; position < changed.count; position++)
             if (is_listed(checkpoints->captures.references, changed.items[position]))

@@ -104,7 +104,7 @@ static void receive(Rewriter *rewriter, Destination destination, Value *const *o
 static DestinationList destinations_of(Context *context, const Op *op, Destination also) {
     DestinationList found = {0};
     LIST_APPEND(context, &found, also);
-    FOR_EACH_OP_WITHIN(inner, op) {
+    FOR_EACH_OP_WITHIN (inner, op) {
         if (!op_has(inner, TRAIT_EXIT) || (inner->target != op && !exit_escapes(inner, op)))
             continue;
         Destination destination = {inner->target, inner->code};

@@ -43,12 +43,12 @@ PlacedStore *describe_write(Placer *placer, const Op *write) {
 }
 
 bool touches_written_memory(const Placer *placer, const Op *writer, const Op *last) {
-    FOR_EACH_OP_WITHIN(write, writer)
-    for (const Op *op = writer->next;
-         write->code == OP_WRITE && op && start_of(placer, op) <= end_of(placer, last);
-         op = op_following(op, writer->block))
-        if (uses_memory_of(op, written_reference(write)))
-            return true;
+    FOR_EACH_OP_WITHIN (write, writer)
+        for (const Op *op = writer->next;
+             write->code == OP_WRITE && op && start_of(placer, op) <= end_of(placer, last);
+             op = op_following(op, writer->block))
+            if (uses_memory_of(op, written_reference(write)))
+                return true;
     return false;
 }
 

@@ -187,14 +187,14 @@ static Holding describe_result(Placer *placer, const Op *op, const Value *result
 }
 
 bool host_can_follow(const Placer *placer, const Op *control) {
-    FOR_EACH_OP_WITHIN(op, control)
-    for (int position = 0; position < op->operands.count; position++) {
-        const Value *operand = op_operand(op, position);
-        bool steers =
-            op_has(op, TRAIT_CONTROL) || (op->target && op_has(op->target, TRAIT_CONTROL));
-        if (steers && is_integral_scalar(operand) && !holding_of(placer, operand)->is_on_host)
-            return false;
-    }
+    FOR_EACH_OP_WITHIN (op, control)
+        for (int position = 0; position < op->operands.count; position++) {
+            const Value *operand = op_operand(op, position);
+            bool steers =
+                op_has(op, TRAIT_CONTROL) || (op->target && op_has(op->target, TRAIT_CONTROL));
+            if (steers && is_integral_scalar(operand) && !holding_of(placer, operand)->is_on_host)
+                return false;
+        }
     return true;
 }
 

@@ -339,7 +339,7 @@ static void visit_device_control(HostBlock *host, const Op *op, const Value *mod
     run_in_partition(placer, partition, op);
     add_op(placer, partition, op);
     placer->ops[op->id].is_on_device = true;
-    FOR_EACH_OP_WITHIN(inner, op) {
+    FOR_EACH_OP_WITHIN (inner, op) {
         placer->ops[inner->id].is_outlined = true;
         placer->ops[inner->id].is_on_device |= inner->code == OP_WRITE;
         note_threads(placer, partition, inner);
@@ -354,7 +354,7 @@ static void visit_device_control(HostBlock *host, const Op *op, const Value *mod
 /* For control flow that gives and writes nothing placed: NULL, unless it has placed work inside. */
 static const char *why_unplaced(const Placer *placer, const Op *control) {
     const char *reason = NULL;
-    FOR_EACH_OP_WITHIN(op, control) {
+    FOR_EACH_OP_WITHIN (op, control) {
         const Holding *holding = op->results.count ? holding_of(placer, op_result(op)) : NULL;
         if (!holding || !holding->is_held)
             continue;

@@ -4,7 +4,7 @@
 
 const Value *find_model(Placer *placer, const Op *control) {
     const Value *model = NULL;
-    FOR_EACH_OP_WITHIN(op, control) {
+    FOR_EACH_OP_WITHIN (op, control) {
         const PlacedStore *store = describe_write(placer, op);
         if (store)
             return store->value;
@@ -117,7 +117,7 @@ static void walk_block(LoopWalk *walk, const Block *block) {
 const char *run_in_partition(Placer *placer, Partition *partition, const Op *control) {
     if (op_has_escape(control))
         return "it can return, or leave an outer loop";
-    FOR_EACH_OP_WITHIN(op, control) {
+    FOR_EACH_OP_WITHIN (op, control) {
         PlacedStore *store = describe_write(placer, op);
         if (!store)
             continue;

@@ -138,8 +138,8 @@ static void copy_integers(Rewriter *rewriter, const Op *control, const Op *op) {
 
 static bool host_needs_integers(const Placer *placer, const Op *control) {
     bool is_needed = false;
-    FOR_EACH_OP_WITHIN(op, control)
-    is_needed |= op->code == OP_ASSERT && is_checked_by_host(placer, control, op);
+    FOR_EACH_OP_WITHIN (op, control)
+        is_needed |= op->code == OP_ASSERT && is_checked_by_host(placer, control, op);
     for (int position = 0; position < control->results.count; position++)
         is_needed |= holding_of(placer, control->results.items[position])->is_on_host;
     return is_needed;

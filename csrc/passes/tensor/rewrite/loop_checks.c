@@ -8,7 +8,7 @@
 #include "algebra/polynomial.h"
 #include "ir/language/language.h"
 #include "passes/rewrite.h"
-#include "passes/tensor/schedule.h"
+#include "passes/tensor/rewrite/rewrites.h"
 
 enum { DEEPEST_EXPRESSION = 6 };
 

@@ -11,6 +11,12 @@ Distribution *infer_distributions(Function *function);
 void check_shared_memory(Function *function, const Distribution *distributions,
                          const GpuTarget *gpu);
 
+/* Replaces placed regions with launches of kernels (placed/outline.c). */
+Function *outline_placed(Function *function, TensorTarget target, RemarkList *remarks);
+
+/* Removes the checks that hold on every trip of their loop (loop_checks.c). */
+Function *drop_loop_checks(Function *function);
+
 /* Replaces each use of a mesh coordinate with an array of the coordinates of its elements' owners
  * (coordinates.c). */
 Function *spread_coordinates(Function *function);

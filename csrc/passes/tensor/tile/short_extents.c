@@ -49,7 +49,7 @@ static void add_narrow_launch(FusionPlanner *planner, FusedKernel *kernel,
         node->swept = NULL;
     }
     TensorLaunch *launch = NEW(planner->context, TensorLaunch);
-    launch->requires = extents;
+    launch->short_extents = extents;
     choose_tiles(planner, kernel);
     emit_tensor_kernel(planner, kernel, launch);
     LIST_APPEND(planner->context, &kernel->launch.narrower, launch);

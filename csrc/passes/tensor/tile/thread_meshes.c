@@ -23,9 +23,9 @@ int count_mesh_warps(const FusionPlanner *planner, const FusedKernel *kernel,
                      const TensorLaunch *launch) {
     const Dim *threads = threads_of_kernel(planner, kernel);
     int64_t most = bound_of(threads);
-    for (int position = 0; position < launch->requires.count; position++)
-        if (dim_compare(launch->requires.items[position].dim, threads) == 0)
-            most = launch->requires.items[position].longest;
+    for (int position = 0; position < launch->short_extents.count; position++)
+        if (dim_compare(launch->short_extents.items[position].dim, threads) == 0)
+            most = launch->short_extents.items[position].longest;
     return most ? warps_for_threads(most) : kernel->warps;
 }
 
@@ -34,7 +34,7 @@ bool add_smaller_blocks(FusionPlanner *planner, FusedKernel *kernel) {
     for (int warps = warps_for_threads(dim_range(threads).low);
          warps < warps_for_threads(bound_of(threads)); warps *= 2) {
         TensorLaunch *launch = NEW(planner->context, TensorLaunch);
-        LIST_APPEND(planner->context, &launch->requires,
+        LIST_APPEND(planner->context, &launch->short_extents,
                     (ShortExtent){threads, (int64_t)warps << LANE_BITS});
         FOR_EACH_NODE (node, &kernel->nodes) {
             node->tile = NULL;
