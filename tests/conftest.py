@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -51,3 +52,11 @@ def normal():
 def private_cache(tmp_path_factory):
     """Keeps the tests out of the user's cache, unless one is chosen for them."""
     os.environ.setdefault("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def no_garbage_collection():
+    """Freeing an earlier test's buffer waits for the device, which keeps two launches apart."""
+    gc.disable()
+    yield
+    gc.enable()

@@ -45,7 +45,7 @@ def test_a_chain_of_dependent_launches(backend):
 
 
 @pytest.fixture
-def simulated():
+def simulated(no_garbage_collection):
     with tw.backend("sim", target="h100"):
         yield
 

@@ -34,7 +34,7 @@ def test_a_wait_by_one_warp_orders_those_that_follow_it():
         (r"ld\.global\.u32", "ld.global.nc.u32", "a read-only load needs data that is constant"),
     ],
 )
-def test_planted_faults(pattern, replacement, message, step):
+def test_planted_faults(no_garbage_collection, pattern, replacement, message, step):
     broken, count = re.subn(pattern, replacement, PTX)
     assert count == 1
     with faults(f"(?s)race between launches.*{message}"):
