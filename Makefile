@@ -30,7 +30,7 @@ test-all: test test-integration
 
 # With PyTorch, JAX, Dask and Jupyter, a wheel in an empty environment, and a build for macOS.
 test-integration: $(VENV)/integration-tools
-	$(BIN)/python -m pytest -q -n auto --dist loadfile tests/integration
+	$(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder tests/integration
 
 sanitize: $(VENV)/test-tools
 	$(MAKE) -f tests/fuzz/Makefile sanitize PYTHON=$(BIN)/python
