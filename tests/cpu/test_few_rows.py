@@ -226,3 +226,13 @@ def test_any_number_of_rows():
     for rows in (0, 1, 2, 9, 70):
         x = small(rows, 96)
         np.testing.assert_array_equal(linear(x, w), x @ w.T + 1)
+
+
+def test_weights_in_groups_are_prefetched_as_they_stream():
+    @tw.jit
+    def linear(x, codes, scales):
+        return x @ (codes.astype(np.float32) * scales[..., None]).reshape(len(codes), -1).T
+
+    arrays = np.ones((1, 576), "f4"), np.ones((4096, 18, 32), "i1"), np.ones((4096, 18), "f4")
+    source = tw.compile(linear, *arrays, target="cpu").source
+    assert re.search(r"prefetch\(\(void \*\)\((\w+) .*\n\s*\1 \+= ", source)

@@ -56,8 +56,41 @@ static bool continues_in_memory(const Op *load, int axis) {
            is_small(outer.start) && is_small(outer.extent);
 }
 
+/* The axes of `tile` that start none of `shape`, which has as many elements. */
+static unsigned axes_within(const Type *tile, int rank, const int64_t *shape) {
+    unsigned within = 0;
+    int64_t outer = 1, reached = 1;
+    for (int axis = 0, next = 0; axis < tile->rank; outer *= tile->extents[axis++]) {
+        while (reached < outer && next < rank)
+            reached *= shape[next++];
+        within |= (unsigned)(reached != outer) << axis;
+    }
+    return within;
+}
+
+/* By op id, the axes of each load that a reshape of it, or of its transpose, merges with the axis
+ * before. Other loads keep their shape, by which the products of few rows prefetch them. */
+static unsigned *find_merged_axes(const Function *function) {
+    unsigned *merged = NEW_ARRAY(function->context, unsigned, function->op_count);
+    FOR_EACH_NESTED_OP (op, function->body) {
+        if (op->code != OP_RESHAPE)
+            continue;
+        const Type *shape = op_result(op)->type;
+        const Value *source = op_operand(op, 0);
+        bool is_transposed = value_from(source, OP_PERMUTE) && shape->rank == 2;
+        source = is_transposed ? op_operand(source->op, 0) : source;
+        source = value_from(source, OP_RESHAPE) ? op_operand(source->op, 0) : source;
+        if (value_from(source, OP_LOAD))
+            merged[source->op->id] = axes_within(
+                source->type, shape->rank,
+                is_transposed ? (int64_t[]){shape->extents[1], shape->extents[0]} : shape->extents);
+    }
+    return merged;
+}
+
 static bool merge_load_axes(Rewriter *rewriter, const Op *op) {
-    if (op->code != OP_LOAD || has_halo(op))
+    const unsigned *wanted = rewriter->data;
+    if (!wanted[op->id] || has_halo(op))
         return false;
     Builder *builder = rewriter->builder;
     const Type *old = access_type(op);
@@ -66,9 +99,7 @@ static bool merge_load_axes(Rewriter *rewriter, const Op *op) {
     int rank = 0;
     for (int axis = 0; axis < old->rank; axis++) {
         Value **own = operands + ACCESS_FIRST_AXIS + axis * ACCESS_OPERANDS_PER_AXIS;
-        bool leaves_one_row = axis == old->rank - 1 && axis > 0 &&
-                              extents[rank - 1] * old->extents[axis] == old->size;
-        if (axis > 0 && !leaves_one_row && continues_in_memory(op, axis)) {
+        if ((wanted[op->id] >> axis & 1) && continues_in_memory(op, axis)) {
             next -= ACCESS_OPERANDS_PER_AXIS;
             Value *extent = own[0], *stride = own[1];
             next[0] = build_binary(builder, OP_MUL, next[0], extent);
@@ -120,7 +151,8 @@ static bool prepare_load(Rewriter *rewriter, const Op *op) {
 }
 
 Function *prepare_loads(const Function *function) {
-    Function *prepared = rewrite_run(rewrite_begin(function, prepare_load, NULL));
+    Function *prepared =
+        rewrite_run(rewrite_begin(function, prepare_load, find_merged_axes(function)));
     remove_dead_code(prepared);
     return prepared;
 }
