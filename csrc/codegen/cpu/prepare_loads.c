@@ -40,9 +40,10 @@ static bool load_in_memory_order(Rewriter *rewriter, const Op *op) {
 
 /* ---- Merging axes ---- */
 
-static bool is_small(const Value *value) {
-    return value->facts.range.low > -((int64_t)1 << 42) && value->facts.range.high < (int64_t)1
-                                                                                         << 42;
+/* Whether multiplying it by an extent of a tile cannot overflow. */
+static bool is_safe_to_scale(const Value *value) {
+    const int64_t limit = (int64_t)1 << 42;
+    return value->facts.range.low > -limit && value->facts.range.high < limit;
 }
 
 /* Whether the tile has all of `axis`, which the axis before it continues in memory. */
@@ -51,9 +52,9 @@ static bool continues_in_memory(const Op *load, int axis) {
     AccessAxis outer = access_axis(load, axis - 1), inner = access_axis(load, axis);
     return extents[axis - 1] > 1 && extents[axis] > 1 && value_equals_integer(inner.start, 0) &&
            value_equals_integer(inner.extent, extents[axis]) &&
-           value_is_constant(inner.stride, NULL) && is_small(inner.stride) &&
+           value_is_constant(inner.stride, NULL) && is_safe_to_scale(inner.stride) &&
            value_equals_integer(outer.stride, extents[axis] * inner.stride->facts.range.low) &&
-           is_small(outer.start) && is_small(outer.extent);
+           is_safe_to_scale(outer.start) && is_safe_to_scale(outer.extent);
 }
 
 /* The axes of `tile` that start none of `shape`, which has as many elements. */
@@ -122,8 +123,11 @@ static bool merge_load_axes(Rewriter *rewriter, const Op *op) {
     return true;
 }
 
-/* A matrix that is made by moving the last axes first and merging them, and the others, is the
- * transpose of one that needs no move. */
+/* Merges axes before a permute that only rotates them, which leaves a plain transpose:
+ *
+ *     reshape (permute %x[4, 32, 64] to [64, 4, 32]) to [64, 128]
+ *  => permute (reshape %x to [128, 64])
+ */
 static bool merge_before_transposing(Rewriter *rewriter, const Op *op) {
     const Op *permute = op->code == OP_RESHAPE
                             ? value_from(rewrite_value(rewriter, op_operand(op, 0)), OP_PERMUTE)
