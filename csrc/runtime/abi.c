@@ -204,6 +204,32 @@ void abi_seal(Call *call, const Device *device) {
     }
 }
 
+/* ---- The slots that follow the arguments ---- */
+
+const IntegerGuard *abi_find_guard(const IntegerGuardList *guards, int slot) {
+    for (int position = 0; position < guards->count; position++)
+        if (guards->items[position].slot == slot)
+            return &guards->items[position];
+    return NULL;
+}
+
+void abi_add_integer_dims(Call *call, const IntegerGuardList *guards, const Function *function) {
+    for (int position = 0; position < guards->count; position++)
+        if (guards->items[position].is_dim)
+            call_add_slot(call, call->slots.items[guards->items[position].slot]);
+    while (call->slots.count < function->parameters.count &&
+           function->parameters.items[call->slots.count].is_rebound)
+        call_add_slot(call, function->parameters.items[call->slots.count].variable->range.low);
+}
+
+void abi_add_result(Call *call, Array *array) {
+    array_find_span(&call->context, array);
+    array->is_result = true;
+    array->cluster = call->arrays.count - 1;
+    array->slot = call->slots.count;
+    call_add_slot(call, (uintptr_t)array->address);
+}
+
 /* ---- Exported code ---- */
 
 void abi_generalise(Call *call, Generality generality) {

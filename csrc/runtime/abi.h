@@ -20,6 +20,10 @@ static inline int abi_array_words(int rank) {
     return 1 + 2 * rank;
 }
 
+static inline DType abi_result_dtype(const Type *type) {
+    return type->dtype == DTYPE_INDEX ? DTYPE_INT64 : type->dtype;
+}
+
 /* ---- At each launch ---- */
 
 /* `array` is from `call_new_array`, and has its address, dtype, extents and strides. */
@@ -28,6 +32,29 @@ void abi_add_list_element(Call *call, Array *array, int index, int length);
 
 /* Completes the key, once all arguments are in. */
 void abi_seal(Call *call, const Device *device);
+
+/* An integer argument of a tensor function that the code takes as a dim, or was specialised on. */
+typedef struct {
+    int slot;
+    bool is_dim;   /* it may be anything but negative */
+    int64_t value; /* or else it must be this */
+} IntegerGuard;
+
+typedef LIST_OF(IntegerGuard) IntegerGuardList;
+
+static inline bool abi_guard_allows(const IntegerGuard *guard, int64_t value) {
+    return guard->is_dim ? value >= 0 : value == guard->value;
+}
+
+/* NULL if the code takes any value in this slot. */
+const IntegerGuard *abi_find_guard(const IntegerGuardList *guards, int slot);
+
+/* Once the code is chosen: a slot for each integer argument that `function` takes as a dim, and for
+ * each dim that it binds as it runs. */
+void abi_add_integer_dims(Call *call, const IntegerGuardList *guards, const Function *function);
+
+/* Last of all. `array` is the call's newest, is dense, and overlaps no other. */
+void abi_add_result(Call *call, Array *array);
 
 /* ---- For exported code, which cannot be compiled again for the call at hand ---- */
 

@@ -44,6 +44,11 @@ void array_set_rank(Context *context, Array *array, int64_t rank);
 /* Sets `low` and `high`, and refuses a shape that no memory could hold. */
 void array_find_span(Context *context, Array *array);
 
+/* Whether their spans do. They may still share no element. */
+static inline bool arrays_overlap(const Array *left, const Array *right) {
+    return MAXIMUM(left->low, right->low) < MINIMUM(left->high, right->high);
+}
+
 void array_set_contiguous_strides(Array *array);
 
 /* Needs the span. The stride along an axis that is never stepped along does not matter. */

@@ -107,6 +107,10 @@ void call_find_alias_groups(Call *call);
 /* Once the call is sealed. */
 void call_set_grid(Call *call, const int32_t grid[3]);
 
+static inline bool call_has_blocks(const Call *call) {
+    return call->grid[0] > 0 && call->grid[1] > 0 && call->grid[2] > 0;
+}
+
 /* For errors. */
 static inline const char *call_noun(const Call *call) {
     return call->is_tensor ? "function" : "kernel";

@@ -4,6 +4,7 @@
 #include "runtime/sequence.h"
 
 #include "ir/evaluate.h"
+#include "runtime/abi.h"
 #include "runtime/memory.h"
 
 #include <inttypes.h>
@@ -31,13 +32,23 @@ static int64_t evaluate_size(Context *context, const Artefact *artefact, const u
     return value;
 }
 
-int64_t sequence_size(const Artefact *artefact, Call *call, const Dim *size) {
+/* A negative size counts as zero: the schedule fails a check before it touches anything of it. */
+static int64_t clamped_size(const Artefact *artefact, Call *call, const Dim *size) {
     int64_t value = evaluate_size(&call->context, artefact, call->slots.items, size);
     return MAXIMUM(value, 0);
 }
 
+void sequence_describe_result(const Artefact *artefact, Call *call, int number, Array *shape) {
+    const Type *type = artefact->schedule->results.items[number];
+    shape->dtype = abi_result_dtype(type);
+    shape->rank = type->rank;
+    for (int axis = 0; axis < type->rank; axis++)
+        shape->extents[axis] =
+            type->dims[axis] ? clamped_size(artefact, call, type->dims[axis]) : type->extents[axis];
+}
+
 static size_t temporary_bytes(const Artefact *artefact, Call *call, int number) {
-    return (size_t)sequence_size(artefact, call, artefact->schedule->allocations.items[number]);
+    return (size_t)clamped_size(artefact, call, artefact->schedule->allocations.items[number]);
 }
 
 static size_t aligned(size_t bytes) {
@@ -83,7 +94,7 @@ bool sequence_is_brief(const Executable *executable, Call *call) {
         if (!is_brief || step->kind != STEP_LAUNCH)
             continue;
         const TensorLaunch *launch = launch_for_sizes(step->launch, size_of, &host);
-        int64_t blocks = sequence_size(executable->artefact, call, launch->blocks);
+        int64_t blocks = clamped_size(executable->artefact, call, launch->blocks);
         is_brief = pool_launch_is_brief(&(CpuLaunch){&executable->kernels[launch->program].cpu,
                                                      .grid = {MINIMUM(blocks, INT32_MAX), 1, 1}});
     }

@@ -6,9 +6,8 @@
 #include "runtime/executable.h"
 #include "runtime/messages.h"
 
-/* The value of a size in this call. One that is negative counts as zero: the schedule fails a check
- * before it touches anything of that size. */
-int64_t sequence_size(const Artefact *artefact, Call *call, const Dim *size);
+/* Sets the dtype, the rank and the extents that a result has in this call. */
+void sequence_describe_result(const Artefact *artefact, Call *call, int number, Array *shape);
 
 /* What all its temporaries take, if `call->workspace` is to hold them. */
 size_t sequence_workspace_bytes(const Artefact *artefact, Call *call);

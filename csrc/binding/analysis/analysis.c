@@ -111,7 +111,8 @@ static void action_analyse(void *data) {
     Invocation *invocation = data;
     AnalysisJob *job = (AnalysisJob *)invocation->request;
     read_request(invocation);
-    add_integer_dims(&invocation->call, job->program);
+    abi_add_integer_dims(&invocation->call, &job->program->integer_guards,
+                         job->program->executable.artefact->optimised);
     job->call = &invocation->call;
     invocation->result =
         hold(invocation, run_guarded(context_of(job), analyse, job) ? job->result : NULL);

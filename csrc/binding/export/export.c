@@ -72,20 +72,12 @@ static void describe_array(Context *context, const AbiArgument *array,
     parameter->strides = strides;
 }
 
-static ExportedParameter describe_leaf(Context *context, const AbiArgument *leaf, const char *name,
-                                       const ProgramObject *program) {
+static ExportedParameter describe_leaf(Context *context, const AbiArgument *leaf,
+                                       const char *name) {
     ExportedParameter parameter = {leaf->entry->kind, name, .dtype = leaf->entry->dtype};
     if (parameter.kind != ENTRY_SCALAR)
         describe_array(context, parameter.kind == ENTRY_LIST ? leaf->items.items : leaf,
                        &parameter);
-    for (int position = 0; position < program->integer_guards.count; position++) {
-        const IntegerGuard *guard = &program->integer_guards.items[position];
-        if (guard->slot == leaf->slot) {
-            parameter.is_dim = guard->is_dim;
-            parameter.is_fixed = !guard->is_dim;
-            parameter.fixed = guard->value;
-        }
-    }
     return parameter;
 }
 
@@ -106,15 +98,18 @@ static const char *shape_text(Context *context, const ExportedParameter *paramet
 }
 
 /* The fields of `_export.header.Parameter`. */
-static PyObject *convert_parameter(Context *context, const ExportedParameter *parameter,
-                                   bool is_written) {
+static PyObject *convert_parameter(Context *context, const Exported *exported, int position,
+                                   int slot) {
+    const ExportedParameter *parameter = &exported->parameters.items[position];
+    const IntegerGuard *guard = abi_find_guard(&exported->integer_guards, slot);
+    bool is_written = exported->variants.items[0].artefact->effects[slot].is_written;
     const char *kind = parameter->kind == ENTRY_SCALAR ? "number"
                        : parameter->kind == ENTRY_LIST ? "list"
                                                        : "array";
     return Py_BuildValue("ssssNN", parameter->name, kind, dtype_name(parameter->dtype),
                          shape_text(context, parameter), PyBool_FromLong(is_written),
-                         parameter->is_fixed ? PyLong_FromLongLong(parameter->fixed)
-                                             : Py_NewRef(Py_None));
+                         guard && !guard->is_dim ? PyLong_FromLongLong(guard->value)
+                                                 : Py_NewRef(Py_None));
 }
 
 static PyObject *convert_result(Context *context, const char *name, const Type *type) {
@@ -124,8 +119,7 @@ static PyObject *convert_result(Context *context, const char *name, const Type *
         dim_print(&shape,
                   type->dims[axis] ? type->dims[axis] : dim_constant(context, type->extents[axis]));
     }
-    return Py_BuildValue("ssssOO", name, "result",
-                         dtype_name(type->dtype == DTYPE_INDEX ? DTYPE_INT64 : type->dtype),
+    return Py_BuildValue("ssssOO", name, "result", dtype_name(abi_result_dtype(type)),
                          text_string(&shape), Py_True, Py_None);
 }
 
@@ -136,12 +130,10 @@ static PyObject *convert_interface(Invocation *invocation, const Exported *expor
     PyObject *interface = hold(invocation, PyList_New(0));
     for (int position = 0; position < leaves->count + exported->result_names.count; position++) {
         int number = position - leaves->count;
-        PyObject *item =
-            number < 0
-                ? convert_parameter(context, &exported->parameters.items[position],
-                                    artefact->effects[leaves->items[position]->slot].is_written)
-                : convert_result(context, exported->result_names.items[number],
-                                 artefact->schedule->results.items[number]);
+        PyObject *item = number < 0 ? convert_parameter(context, exported, position,
+                                                        leaves->items[position]->slot)
+                                    : convert_result(context, exported->result_names.items[number],
+                                                     artefact->schedule->results.items[number]);
         if (PyList_Append(interface, hold(invocation, item)) < 0)
             fail_with_python_error(context);
     }
@@ -185,15 +177,6 @@ static void describe_target(Exported *exported) {
             strstr(exported->variants.items[number].artefact->source, "a\n.address_size") != NULL;
 }
 
-static void add_last_slots(Call *call, const ProgramObject *program, Exported *exported) {
-    int first = call->slots.count;
-    for (int position = 0; position < exported->parameters.count; position++)
-        first += exported->parameters.items[position].is_dim;
-    add_integer_dims(call, program);
-    for (int slot = first; slot < call->slots.count; slot++)
-        LIST_APPEND(&call->context, &exported->last_slots, (int64_t)call->slots.items[slot]);
-}
-
 static void action_serialise(void *data) {
     Invocation *invocation = data;
     const ExportJob *job = (const ExportJob *)invocation->request;
@@ -205,18 +188,18 @@ static void action_serialise(void *data) {
     LeafList leaves = {0};
     collect_leaves(context, &all, &leaves);
     const ProgramObject *program = read_variant(invocation, 0, &(int){0});
-    Exported exported = {.signature = call->signature,
+    Exported exported = {.integer_guards = program->integer_guards,
+                         .signature = call->signature,
                          .needs_small_extents = call_has(call, CALL_SMALL_EXTENTS)};
     for (int position = 0; position < leaves.count; position++)
         LIST_APPEND(context, &exported.parameters,
                     describe_leaf(context, leaves.items[position],
-                                  slots.items[leaves.items[position]->slot].name, program));
+                                  slots.items[leaves.items[position]->slot].name));
     for (Py_ssize_t number = 0; number < PyTuple_GET_SIZE(job->result_names); number++)
         LIST_APPEND(context, &exported.result_names,
                     PyBytes_AsString(PyTuple_GET_ITEM(job->result_names, number)));
     for (int axis = 0; axis < MINIMUM(PyTuple_GET_SIZE(job->grid), COUNT_OF(exported.grid)); axis++)
         exported.grid[axis] = dim_from_object(context, PyTuple_GET_ITEM(job->grid, axis));
-    add_last_slots(call, program, &exported);
     add_variants(invocation, &leaves, &exported);
     describe_target(&exported);
     invocation->result =

@@ -83,13 +83,6 @@ PyObject *buffer_like(PyTypeObject *type, const Array *model, void *host);
 
 /* ---- `_core.Program`: an executable, and what it was compiled from (program_object.c) ---- */
 
-/* An integer argument of a tensor function that the code takes as a dim, or was specialised on. */
-typedef struct {
-    int slot;
-    bool is_dim;   /* it may be anything but negative */
-    int64_t value; /* or else it must be this */
-} IntegerGuard;
-
 /* The fields of a `_tensor.results.Results`. */
 enum { RESULTS_STRUCTURE, RESULTS_NUMPY_DTYPES, RESULTS_HAS_FLOATS, RESULTS_INTEGER_GUARDS };
 
@@ -101,7 +94,7 @@ typedef struct {
     PyObject *results;  /* of a tensor function: a `_tensor.results.Results`; else NULL */
     PyObject *probes;   /* a tuple of `_frontend.probes.Probe` */
     PyObject *cpu_code; /* keeps that loaded. It is hidden from the collector, so it dies last */
-    LIST_OF(IntegerGuard) integer_guards;
+    IntegerGuardList integer_guards;
     PyObject *key;      /* bytes, once a dispatcher holds it */
     uint64_t last_use;  /* by its dispatcher's count of calls */
     bool may_be_queued; /* in a stream or a CUDA graph, so its code must stay loaded */
@@ -267,9 +260,6 @@ PyObject *describe_parameters(Invocation *invocation);
 
 void find_program(Invocation *invocation);    /* programs.c */
 PyObject *key_object(Invocation *invocation); /* as bytes; borrowed */
-
-/* Gives the call a slot for each integer argument that `program` takes as a dim. */
-void add_integer_dims(Call *call, const ProgramObject *program);
 
 /* What a tensor function returns, borrowed (results.c). */
 PyObject *assemble_results(Invocation *invocation, PyObject *node, PyObject *const *results);

@@ -25,8 +25,7 @@ static Py_ssize_t key_bytes(const Call *call) {
 static bool integers_fit(const ProgramObject *program, const Call *call) {
     for (int position = 0; position < program->integer_guards.count; position++) {
         const IntegerGuard *guard = &program->integer_guards.items[position];
-        int64_t value = (int64_t)call->slots.items[guard->slot];
-        if (guard->is_dim ? value < 0 : value != guard->value)
+        if (!abi_guard_allows(guard, (int64_t)call->slots.items[guard->slot]))
             return false;
     }
     return true;
@@ -38,16 +37,6 @@ static bool serves_call(const void *program, const void *call) {
     return PyBytes_GET_SIZE(key) == key_bytes(call) &&
            memcmp(PyBytes_AS_STRING(key), ((const Call *)call)->key.items, key_bytes(call)) == 0 &&
            integers_fit(program, call);
-}
-
-void add_integer_dims(Call *call, const ProgramObject *program) {
-    for (int position = 0; position < program->integer_guards.count; position++)
-        if (program->integer_guards.items[position].is_dim)
-            call_add_slot(call, call->slots.items[program->integer_guards.items[position].slot]);
-    const Function *function = program->executable.artefact->optimised;
-    while (call->slots.count < function->parameters.count &&
-           function->parameters.items[call->slots.count].is_rebound)
-        call_add_slot(call, function->parameters.items[call->slots.count].variable->range.low);
 }
 
 static PyObject *look_up(Invocation *invocation) {
@@ -136,5 +125,6 @@ void find_program(Invocation *invocation) {
     }
     invocation->program->last_use = ++invocation->request->kernel->calls;
     check_misaligned(invocation);
-    add_integer_dims(call, invocation->program);
+    abi_add_integer_dims(call, &invocation->program->integer_guards,
+                         invocation->program->executable.artefact->optimised);
 }

@@ -81,8 +81,8 @@ void align_array(Invocation *invocation, Array *array) {
 
 static bool can_stay_in_place(const Invocation *invocation, const Array *array) {
     FOR_EACH_ARRAY (other, &invocation->call) {
-        const Array *given = array_as_given(invocation, other);
-        if (array->low < given->high && given->low < array->high && may_write(invocation, other))
+        if (arrays_overlap(array, array_as_given(invocation, other)) &&
+            may_write(invocation, other))
             return false;
     }
     return invocation->call.device->kind == DEVICE_CPU;
@@ -116,7 +116,7 @@ const Array *array_as_given(const Invocation *invocation, const Array *array) {
 /* Spans alone would refuse two fields of one array of records. */
 static bool share_elements(Invocation *invocation, const Repair *repair, const Array *other) {
     const Array *given = array_as_given(invocation, other);
-    if (repair->before.low >= given->high || given->low >= repair->before.high)
+    if (!arrays_overlap(&repair->before, given))
         return false;
     Array in_bytes = *other;
     array_strides_in_bytes(other, in_bytes.strides);

@@ -1,10 +1,6 @@
 /* Runs a call's program: when to release the GIL, and what to tell Python afterwards. */
 #include "binding/launch/launch.h"
 
-static bool has_blocks(const Call *call) {
-    return call->grid[0] > 0 && call->grid[1] > 0 && call->grid[2] > 0;
-}
-
 /* ---- Running ---- */
 
 static bool execute_without_gil(Run *run, double time_limit) {
@@ -90,7 +86,7 @@ void launch_sealed_call(Invocation *invocation) {
         CALL_FAIL(call, ERROR_TYPE,
                   "a tensor function takes no grid; call it as it is, or put @tw.kernel on a "
                   "function of tiles");
-    if (!has_blocks(call))
+    if (!call_has_blocks(call))
         return;
     find_program(invocation);
     run_program(invocation);
@@ -118,7 +114,7 @@ void action_prepare(void *data) {
     Invocation *invocation = data;
     read_request(invocation);
     PyObject *spans = invocation->result = hold(invocation, PyList_New(0));
-    if (!has_blocks(&invocation->call))
+    if (!call_has_blocks(&invocation->call))
         return;
     find_program(invocation);
     FOR_EACH_ARRAY (array, &invocation->call) {
@@ -134,7 +130,7 @@ void action_prepare(void *data) {
 void action_time_launch(void *data) {
     Invocation *invocation = data;
     read_request(invocation);
-    if (has_blocks(&invocation->call))
+    if (call_has_blocks(&invocation->call))
         find_program(invocation);
     invocation->result =
         hold(invocation, PyFloat_FromDouble(invocation->program ? time_program(invocation) : 0));

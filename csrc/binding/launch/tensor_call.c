@@ -73,23 +73,15 @@ static PyObject *allocate(Invocation *invocation, int number, Array *shape) {
 static PyObject *add_result(Invocation *invocation, int number) {
     static const Name NAME = {.parameter = "a result"};
     Call *call = &invocation->call;
-    const Artefact *artefact = invocation->program->executable.artefact;
-    const Type *type = artefact->schedule->results.items[number];
-    Array shape = {.name = NAME, .device = call->device, .dtype = type->dtype, .rank = type->rank};
-    for (int axis = 0; axis < type->rank; axis++)
-        shape.extents[axis] = type->dims[axis] ? sequence_size(artefact, call, type->dims[axis])
-                                               : type->extents[axis];
+    Array shape = {.name = NAME, .device = call->device};
+    sequence_describe_result(invocation->program->executable.artefact, call, number, &shape);
     PyObject *object = allocate(invocation, number, &shape);
     Array *array = call_new_array(call, &NAME, NULL);
     if (!import_array(invocation, object, array) || (uintptr_t)array->address % TENSOR_ALIGNMENT)
         CALL_FAIL(call, ERROR_INTERNAL, "a new %s cannot hold a result", Py_TYPE(object)->tp_name);
-    array_find_span(&call->context, array);
+    abi_add_result(call, array);
     if (!array->device && !PyArray_Check(object)) /* NumPy asks for them itself */
         system_prefer_huge_pages(array->address, array->high - array->low);
-    array->is_result = true;
-    array->cluster = call->arrays.count - 1;
-    array->slot = call->slots.count;
-    call_add_slot(call, (uintptr_t)array->address);
     return object;
 }
 

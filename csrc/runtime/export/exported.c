@@ -2,7 +2,6 @@
  * Python would compile a new variant, this takes the first that fits, or says what is wrong. */
 #include "runtime/export/exported.h"
 
-#include "runtime/abi.h"
 #include "runtime/run.h"
 #include "runtime/sequence.h"
 
@@ -106,14 +105,17 @@ static void add_list(ExportedCall *job, const ExportedParameter *parameter,
     }
 }
 
-static void add_number(Call *call, const ExportedParameter *parameter,
+static void add_number(ExportedCall *job, const ExportedParameter *parameter,
                        const ExportedArgument *number, const Name *name) {
-    if (parameter->is_fixed && number->integer != parameter->fixed)
+    Call *call = &job->call;
+    const IntegerGuard *guard = abi_find_guard(&job->exported->integer_guards, call->slots.count);
+    if (guard && !abi_guard_allows(guard, number->integer)) {
+        if (guard->is_dim)
+            REFUSE(call, name, "is %" PRId64 ", but it is a size and cannot be negative",
+                   number->integer);
         REFUSE(call, name, "is %" PRId64 ", but the code was specialised on %" PRId64,
-               number->integer, parameter->fixed);
-    if (parameter->is_dim && number->integer < 0)
-        REFUSE(call, name, "is %" PRId64 ", but it is a size and cannot be negative",
-               number->integer);
+               number->integer, guard->value);
+    }
     call_add_slot(call, dtype_is(parameter->dtype, KIND_ANY_FLOAT)
                             ? bits_from_real(parameter->dtype, number->real)
                             : (uint64_t)number->integer);
@@ -131,21 +133,12 @@ static void add_arguments(ExportedCall *job) {
         else if (parameter->kind == ENTRY_LIST)
             add_list(job, parameter, argument, &name);
         else
-            add_number(call, parameter, argument, &name);
+            add_number(job, parameter, argument, &name);
     }
     call_solve_dims(call, exported->signature);
-    for (int position = 0; position < exported->parameters.count; position++)
-        if (exported->parameters.items[position].is_dim)
-            call_add_slot(call, (uint64_t)job->arguments[position].integer);
-    for (int position = 0; position < exported->last_slots.count; position++)
-        call_add_slot(call, (uint64_t)exported->last_slots.items[position]);
 }
 
 /* ---- Choosing a variant ---- */
-
-static bool arrays_overlap(const Array *left, const Array *right) {
-    return MAXIMUM(left->low, right->low) < MINIMUM(left->high, right->high);
-}
 
 /* The entry that a variant assumed for each of the call's arrays. */
 static const KeyEntry *assumed_for(const ExportedCall *job, const ExportedVariant *variant,
@@ -203,26 +196,18 @@ static void add_result(ExportedCall *job, const Artefact *artefact, int number) 
     static const KeyEntry DENSE = {.layout = LAYOUT_ROW_MAJOR | LAYOUT_ALIGNED};
     const Exported *exported = job->exported;
     Call *call = &job->call;
-    const Type *type = artefact->schedule->results.items[number];
-    int64_t extents[MAX_RANK];
-    for (int axis = 0; axis < type->rank; axis++)
-        extents[axis] = type->dims[axis] ? sequence_size(artefact, call, type->dims[axis])
-                                         : type->extents[axis];
+    Array shape = {.name = {.parameter = exported->result_names.items[number]}};
+    sequence_describe_result(artefact, call, number, &shape);
     Array *array = import_array(job, job->arguments[exported->parameters.count + number].tensors,
-                                &(Name){.parameter = exported->result_names.items[number]}, NULL,
-                                type->dtype == DTYPE_INDEX ? DTYPE_INT64 : type->dtype, type->rank);
-    check_fixed(call, array, "shape", array->extents, extents);
-    array_find_span(&call->context, array);
+                                &shape.name, NULL, shape.dtype, shape.rank);
+    check_fixed(call, array, "shape", array->extents, shape.extents);
+    abi_add_result(call, array);
     if (abi_unmet_need(call, array, &DENSE))
         REFUSE(call, &array->name, "must %s", abi_unmet_need(call, array, &DENSE));
     for (const Array *other = call->arrays.items; other < array; other++)
         if (arrays_overlap(array, other))
             REFUSE(call, &array->name, "is a result, so it may not overlap '%s'",
                    name_string(&call->context, &other->name));
-    array->is_result = true;
-    array->cluster = call->arrays.count - 1;
-    array->slot = call->slots.count;
-    call_add_slot(call, (uintptr_t)array->address);
 }
 
 static int64_t grid_extent(ExportedCall *job, int axis) {
@@ -240,8 +225,7 @@ static int64_t grid_extent(ExportedCall *job, int axis) {
                : INT64_MAX;
 }
 
-/* Returns whether the grid has any blocks. */
-static bool set_grid(ExportedCall *job) {
+static void set_grid(ExportedCall *job) {
     int32_t grid[3];
     for (int axis = 0; axis < COUNT_OF(grid); axis++) {
         int64_t blocks = grid_extent(job, axis);
@@ -254,7 +238,6 @@ static bool set_grid(ExportedCall *job) {
         grid[axis] = (int32_t)blocks;
     }
     call_set_grid(&job->call, grid);
-    return grid[0] && grid[1] && grid[2];
 }
 
 /* ---- The whole ---- */
@@ -280,9 +263,13 @@ static void check_and_execute(void *data) {
     call_meet_stream(call, job->stream);
     add_arguments(job);
     abi_seal(call, &job->loaded->device);
-    if (!call->is_tensor && !set_grid(job))
-        return;
+    if (!call->is_tensor) {
+        set_grid(job);
+        if (!call_has_blocks(call))
+            return;
+    }
     const Executable *executable = choose_variant(job);
+    abi_add_integer_dims(call, &exported->integer_guards, executable->artefact->optimised);
     for (int number = 0; number < exported->result_names.count; number++)
         add_result(job, executable->artefact, number);
     execute(call, executable);

@@ -5,6 +5,7 @@
 #ifndef TILEWRIGHT_RUNTIME_EXPORT_EXPORTED_H
 #define TILEWRIGHT_RUNTIME_EXPORT_EXPORTED_H
 
+#include "runtime/abi.h"
 #include "runtime/executable.h"
 #include "runtime/export/status.h"
 
@@ -18,8 +19,6 @@ typedef struct {
     const Rule *rule; /* this and the next three are of an array, or of each in a list */
     int rank;
     const int64_t *extents, *strides; /* each of which may be NOT_FIXED */
-    bool is_dim, is_fixed;            /* an integer that is an extent; one that must be `fixed` */
-    int64_t fixed;
 } ExportedParameter;
 
 /* The code for one set of assumptions about the arrays. */
@@ -39,7 +38,7 @@ struct Exported {
     LIST_OF(ExportedParameter) parameters;
     LIST_OF(ExportedVariant) variants; /* the fastest first */
     LIST_OF(const char *) result_names;
-    LIST_OF(int64_t) last_slots; /* constants that follow those of the integers that are dims */
+    IntegerGuardList integer_guards;
     const Signature *signature;
     const Dim *grid[3]; /* of a kernel, unless the caller gives it */
     bool needs_small_extents;

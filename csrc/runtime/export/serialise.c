@@ -191,6 +191,7 @@ static void write_op(Serialiser *out, const void *object) {
 static void write_parameter(Serialiser *out, const void *object) {
     const Parameter *self = object;
     POINTER(variable, ATOM);
+    INTEGER(is_rebound);
 }
 
 static void write_function(Serialiser *out, const void *object) {
@@ -360,9 +361,13 @@ static void write_exported_parameter(Serialiser *out, const void *object) {
     INTEGER(rank);
     ARRAY(extents, "(int64_t[])", self->rank, write_integer(out, self->extents[at]));
     ARRAY(strides, "(int64_t[])", self->rank, write_integer(out, self->strides[at]));
+}
+
+static void write_integer_guard(Serialiser *out, const void *object) {
+    const IntegerGuard *self = object;
+    INTEGER(slot);
     INTEGER(is_dim);
-    INTEGER(is_fixed);
-    INTEGER(fixed);
+    INTEGER(value);
 }
 
 static void write_entry(Serialiser *out, const void *object) {
@@ -391,7 +396,7 @@ static void write_exported(Serialiser *out, const Exported *self) {
     STRUCTS(parameters, ExportedParameter, write_exported_parameter);
     LIST(variants, ExportedVariant, write_variant(out, self, at));
     LIST(result_names, const char *, write_string(out, self->result_names.items[at]));
-    LIST(last_slots, int64_t, write_integer(out, self->last_slots.items[at]));
+    STRUCTS(integer_guards, IntegerGuard, write_integer_guard);
     POINTER(signature, SIGNATURE);
     ARRAY(grid, "", COUNT_OF(self->grid), write_address(out, &DIM, self->grid[at]));
     INTEGER(needs_small_extents);
