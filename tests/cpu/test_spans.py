@@ -56,6 +56,19 @@ def test_rows_that_are_summed_together_are_all_computed():
     np.testing.assert_array_equal(out, x + 3 - x.sum(0) - 3 * ROWS)
 
 
+def test_nothing_is_divided_by_rows_that_were_skipped():
+    @tw.kernel
+    def shares(x, out):
+        tile = tw.load(x, (0, 0, 0), (ROWS, 8, 64), padding_mode=tw.PaddingMode.ZERO)
+        count = tw.sum(tile & 1, 2, keepdims=True) + 1
+        tw.store(out, (0, 0), tw.sum(tile // count, 1))
+
+    x, out = integers((3, 8, 64)), integers((3, 64))
+    shares[1](x, out)
+    np.testing.assert_array_equal(out, (x // ((x & 1).sum(2, keepdims=True) + 1)).sum(1))
+    assert not re.search(r"< rows\d+;", tw.compile(shares, x, out, target="cpu").source)
+
+
 def test_no_loop_covers_the_whole_of_a_padded_tile():
     source = tw.compile(centre, *[integers((3, 5))] * 3, 0, target="cpu").source
     assert re.search(r"< rows\d+;", source) and re.search(r"< span\d+;", source)

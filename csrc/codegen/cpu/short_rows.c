@@ -5,7 +5,10 @@
  * Past the end of the array a loaded row repeats its padding value, and so does any elementwise
  * function of it. So a group's columns may be stored or reduced: their span includes at least one
  * padding element, from which a reduction accounts for the rest. Its rows may only be stored, and
- * those that no store keeps are left undefined. */
+ * those that no store keeps are left undefined.
+ *
+ * Some loops ignore spans, and compute on whatever scratch holds past them. Only an integer
+ * division could trap on that, so its divisor is computed whole. */
 #include "codegen/cpu/generator.h"
 
 enum { SHORTEST_ROW = 2 * SPAN_GRANULE, SMALLEST_TILE = 1024, MOST_EARLY_OPS = 32 };
@@ -241,8 +244,11 @@ static Grouping find_groups(CpuGenerator *generator, const Function *function, b
     Grouping grouping = {&generator->schedule, context, is_of_rows,
                          NEW_ARRAY(context, int, function->value_count),
                          .groups = NEW_ARRAY(context, Group, function->value_count)};
-    FOR_EACH_NESTED_OP (op, function->body)
+    FOR_EACH_NESTED_OP (op, function->body) {
         (is_of_rows ? group_rows : group_columns)(&grouping, op);
+        if (op->code == OP_QUOTIENT)
+            require_all(&grouping, op_operand(op, 1));
+    }
     FOR_EACH_NESTED_OP (op, function->body)
         for (int i = 0; i < op->results.count; i++) {
             const Type *type = op->results.items[i]->type;
