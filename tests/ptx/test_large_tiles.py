@@ -66,6 +66,20 @@ def test_a_kernel_whose_parts_would_meet_in_memory_stays_whole(ampere, normal):
     assert_array_equal(x, expected)
 
 
+def test_a_kernel_that_overwrites_its_loop_bound_stays_whole(hopper):
+    @tw.kernel(num_ctas=2)
+    def drain(x, count):
+        tile = tw.load(x, (0, 0), (128, 64))
+        for _ in range(tw.load(count, (0,), ())):
+            tile = tile * 2
+        tw.store(x, (0, 0), tile)
+        tw.store(count, (0,), 0)
+
+    x = np.ones((128, 64), np.float32)
+    hopper.run(drain, 1, x, np.int32([3]))
+    assert (x == 8).all()
+
+
 @pytest.mark.parametrize("columns", [8, 96, 176, 192])
 def test_wgmma_is_as_wide_as_the_tile(hopper, columns):
     source = hopper.source(kernels.matmul, MATRIX, MATRIX, MATRIX, 128, columns, 64)

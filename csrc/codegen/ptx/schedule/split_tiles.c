@@ -57,8 +57,10 @@ static const Value *other_view_of_carried(const Value *value) {
 
 typedef LIST_OF(Need) NeedList;
 
+/* What a loop starts with is needed only as its carried values are. */
 static void need_operands(const TileSplitter *splitter, NeedList *needs, const Op *op, int axis) {
-    for (int position = 0; position < op->operands.count; position++)
+    int count = op_is_loop(op) ? loop_first_initial(op) : op->operands.count;
+    for (int position = 0; position < count; position++)
         LIST_APPEND(splitter->function->context, needs,
                     (Need){op_operand(op, position),
                            axis == WHOLE_OPERAND
@@ -394,8 +396,9 @@ static Function *try_parts(const Function *function, const GpuTarget *target, in
                              gpu_has(target, FEATURE_TCGEN05) ? WARPGROUP_THREADS : WGMMA_ROWS,
                              NEW_ARRAY(function->context, uint32_t, function->value_count),
                              .write_axes = NEW_ARRAY(function->context, int, function->op_count)};
+    /* Every part follows all of the control flow. */
     FOR_EACH_NESTED_OP (op, function->body)
-        if (op->code == OP_IF)
+        if (op_has(op, TRAIT_CONTROL))
             demand_operands(&splitter, op, WHOLE_OPERAND);
     for (int position = 0; position < accesses.count; position++)
         if (op_has(accesses.items[position], TRAIT_WRITES))
