@@ -286,8 +286,7 @@ static const char *refuse_cp_async(const Site *site) {
     const char *refusal = refuse_staging(site);
     if (!refusal && !site->loop_can_prefetch && !site->runs_once)
         return "it must be directly in a counted loop that does not write this array, whose "
-               "counter "
-               "gives the address, with num_stages of 2 or more";
+               "counter gives the address, with num_stages of 2 or more";
     return refusal;
 }
 

@@ -109,6 +109,23 @@ def test_branches_breaks_and_returns_on_scalars(gpu, operands):
     gpu.assemble(wandering, *operands, 2, 5)
 
 
+def test_an_assumption_need_not_hold_in_a_skipped_trip(ampere, operands):
+    @tw.kernel
+    def aligned_only(a, b, c, starts):
+        total = zeros()
+        for step in range(starts.shape[0]):
+            start = tw.load(starts, (step,), ())
+            if start % T != 0:
+                continue
+            columns = a.slice(1, tw.assume_divisible_by(start, T), a.shape[1])
+            total = tw.mma(tile(columns, 0, 0), tile(b, start // T, 0), total)
+        tw.store(c, (0, 0), total)
+
+    a, b, c = operands
+    ampere.run(aligned_only, 1, *operands, np.int32([T, 3, 4 * T, -1]))
+    assert_array_equal(c, sum_of_products(a, b, [1, 4]))
+
+
 def test_a_break_that_depends_on_the_result(gpu):
     @tw.kernel
     def until_large(a, b, c):

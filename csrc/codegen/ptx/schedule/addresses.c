@@ -26,12 +26,15 @@ bool may_see_changes(const Op *read, uint64_t groups) {
            (!read->attributes.read_only && op_operand(read, 0)->facts.alias_groups & groups);
 }
 
-/* Unlike the producer, the threads that copy can work out whole tiles of offsets early. */
+/* Unlike the producer, the threads that copy can work out whole tiles of offsets early. They also
+ * do so for trips that the loop then skips, in which an assumption need not hold. */
 static bool can_run_early(const Op *outer, uint64_t changing) {
     FOR_EACH_OP_WITHIN (op, outer) {
         if (op_has(op, TRAIT_WRITES | TRAIT_COMBINES) || op_is_loop(op) || op->code == OP_MMA)
             return false;
         if (op_is_read(op) && may_see_changes(op, changing))
+            return false;
+        if (op->code == OP_ASSUME && !loop_runs_every_trip(outer->block->owner))
             return false;
     }
     return !op_has_escape(outer);
