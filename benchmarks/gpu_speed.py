@@ -3,8 +3,8 @@
     python benchmarks/gpu_speed.py [streaming] [matmul] [attention] [launch]
 
 It needs PyTorch and Triton, and 12 GiB of GPU memory. Every contender is timed in the same way,
-with events, at the best of a few tile sizes. The targets are for an H100. A wrong answer or a
-failed launch of ours ends in exit status 1; a missed target does not.
+with events, at the best of a few tile sizes. A wrong answer or a failed launch of ours ends in
+exit status 1.
 """
 
 import statistics
@@ -64,19 +64,9 @@ def best_time(calls, out, expected):
 
 
 def report(name, ours, peers):
-    """`peers` gives each one's time, and the least ratio of our speed to its speed that will do."""
-    for peer, (theirs, target) in peers.items():
-        verdict = "met" if theirs / ours >= target else "missed"
-        cells = [
-            name,
-            f"{ours:.4g}",
-            peer,
-            f"{theirs:.4g}",
-            f"{theirs / ours:.2f}",
-            target,
-            verdict,
-        ]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    """Prints a row for each peer's time."""
+    for peer, theirs in peers.items():
+        print(f"| {name} | {ours:.4g} | {peer} | {theirs:.4g} | {theirs / ours:.2f} |", flush=True)
 
 
 def compare_streaming(name, ours, theirs, out, expected, arrays_moved):
@@ -85,7 +75,7 @@ def compare_streaming(name, ours, theirs, out, expected, arrays_moved):
         [partial(call, num_warps=w) for call in theirs for w in (4, 8, 16)], out, expected
     )
     copy = milliseconds(partial(out.copy_, expected)) * arrays_moved / 2
-    report(f"{name}, 1 GiB", ours, {"a copy of as many bytes": (copy, 0.9), "Triton": (theirs, 1)})
+    report(f"{name}, 1 GiB", ours, {"a copy of as many bytes": copy, "Triton": theirs})
 
 
 def add():
@@ -141,7 +131,7 @@ def matmul(size, dtype):
             partial(triton_kernels.matmul_tma[grid], *tiled, *sizes, *tiles, **options),
         ]
     best = partial(best_time, out=c, expected=a.float() @ b.float())
-    peers = {"cuBLAS": (best([partial(torch.mm, a, b, out=c)]), 0.9), "Triton": (best(theirs), 1)}
+    peers = {"cuBLAS": best([partial(torch.mm, a, b, out=c)]), "Triton": best(theirs)}
     report(f"matmul, {size}^3, {str(dtype).removeprefix('torch.')}", best(ours), peers)
 
 
@@ -174,7 +164,7 @@ def attention(is_causal):
     best = partial(best_time, out=out, expected=expected)
     sdpa = partial(reference, q[None], k[None], v[None])
     best([lambda: out.copy_(sdpa()[0])])  # which checks its answer; the copy is not timed
-    peers = {"PyTorch's SDPA": (milliseconds(sdpa), 1), "Triton": (best(theirs), 1.1)}
+    peers = {"PyTorch's SDPA": milliseconds(sdpa), "Triton": best(theirs)}
     report("attention, causal" if is_causal else "attention", best(ours), peers)
 
 
@@ -191,7 +181,7 @@ def launch():
 
     ours = host_milliseconds(lambda: kernels.add[1](x, x, out, 1024))
     theirs = host_milliseconds(lambda: triton_kernels.add[(1,)](x, x, out, 1024, 1024))
-    report("launch of a cached kernel", ours, {"Triton": (theirs, 2)})
+    report("launch of a cached kernel", ours, {"Triton": theirs})
 
 
 def main():
@@ -199,8 +189,8 @@ def main():
         sys.exit("This needs a GPU. benchmarks/gpu_code.py compares generated code without one.")
     versions = f"PyTorch {torch.__version__}, Triton {triton.__version__}"
     print(f"{torch.cuda.get_device_name()}, {versions}\n")
-    print("| Kernel | Ours, ms | Peer | Peer, ms | Our speed / peer's | Target | |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print("| Kernel | Ours, ms | Peer | Peer, ms | Our speed / peer's |")
+    print("| --- | ---: | --- | ---: | ---: |")
     halves = torch.float16, torch.bfloat16
     groups = {
         "streaming": [add, softmax, rms_norm],

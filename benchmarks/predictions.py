@@ -4,8 +4,8 @@
 
 It runs the five example kernels on the CPU, and on the first GPU if that is one of the targets.
 On the CPU it also runs the two sets of functions in predicted_functions.py.
-Every answer is checked, and a wrong one ends in an error; a missed limit does not. Last comes the
-time that analysis itself takes on the layers of a transformer.
+Every answer is checked, and a wrong one ends in an error. Last comes the time that
+analysis itself takes on the layers of a transformer.
 """
 
 import sys
@@ -22,7 +22,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
 import kernels
 
-LIMITS = {"cpu": (0.5, 2.0), "cuda": (0.7, 1.3)}
 GPUS = {(75, 40): "t4", (80, 108): "a100", (90, 132): "h100"}  # by capability and multiprocessors
 CHECKED_ROWS = 64
 generator = np.random.default_rng(0)
@@ -101,7 +100,7 @@ def measure(backend, target, case, *sizes):
         measured = 1e9 * tw.benchmark(partial(kernel[grid], *arrays, *rest))
     result = arrays[-1].numpy() if backend == "cuda" else out
     kernels.assert_close(result[: len(expected)], expected)
-    print_row(backend, target, f"{case.__name__}, {title}", predicted, measured)
+    print_row(target, f"{case.__name__}, {title}", predicted, measured)
 
 
 def measure_function(title, function, *shapes):
@@ -114,14 +113,12 @@ def measure_function(title, function, *shapes):
     wide = [kernels.wide(each) if each.dtype.kind == "f" else each for each in arguments]
     expected, limit = function(*wide), 2e-3 if result.dtype == np.float16 else 1e-4
     np.testing.assert_allclose(result, expected, 0, limit * np.abs(expected).max())
-    print_row("cpu", "cpu", title, predicted, measured)
+    print_row("cpu", title, predicted, measured)
 
 
-def print_row(backend, target, title, predicted, measured):
-    ratio, (low, high) = predicted / measured, LIMITS[backend]
+def print_row(target, title, predicted, measured):
     times = f"{predicted / 1e3:.1f} | {measured / 1e3:.1f}"
-    verdict = "yes" if low <= ratio <= high else "NO"
-    print(f"| {target} | {title} | {times} | {ratio:.2f} | {verdict} |", flush=True)
+    print(f"| {target} | {title} | {times} | {predicted / measured:.2f} |", flush=True)
 
 
 def normalised(x):
@@ -164,13 +161,13 @@ def main():
         multiprocessors, _, bus_bits = facts.model
         if gpu := GPUS.get((facts.capability, multiprocessors)):
             targets["cuda"] = "h200" if gpu == "h100" and bus_bits > 5120 else gpu
-    print("| Target | Kernel | Predicted, µs | Measured, µs | Ratio | Within the limit |")
-    print("| --- | --- | ---: | ---: | ---: | --- |")
+    print("| Target | Kernel | Predicted, µs | Measured, µs | Ratio |")
+    print("| --- | --- | ---: | ---: | ---: |")
     for backend, target in targets.items():
         for case in CASES[backend]:
             measure(backend, target, *case)
     for name, cases in predicted_functions.SETS.items():
-        print(f"| **{name}** | | | | | |")
+        print(f"| **{name}** | | | | |")
         for case in cases:
             measure_function(*case)
     if "cuda" not in targets:
