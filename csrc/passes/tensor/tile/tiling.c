@@ -7,6 +7,7 @@
 enum {
     REDUCED_RUN = 64, /* also keeps the chain of roundings in a long sum short */
     VECTOR_ELEMENTS = 16,
+    CONFLICTING_WIDTH = 256,
     STREAMED_RUN = 128,        /* that a CPU's prefetcher keeps up with */
     LONGEST_UNKNOWN_RUN = 256, /* rows that turn out short would be mostly padding */
 };
@@ -41,6 +42,24 @@ static int64_t size_within_period(const Tiler *tiler, const Variable *variable, 
     return 0;
 }
 
+/* A CPU copies an edge tile, so it is best to have none. This is a divisor of `bound` near `most`,
+ * in granules, or else 0. Whole vectors come first. A reduction down columns, for which the copy
+ * costs as much as the work, also takes a long run that ends in part of one. */
+static int64_t size_without_edge(const Tiler *tiler, const Variable *variable, int64_t bound,
+                                 int64_t most) {
+    bool reduces_columns = tiler->products.count == 0 && (tiler->inner & ~tiler->contiguous);
+    int64_t ragged = 0;
+    for (int64_t size = most; 3 * size >= 2 * most; size--) {
+        if (bound % size != 0)
+            continue;
+        if (variable->granule * size % VECTOR_ELEMENTS == 0)
+            return size;
+        if (!ragged && reduces_columns && (size >= REDUCED_RUN || variable->is_inner))
+            ragged = size;
+    }
+    return ragged;
+}
+
 /* A size up to about `most` that wastes little of the last tile. */
 static int64_t fitting_size(const Tiler *tiler, const Variable *variable, int64_t most) {
     int64_t granule = variable->granule;
@@ -55,10 +74,9 @@ static int64_t fitting_size(const Tiler *tiler, const Variable *variable, int64_
     if (tiler->model->gpu || (!is_static && most < bound))
         return granule *
                MINIMUM(power_of_two_above(most / 2 + 1), power_of_two_above(MINIMUM(bound, most)));
-    /* A CPU copies an edge tile, so it is best to have none. */
-    for (int64_t size = most; is_static && most < bound && 3 * size >= 2 * most; size--)
-        if (bound % size == 0 && granule * size % VECTOR_ELEMENTS == 0)
-            return granule * size;
+    dividing = is_static && most < bound ? size_without_edge(tiler, variable, bound, most) : 0;
+    if (dividing)
+        return granule * dividing;
     int64_t size = divide_up(bound, divide_up(bound, most));
     if (size < bound && size > VECTOR_ELEMENTS)
         size = divide_up(size, VECTOR_ELEMENTS) * VECTOR_ELEMENTS;
@@ -133,6 +151,14 @@ static int64_t usual_budget(const Tiler *tiler) {
     if ((tiler->inner & ~tiler->settled) && !(tiler->inner & kernel->domain))
         return tiler->model->looped_tile * (packs_vector ? 4 : 1);
     return kernel->whole_elements > 1 ? tiler->model->tile_of_rows : tiler->model->tile;
+}
+
+/* What a tile may hold for the sake of a run along `variable`. Rows that lie a multiple of a large
+ * power of two apart fall in few sets of a CPU's cache, so a narrow column of them does not stay.
+ */
+static int64_t budget_for_run(const CostModel *model, const Variable *variable) {
+    bool conflicts = !model->gpu && bound_of(variable->extent) % CONFLICTING_WIDTH == 0;
+    return MAXIMUM(model->tile, model->whole / (conflicts ? 2 : 4));
 }
 
 /* The alternatives that tuning tries are twice, half, four times, a quarter, and so on. */
@@ -214,7 +240,7 @@ void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
         size_products(&tiler);
     int64_t budget = choose_budget(&tiler);
     FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
-        grow(&tiler, variable, model->run, MAXIMUM(model->tile, model->whole / 4));
+        grow(&tiler, variable, model->run, budget_for_run(model, variable));
     grow_together(&tiler, tiler.inner & ~tiler.contiguous, REDUCED_RUN, budget);
     FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
         grow(&tiler, variable, most_for_sharing(&tiler, variable), budget);
