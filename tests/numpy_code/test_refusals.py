@@ -125,6 +125,18 @@ def test_it_is_refused(function, words):
         tw.jit(function)(np.ones((4, 4)))
 
 
+@pytest.mark.parametrize("length", [2, 4])
+def test_a_constant_mask_must_be_as_long_as_a_dim(length):
+    @tw.jit
+    def ends(x: tw.Tensor[tw.Dim("n"), tw.float64]):
+        return x[[True, False, True]]
+
+    with tw.backend("sim"):
+        np.testing.assert_array_equal(ends(np.arange(3.0)), [0, 2])
+        with pytest.raises(tw.TileRuntimeError, match=f"does not fit axes.*n = {length}"):
+            ends(np.ones(length))
+
+
 def two_names_for_one_buffer(x, y):
     u, old, new = x.copy(), x.copy(), y.copy()
     for _ in range(200):

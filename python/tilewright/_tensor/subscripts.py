@@ -74,11 +74,12 @@ def _from_mask(mask: Tile, extents: tuple[Any, ...]) -> list[Tile]:
     from .._numpy.operands import asarray, known
 
     is_constant = not isinstance(flags := known(mask), Tile)
-    if any(
-        own != extent and not (is_constant and isinstance(extent, Dim))
-        for own, extent in zip(mask.shape, extents, strict=False)
-    ):
-        raise TileTypeError(f"a mask of shape {mask.shape} does not fit axes of extents {extents}")
+    misfit = f"a mask of shape {mask.shape} does not fit axes of extents {extents}"
+    for own, extent in zip(mask.shape, extents, strict=False):
+        if is_constant and isinstance(extent, Dim):
+            emit("assert_", int64(extent) == own, misfit)
+        elif own != extent:
+            raise TileTypeError(misfit)
     return [asarray(at.tolist(), int64) for at in np.nonzero(flags)] if is_constant else [mask]
 
 
