@@ -107,6 +107,7 @@ def test_the_header_describes_each_parameter(model):
     words = " ".join(model.header.split())
     assert "x float32[rows, 8], read" in words and "total float32[8], written" in words
     assert "axis int32; it must be 1" in words and "result_1_ramp int64[count], a result" in words
+    assert "count int32; a size, so it cannot be negative" in words
     assert "const DLTensor *layer_weight, double layer_scale," in words
 
 
@@ -243,6 +244,20 @@ def test_what_needs_python_is_left_out_with_a_warning(tmp_path):
 
     with pytest.warns(tw.TileWarning, match="leaves out"):
         tw.export(noisy, normal(4), directory=tmp_path)
+
+
+def test_a_name_that_hides_a_system_header_gets_a_warning(tmp_path):
+    with pytest.warns(tw.TileWarning, match="would hide the system's <features.h>"):
+        tw.export(double, normal(4), directory=tmp_path, name="features")
+
+
+def test_parameters_may_have_the_names_of_the_c_librarys_macros(tmp_path):
+    def scale(x, complex, NAN):
+        return x * complex + NAN
+
+    header, _ = tw.export(tw.jit(scale), normal(4), 1.0, 1.0, directory=tmp_path)
+    program = f'#include <complex.h>\n#include <math.h>\n#include "{header}"\n'
+    subprocess.run([*CC, "-fsyntax-only", "-x", "c", "-"], input=program, text=True, check=True)
 
 
 def test_the_command(tmp_path, capsys, monkeypatch):

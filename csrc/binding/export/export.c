@@ -106,10 +106,10 @@ static PyObject *convert_parameter(Context *context, const Exported *exported, i
     const char *kind = parameter->kind == ENTRY_SCALAR ? "number"
                        : parameter->kind == ENTRY_LIST ? "list"
                                                        : "array";
-    return Py_BuildValue("ssssNN", parameter->name, kind, dtype_name(parameter->dtype),
+    return Py_BuildValue("ssssNNN", parameter->name, kind, dtype_name(parameter->dtype),
                          shape_text(context, parameter), PyBool_FromLong(is_written),
                          guard && !guard->is_dim ? PyLong_FromLongLong(guard->value)
-                                                 : Py_NewRef(Py_None));
+                                                 : Py_NewRef(Py_None), PyBool_FromLong(guard && guard->is_dim));
 }
 
 static PyObject *convert_result(Context *context, const char *name, const Type *type) {
@@ -119,8 +119,8 @@ static PyObject *convert_result(Context *context, const char *name, const Type *
         dim_print(&shape,
                   type->dims[axis] ? type->dims[axis] : dim_constant(context, type->extents[axis]));
     }
-    return Py_BuildValue("ssssOO", name, "result", dtype_name(abi_result_dtype(type)),
-                         text_string(&shape), Py_True, Py_None);
+    return Py_BuildValue("ssssOOO", name, "result", dtype_name(abi_result_dtype(type)),
+                         text_string(&shape), Py_True, Py_None, Py_False);
 }
 
 static PyObject *convert_interface(Invocation *invocation, const Exported *exported,

@@ -22,7 +22,7 @@ from .._host.kernels import Compilable, without_our_frames
 from .._host.structures import leaves
 from .._language.signatures import Tensor
 from .._tensor.results import Form, Node
-from .header import Interface, Parameter, function_text, header_text
+from .header import SYSTEM_HEADERS, Interface, Parameter, function_text, header_text
 from .source import source_text
 
 _PROBES_ARE_DROPPED = (
@@ -181,6 +181,12 @@ def write_export(
         header, source = _export(function, args, kwargs, target, grid, name)
     except TileError as error:
         raise without_our_frames(error) from error.__cause__
+    if name in SYSTEM_HEADERS.split():
+        warn_once(
+            function,
+            f"{name}.h would hide the system's <{name}.h> if its folder is given with -I; choose "
+            "another name with name= or --name",
+        )
     paths = Path(directory, f"{name}.h"), Path(directory, f"{name}.c")
     Path(directory).mkdir(parents=True, exist_ok=True)
     for path, text in zip(paths, (header, source), strict=True):

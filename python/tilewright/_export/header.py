@@ -16,7 +16,13 @@ enum errno explicit export extern false float for friend goto if inline int linu
 namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
 requires restrict return short signed sizeof static static_assert stderr stdin stdout struct
 switch template this thread_local throw true try typedef typeid typename typeof union unix
-unsigned using virtual void volatile while xor xor_eq I NULL DLTensor"""
+unsigned using virtual void volatile while xor xor_eq complex imaginary noreturn EOF I INFINITY NAN
+NULL DLTensor TilewrightError"""
+
+# The common headers of standard C, and the others that an exported file includes.
+SYSTEM_HEADERS = """alloca assert complex cpuid ctype dlfcn endian errno features fenv float
+inttypes limits locale math pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef
+stdint stdio stdlib string strings threads time unistd wchar"""
 
 # The part of DLPack's ABI that is needed, for a program that does not have its header.
 _DLPACK = """\
@@ -53,6 +59,7 @@ class Parameter(NamedTuple):
     shape: str
     is_written: bool
     fixed: int | None  # the one value that an integer may have
+    is_size: bool
 
 
 class Interface(NamedTuple):
@@ -95,9 +102,9 @@ def _c_names(parameters: Sequence[Parameter]) -> list[str]:
 
 def _describe(parameter: Parameter) -> str:
     if parameter.kind == "number":
-        return parameter.dtype + (
-            "" if parameter.fixed is None else f"; it must be {parameter.fixed}"
-        )
+        if parameter.fixed is not None:
+            return f"{parameter.dtype}; it must be {parameter.fixed}"
+        return parameter.dtype + "; a size, so it cannot be negative" * parameter.is_size
     shape = re.sub(r"[^ -~]|[\\?]|\*(?=/)|(?<=/)\*", "_", parameter.shape)
     use = (
         "a result" if parameter.kind == "result" else "written" if parameter.is_written else "read"
