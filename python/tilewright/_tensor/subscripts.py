@@ -71,13 +71,13 @@ def _as_array(entry: Any) -> Any:
 
 def _from_mask(mask: Tile, extents: tuple[Any, ...]) -> list[Tile]:
     """A constant mask becomes the positions that it marks."""
-    from .._numpy.operands import asarray, known
+    from .._numpy.operands import asarray, cast, known
 
     is_constant = not isinstance(flags := known(mask), Tile)
     misfit = f"a mask of shape {mask.shape} does not fit axes of extents {extents}"
     for own, extent in zip(mask.shape, extents, strict=False):
         if is_constant and isinstance(extent, Dim):
-            emit("assert_", int64(extent) == own, misfit)
+            emit("assert_", cast(extent, int64) == own, misfit)
         elif own != extent:
             raise TileTypeError(misfit)
     return [asarray(at.tolist(), int64) for at in np.nonzero(flags)] if is_constant else [mask]
