@@ -142,3 +142,14 @@ def test_other_elementwise_functions(dtype):
     x = special_values(dtype)
     with tw.backend("sim"):
         check(function, x, draw(dtype, len(x)), scaled=False)
+
+
+def test_a_casting_rule_takes_our_dtypes():
+    @tw.jit
+    def narrowed(x, dtype):
+        return x.astype(dtype, casting="same_kind").astype(np.float32, casting="safe")
+
+    x = np.float32([1, 257])
+    assert narrowed(x, tw.bfloat16).tolist() == [1, 256]
+    with pytest.raises(tw.TileTypeError, match="'same_kind' does not cast float32 to int32"):
+        narrowed(x, tw.int32)

@@ -15,6 +15,7 @@ from .._analysis.calls import Call
 from .._analysis.tables import make_table
 from .._errors import TileError, TileValueError
 from .._host import backend, backends
+from .._host.buffers import numpy_dtype
 from .._host.structures import leaves, map_leaves
 from .._language.signatures import Tensor
 from .comparing import Array, compare
@@ -39,15 +40,11 @@ class Row(NamedTuple):
 
 
 def _random_array(tensor: Tensor, generator: np.random.Generator) -> Array:
-    import ml_dtypes
-
     if tensor.dtype is None:
         raise TileValueError(f"{tensor} needs a dtype, for an input to be made")
     name, shape = tensor.dtype.name, tuple(map(int, tensor.shape))  # type: ignore[arg-type]
-    dtype = getattr(np, name, None) or getattr(ml_dtypes, name, None)
-    if dtype is None:
-        raise TileValueError(f"NumPy has no {name}, so no such input can be made")
-    if np.dtype(dtype).kind in "biu":
+    dtype = numpy_dtype(name)
+    if dtype.kind in "biu":
         return np.asarray(
             generator.integers(2 if name == "bool_" else _INTEGER_LIMIT, size=shape), dtype
         )

@@ -120,7 +120,7 @@ class Tile(Value):
             dtype = spelled_dtype(dtype)
         if isinstance(dtype, np.dtype) and dtype.kind == "c":
             raise TileUnsupportedFeatureError("complex numbers are not supported")
-        if casting != "unsafe" and not np.can_cast(self.dtype.name, str(dtype), casting):  # type: ignore[arg-type]
+        if casting != "unsafe" and not _numpy.can_cast(self.dtype, dtype, casting):
             raise TileTypeError(f"the rule {casting!r} does not cast {self.dtype} to {dtype}")
         if not copy and find_dtype(dtype) is self.dtype and not hasattr(self, "_wide"):
             return self

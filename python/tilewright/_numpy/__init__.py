@@ -11,9 +11,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 
 def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """What `function(*arguments, **keywords)` would give if the tiles among them were NumPy's."""
     from .dispatch import dispatch
 
     return dispatch(function, arguments, keywords)
+
+
+def can_cast(source: Any, target: Any, casting: Any) -> bool:
+    """`np.can_cast`, for dtypes of any library."""
+    from .operands import to_numpy
+
+    return bool(np.can_cast(to_numpy(source), to_numpy(target), casting))
