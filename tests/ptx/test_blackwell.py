@@ -192,6 +192,26 @@ def test_a_return_between_two_products_of_one_sum(b200, small, stop):
     assert_array_equal(c, 2 * (1 - stop) * wide(a) @ wide(a))
 
 
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_trip_that_ends_between_two_products_of_one_sum(b200, small, breaks):
+    @tw.kernel
+    def in_pairs(a, c, last, BREAKS: tw.Constant[bool]):
+        total = tw.zeros((128, 128), SINGLE)
+        for k in range(2):
+            first = tw.mma(tile(a, 0, k), tile(a, k, 0), total)
+            if k == last:
+                if BREAKS:
+                    break
+                continue
+            total = tw.mma(tile(a, 1, k), tile(a, k, 1), first)
+        tw.store(c, (0, 0), total)
+
+    a, c = small(256, 256, dtype=HALF), poison(128, 128)
+    b200.run(in_pairs, 1, a, c, 1, breaks)
+    left, right = wide(a[:, :128]), wide(a[:128])
+    assert_array_equal(c, left[:128] @ right[:, :128] + left[128:] @ right[:, 128:])
+
+
 def test_sums_that_overflow_tensor_memory_take_mma_sync(b200, small):
     @tw.kernel
     def many(a, c):

@@ -94,10 +94,8 @@ int shared_bytes_to_claim(const PtxGenerator *generator) {
     return generator->target->shared_bytes_per_multiprocessor / (served + 1);
 }
 
-void free_tensor_memory(PtxGenerator *generator, bool may_be_running) {
+void free_tensor_memory(PtxGenerator *generator) {
     Code *code = generator->code;
-    if (may_be_running)
-        await_tcgen05(generator);
     const TensorMemory *memory = generator->tensor_memory;
     fence_tcgen05(code, "before");
     (is_paired(generator) ? synchronise_cluster : emit_barrier)(code);

@@ -26,7 +26,7 @@ typedef struct {
 /* ---- teams.c ---- */
 
 void allocate_tensor_memory(PtxGenerator *generator);
-void free_tensor_memory(PtxGenerator *generator, bool may_be_running);
+void free_tensor_memory(PtxGenerator *generator);
 
 static inline bool is_paired(const PtxGenerator *generator) {
     return generator->tensor_memory && generator->tensor_memory->blocks == 2;

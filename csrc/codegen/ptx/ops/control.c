@@ -89,10 +89,9 @@ static bool is_of_producer(const Op *op) {
 }
 
 /* Other blocks of a cluster may still arrive at this one's mbarriers, so all leave together. */
-static void finish_consumers(PtxGenerator *generator, const Op *exit) {
-    const Op *around = exit->block->owner;
+static void finish_consumers(PtxGenerator *generator) {
     if (generator->tensor_memory)
-        free_tensor_memory(generator, around && around->code != OP_SPECIALIZE);
+        free_tensor_memory(generator);
     finish_turns(generator);
     finish_tma_stores(generator);
     if (generator->code->cluster_blocks)
@@ -101,7 +100,7 @@ static void finish_consumers(PtxGenerator *generator, const Op *exit) {
 
 static void leave_kernel(PtxGenerator *generator, const Op *exit) {
     if (!is_of_producer(exit))
-        finish_consumers(generator, exit);
+        finish_consumers(generator);
     emit_return(generator->code, ALWAYS);
 }
 

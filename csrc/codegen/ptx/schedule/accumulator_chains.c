@@ -10,7 +10,8 @@
  *       next %new
  *     }
  *
- * Outside such loops, a product is chained only to another that follows it. */
+ * Outside such loops, a product is chained only to another that is sure to follow it, since the
+ * wait for both comes after the second. */
 #include "codegen/ptx/schedule/tcgen05.h"
 
 typedef struct {
@@ -113,7 +114,7 @@ const bool *find_chained_sums(const Function *function, const GpuTarget *target)
                 trace_loop(&finder, op, position, true);
         const Value *sum = is_tcgen05(&finder, op) ? op_operand(op, 2) : NULL;
         if (sum && is_tcgen05(&finder, sum->op) && sum->block == op->block &&
-            finder.uses[sum->id] == 1)
+            finder.uses[sum->id] == 1 && !block_can_be_left(sum->op, op))
             finder.is_chained[sum->id] = true;
     }
     return finder.is_chained;

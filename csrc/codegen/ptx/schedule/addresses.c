@@ -10,6 +10,13 @@ bool op_is_replayable(const Op *op) {
     return op_has(op, TRAIT_READS | TRAIT_WRITES) ? op->attributes.read_only : op->code != OP_MMA;
 }
 
+bool block_can_be_left(const Op *first, const Op *last) {
+    for (const Op *op = first; op != last->next; op = op->next)
+        if (op_has(op, TRAIT_EXIT) || op_has_escape(op))
+            return true;
+    return false;
+}
+
 uint64_t changing_groups(const Block *block) {
     uint64_t groups = 0;
     FOR_EACH_NESTED_OP (op, block) {

@@ -16,10 +16,7 @@ const Op *find_last_use(const Function *function, const TileUsage *usage, const 
                 reads_tile[op_result(op)->id] = true;
         }
     }
-    for (const Op *op = load; op != last->next; op = op->next)
-        if (op_has(op, TRAIT_EXIT) || op_has_escape(op))
-            return NULL;
-    return last;
+    return block_can_be_left(load, last) ? NULL : last;
 }
 
 static bool is_by_tma(const Op *load) {

@@ -59,6 +59,9 @@ static inline bool op_is_read(const Op *op) {
 /* Whether it is scalar work that any thread can repeat, at any time. */
 bool op_is_replayable(const Op *op);
 
+/* Whether control can leave a block at an op of it from `first` to `last`, both included. */
+bool block_can_be_left(const Op *first, const Op *last);
+
 /* The alias groups that `block` may change; all, if it acquires what others have changed. */
 uint64_t changing_groups(const Block *block);
 bool may_see_changes(const Op *read, uint64_t groups);
