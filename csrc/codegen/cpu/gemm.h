@@ -5,7 +5,7 @@
 #include "codegen/cpu/generator.h"
 #include "codegen/cpu/microkernels.h"
 
-enum { MOST_PHASES = 8, MOST_SKINNY_ROWS = 32 };
+enum { MOST_PHASES = 8, MOST_SKINNY_ROWS = 32, MAX_MICROTILE_ROWS = 8, MAX_MICROTILE_VECTORS = 4 };
 
 static inline int64_t divide_up(int64_t numerator, int64_t denominator) {
     return (numerator + denominator - 1) / denominator;

@@ -66,7 +66,7 @@ typedef struct {
     const LoopPoint *point; /* at which that result was computed */
     Prefetch *prefetch;     /* of a loaded tile */
     const Halo *halo;       /* of a loaded tile whose rows are found one by one */
-    const char *span;       /* if not NULL, only this many elements of each row are computed */
+    const char *span;       /* if not NULL, only this many elements of each row are valid */
     const char *row_span;   /* likewise, along the first axis that is longer than 1 */
     int visit;              /* for `find_reads` */
 } ValueStorage;
@@ -184,6 +184,9 @@ void interleave_vectors(Writer *writer, CValue *vectors, int count);
 /* Computes all of `value` into `target`. */
 void fill_view(CpuGenerator *generator, const View *target, const Value *value);
 
+/* Likewise into a new dense buffer, which lasts for the current op. */
+const View *compute_in_scratch(CpuGenerator *generator, const Value *value);
+
 typedef struct {
     const View *target;
     const Value *value;
@@ -231,14 +234,15 @@ void write_element(CpuGenerator *generator, const Op *op, CValue mask, const cha
 /* A `gather`, `scatter` or `atomic`. */
 void emit_indexed(CpuGenerator *generator, const Op *op);
 
-/* ---- Tiles that are mostly padding (short_rows.c) ---- */
+/* ---- Tiles that are mostly padding (spans.c) ---- */
 
 /* The first axis whose extent is above 1, or else the rank. */
 int outer_axis(const Type *type);
 
 void plan_spans(CpuGenerator *generator, const Function *function);
-void emit_spans(CpuGenerator *generator,
-                const Op *op); /* those that its results are first to need */
+
+/* Defines the spans that the results of `op` are the first to need. */
+void emit_spans(CpuGenerator *generator, const Op *op);
 
 /* ---- The rest ---- */
 

@@ -3,8 +3,6 @@
  * broadcast word of each row of the row panel. */
 #include "codegen/cpu/gemm.h"
 
-enum { MAX_MICROTILE_ROWS = 8, MAX_MICROTILE_VECTORS = 4 };
-
 typedef struct {
     const Gemm *gemm;
     int rows, vectors;

@@ -237,6 +237,12 @@ void fill_view(CpuGenerator *generator, const View *target, const Value *value) 
     }
 }
 
+const View *compute_in_scratch(CpuGenerator *generator, const Value *value) {
+    const View *copy = reserve_tile(generator, value->type, generator->now);
+    fill_view(generator, copy, value);
+    return copy;
+}
+
 void emit_computed(CpuGenerator *generator, const Op *op) {
     const Value *result = op_result(op);
     ValueStorage *storage = storage_of(generator, result);

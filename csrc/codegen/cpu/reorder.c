@@ -3,12 +3,6 @@
 
 enum { STATEMENTS_PER_SORTED = 40, STATEMENTS_PER_SELECTED = 4, LONGEST_CACHED_ROW = 1 << 16 };
 
-static const View *dense_copy(CpuGenerator *generator, const Value *value) {
-    const View *copy = reserve_tile(generator, value->type, generator->now);
-    fill_view(generator, copy, value);
-    return copy;
-}
-
 /* A row that is not too long has its spare room in scratch, which stays in the cache. */
 static void sort_in_memory(CpuGenerator *generator, const Op *op) {
     const char *row = scalar_of(generator, op_operand(op, 0)).text;
@@ -29,9 +23,9 @@ static void sort_tile(CpuGenerator *generator, const Op *op) {
     int last = keys->type->rank - 1;
     int64_t length = keys->type->extents[last], kept = result->type->extents[last],
             room = 3 * length;
-    const char *words = dense_copy(generator, keys)->address;
+    const char *words = compute_in_scratch(generator, keys)->address;
     const char *positions =
-        op->operands.count > 1 ? dense_copy(generator, op_operand(op, 1))->address : "0";
+        op->operands.count > 1 ? compute_in_scratch(generator, op_operand(op, 1))->address : "0";
     const View *spare = reserve_view(generator, DTYPE_UINT64, 1, &room, generator->now);
     allocate_value(generator, result, NULL);
     ValueStorage *storage = storage_of(generator, result);
@@ -57,7 +51,7 @@ void emit_take_along(CpuGenerator *generator, const Op *op) {
     const Value *result = op_result(op);
     View source;
     if (!find_view(generator, op_operand(op, 0), &source))
-        source = *dense_copy(generator, op_operand(op, 0));
+        source = *compute_in_scratch(generator, op_operand(op, 0));
     allocate_value(generator, result, NULL);
     Rows rows;
     open_rows(generator, &rows, result->type, 0);

@@ -13,11 +13,9 @@
 #include "codegen/cpu/skinny.h"
 
 enum {
-    MAX_MICROTILE_ROWS = 8,
     MAX_MICROTILE_COLUMNS = 4,
     BLOCK_COLUMNS = 16,
     MOST_REPEATED_WORK = 2,
-    PREFETCH_DISTANCE = 4096, /* bytes, at least */
 };
 
 typedef struct {
@@ -65,10 +63,8 @@ static CValue clear_first_lanes(Writer *writer, CValue vector, int count) {
     return shuffle(writer, vector, literal(writer, vector.dtype, 0), picks);
 }
 
-const View *compute_in_scratch(CpuGenerator *generator, const Value *tile) {
-    const View *staged = reserve_tile(generator, tile->type, generator->now);
-    fill_view(generator, staged, tile);
-    return staged;
+const char *new_cursor(Writer *writer, const char *address) {
+    return define(writer, register_form(DTYPE_UINT64, 1), "%s", address).text;
 }
 
 /* Afterwards lane i of vector j is the total of what was vector j * lanes + i. */
@@ -103,10 +99,6 @@ void jump_if_padding(const Gemm *gemm, const char *row, const char *sums, int64_
 }
 
 /* ---- The rows ---- */
-
-static const char *new_cursor(Writer *writer, const char *address) {
-    return define(writer, register_form(DTYPE_UINT64, 1), "%s", address).text;
-}
 
 /* The last group is filled up with copies of the last row. */
 static const View *pack_rows(const Skinny *skinny) {

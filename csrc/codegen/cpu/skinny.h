@@ -13,6 +13,8 @@ void emit_column_products(const Gemm *original, const LoopPoint *batch, const Vi
 
 /* ---- What the two share (skinny.c) ---- */
 
+enum { PREFETCH_DISTANCE = 4096 }; /* bytes, at least */
+
 /* The microkernel for the same dtypes that takes one row at a time. */
 Microkernel dot_microkernel(const Gemm *gemm);
 
@@ -20,7 +22,8 @@ static inline bool is_biased(const Microkernel *microkernel) {
     return microkernel->form == FORM_BIASED_DOT;
 }
 
-const View *compute_in_scratch(CpuGenerator *generator, const Value *tile);
+/* A C variable that starts at `address`, for a loop to advance. */
+const char *new_cursor(Writer *writer, const char *address);
 
 /* Writes `jump` for when `row` is padding, and so are all after it. They add nothing unless a
  * weight is not finite, and in that case there is a NaN among this row's `count` sums, which are at

@@ -12,12 +12,7 @@
 #include "codegen/cpu/factors.h"
 #include "codegen/cpu/skinny.h"
 
-enum {
-    MAX_MICROTILE_ROWS = 8,
-    MAX_MICROTILE_VECTORS = 4,
-    SLAB_WORDS = 32,
-    PREFETCH_DISTANCE = 4096, /* bytes, at least */
-};
+enum { SLAB_WORDS = 32 };
 
 /* A cursor that moves along the rows of a loaded tile, and on past its end. */
 typedef struct {
@@ -50,10 +45,6 @@ typedef struct {
     CValue sums[MAX_MICROTILE_ROWS + 1][MAX_MICROTILE_VECTORS]; /* the last row is the bias's */
 } ColumnTile;
 
-static CValue new_variable(Writer *writer, const char *initial) {
-    return define(writer, register_form(DTYPE_UINT64, 1), "%s", initial);
-}
-
 /* ---- Prefetching ---- */
 
 static SlabPrefetch start_prefetch(const ColumnProduct *product) {
@@ -79,9 +70,8 @@ static SlabPrefetch start_prefetch(const ColumnProduct *product) {
                             ? address_at(generator, view, product->batch)
                             : view->address;
     prefetch.row =
-        new_variable(writer, FORMAT(writer, "%s + %" PRId64 " * %s", first, ahead, prefetch.stride))
-            .text;
-    prefetch.offset = new_variable(writer, "0").text;
+        new_cursor(writer, FORMAT(writer, "%s + %" PRId64 " * %s", first, ahead, prefetch.stride));
+    prefetch.offset = new_cursor(writer, "0");
     return prefetch;
 }
 
@@ -101,8 +91,7 @@ static void advance_prefetch(Writer *writer, const SlabPrefetch *prefetch, int w
 
 /* ---- The weights ---- */
 
-/* A place along the batch, the depth or the columns: `base`, a multiple of `unit`, plus `offset`.
- */
+/* `base + offset` along the batch, the depth or the columns. `base` is a multiple of `unit`. */
 typedef struct {
     const char *base;
     int unit, offset;
