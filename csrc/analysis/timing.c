@@ -9,7 +9,6 @@
 #include <math.h>
 
 enum {
-    RESERVED_SHARED_BYTES = 1024,
     CPU_OVERLAP = 3, /* prefetching hides all but a third of the lesser of memory and arithmetic */
 };
 

@@ -99,12 +99,6 @@ static Value *multiply_with_signs(Builder *builder, Value **operands) {
 
 /* ---- The pass ---- */
 
-static Site site_of(const Function *function, const GpuTarget *target, const Op *op) {
-    DType dtype = op_operand(op, 0)->type->dtype;
-    int warps = function->hints.num_warps;
-    return (Site){target, op, warps > 0 ? warps : 4, .left = dtype, .right = dtype};
-}
-
 static bool lacks_instruction(const Site *site) {
     return !site->target || instruction_choose(site) == INSTRUCTION_FMA;
 }
@@ -112,7 +106,7 @@ static bool lacks_instruction(const Site *site) {
 static bool must_change(const Function *function, const GpuTarget *target, const Op *op) {
     if (op->code != OP_MMA || !mma_is_scaled(op))
         return false;
-    Site site = site_of(function, target, op);
+    Site site = unscheduled_matmul_site(function, target, op);
     return lacks_instruction(&site) || site.left == DTYPE_FLOAT4_E2M1FN;
 }
 
@@ -145,7 +139,7 @@ static Value *multiply_pairs(Builder *builder, const Site *site, Value **operand
 static bool change_matmul(Rewriter *rewriter, const Op *op) {
     if (!must_change(rewriter->old, rewriter->data, op))
         return false;
-    Site site = site_of(rewriter->old, rewriter->data, op);
+    Site site = unscheduled_matmul_site(rewriter->old, rewriter->data, op);
     Value **operands = rewrite_operands(rewriter, op);
     rewrite_replace(rewriter, op_result(op),
                     lacks_instruction(&site)

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { WGMMA_ROWS = 64, MAX_TMA_BOX = 256, SMALLEST_STAGED_BYTES = 256 };
+enum { WARPGROUP_WARPS = 4, WGMMA_ROWS = 64, MAX_TMA_BOX = 256, SMALLEST_STAGED_BYTES = 256 };
 
 static const char *lack_of(const Site *site, GpuFeature feature, const char *reason) {
     bool is_in_hardware = gpu_architecture(site->target)->features & feature;
@@ -15,6 +15,13 @@ static const char *lack_of(const Site *site, GpuFeature feature, const char *rea
 }
 
 /* ---- Matmuls ---- */
+
+Site unscheduled_matmul_site(const Function *function, const GpuTarget *target, const Op *matmul) {
+    int warps = function->hints.num_warps;
+    return (Site){target, matmul, warps > 0 ? warps : WARPGROUP_WARPS,
+                  .left = op_operand(matmul, 0)->type->dtype,
+                  .right = op_operand(matmul, 1)->type->dtype};
+}
 
 int tensor_core_depth(const GpuTarget *target, DType operand) {
     return (gpu_has(target, FEATURE_WIDE_MMA) ? 32 : 16) / dtype_bytes(operand);
@@ -73,7 +80,7 @@ static const char *refuse_tcgen05(const Site *site) {
         return "the kernel's sums do not fit tensor memory together; use smaller tiles";
     if (!gpu_has(site->target, FEATURE_TCGEN05))
         return lack_of(site, FEATURE_TCGEN05, "only sm_100 has it");
-    if (site->warps < 4)
+    if (site->warps < WARPGROUP_WARPS)
         return "it takes a group of four warps; raise num_warps";
     if (extent_from_end(result, 3) > 1)
         return "it multiplies one pair of matrices; loop over the batch";
@@ -88,7 +95,7 @@ static const char *refuse_wgmma(const Site *site) {
     const Value *result = op_result(site->op);
     if (!gpu_has(site->target, FEATURE_WGMMA))
         return lack_of(site, FEATURE_WGMMA, "only sm_90 has it");
-    if (site->warps < 4)
+    if (site->warps < WARPGROUP_WARPS)
         return "it takes a group of four warps; raise num_warps";
     if (extent_from_end(result, 3) > 1)
         return "it multiplies one pair of matrices; loop over the batch";

@@ -57,6 +57,10 @@ typedef struct {
     const char *(*refusal)(const Site *site); /* why it cannot serve; NULL if it can */
 } InstructionInfo;
 
+/* For the passes that run before a block's warps are chosen. Unless hinted, there will be as many
+ * as the best instruction takes. */
+Site unscheduled_matmul_site(const Function *function, const GpuTarget *target, const Op *matmul);
+
 const InstructionInfo *instruction_info(InstructionKind kind);
 
 /* Whether a report on this GPU should mention it. */

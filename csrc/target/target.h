@@ -58,6 +58,9 @@ typedef struct {
     unsigned features;
 } GpuArchitecture;
 
+/* The most shared memory that the system of any GPU keeps for itself in each block. */
+enum { RESERVED_SHARED_BYTES = 1024 };
+
 /* A real device is described by its own attributes; the named ones come from a table. */
 typedef struct {
     const char *name;

@@ -174,11 +174,11 @@ static void print_parameters(const PtxGenerator *generator, Text *text) {
 /* ptxas caps registers so that `.minnctapersm` blocks fit a multiprocessor. Told nothing, it aims
  * at a number of its own, and may spill to reach one that shared memory or the tiles rule out. */
 static int resident_blocks(const PtxGenerator *generator) {
-    enum { RESERVED_BYTES = 1024, LARGE_BLOCK = 512 };
+    enum { LARGE_BLOCK = 512 };
     int hinted = generator->function->hints.occupancy;
     int blocks = MINIMUM(blocks_within_registers(generator->shape),
                          generator->target->shared_bytes_per_multiprocessor /
-                             (generator->program.shared_bytes + RESERVED_BYTES));
+                             (generator->program.shared_bytes + RESERVED_SHARED_BYTES));
     blocks = MAXIMUM(blocks, 1);
     if (hinted)
         return MINIMUM(blocks, hinted);

@@ -8,7 +8,6 @@ enum {
     DEEPEST_SCOPE = 64,
     MOST_STATIC_SHARED_BYTES = 48 * 1024,
     MOST_LOCAL_BYTES = 512 * 1024,
-    RESERVED_SHARED_BYTES = 1024, /* by the system, from sm_80 on */
 };
 
 /* ---- Source locations ---- */
@@ -340,7 +339,9 @@ static void parse_module(void *data) {
                      "smaller tiles or unroll less",
                      LONGEST_TEXT_IN_MIB);
     SimModule *module = parser->module = NEW(parser->context, SimModule);
-    module->shared_start = parser->target->capability >= 80 ? RESERVED_SHARED_BYTES : 0;
+    /* What the system keeps for itself comes first. */
+    module->shared_start =
+        parser->target->shared_bytes_per_multiprocessor - parser->target->shared_bytes_per_block;
     module->static_shared_end = module->shared_start;
     module->cluster_blocks = 1;
     sim_add_rows(parser, 64);

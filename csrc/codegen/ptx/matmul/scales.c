@@ -74,8 +74,7 @@ bool scales_need_no_threads(const Op *matmul) {
     return true;
 }
 
-/* ---- Tensor memory. For each four scales come the chunks of the rows, and then of the columns
- * ---- */
+/* ---- Tensor memory: for each four scales, the rows' chunks and then the columns' ---- */
 
 static int right_chunks(const Op *matmul) {
     const Type *type = op_result(matmul)->type;

@@ -12,15 +12,6 @@ static void track_axes(uint8_t *axes, const Op *op) {
         axes[op->results.items[position]->id] = used;
 }
 
-/* A kernel whose blocks talk to each other keeps the order that the hardware gives them. */
-static bool blocks_are_independent(const Function *function) {
-    const int *uses = function_count_uses(function);
-    FOR_EACH_NESTED_OP (op, function->body)
-        if (op->code == OP_ATOMIC ? uses[op_result(op)->id] : op->attributes.order != ORDER_WEAK)
-            return false;
-    return true;
-}
-
 /* Whether some matmul's operands each depend on a different one of the grid's first two axes. */
 static bool shares_operands_along_both_axes(const Function *function) {
     uint8_t *axes = NEW_ARRAY(function->context, uint8_t, function->value_count);
@@ -114,6 +105,7 @@ static void walk_backwards(Code *code, Operand *index, int axes) {
                 index[axis]);
 }
 
+/* A kernel whose blocks talk to each other keeps the order that the hardware gives them. */
 void generate_block_indices(PtxGenerator *generator) {
     Code *code = generator->code;
     Operand *index = generator->block_index;

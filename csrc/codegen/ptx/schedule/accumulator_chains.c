@@ -30,9 +30,7 @@ typedef struct {
 static bool is_tcgen05(const ChainFinder *finder, const Op *op) {
     if (!op || op->code != OP_MMA)
         return false;
-    int warps = hinted_warps(finder->function);
-    Site site = {finder->target, op, warps ? warps : 4, .left = op_operand(op, LEFT)->type->dtype,
-                 .right = op_operand(op, RIGHT)->type->dtype};
+    Site site = unscheduled_matmul_site(finder->function, finder->target, op);
     return instruction_choose(&site) == INSTRUCTION_TCGEN05;
 }
 

@@ -41,7 +41,8 @@ enum {
     MOST_ELEMENTS = 9,
 };
 
-int hinted_warps(const Function *function) {
+/* 0 if there is no hint. */
+static int hinted_warps(const Function *function) {
     int warps = function->hints.num_warps;
     return warps > 0 ? (int)highest_bit(MINIMUM(warps, 1 << (MAX_THREAD_BITS - LANE_BITS))) : 0;
 }

@@ -22,7 +22,6 @@ typedef struct {
     int entry_registers, producer_registers, consumer_registers;
 } BlockShape;
 
-int hinted_warps(const Function *function); /* or 0 */
 BlockShape choose_block_shape(const Function *function, const GpuTarget *target);
 
 bool can_have_producer(const BlockShape *shape);

@@ -3,7 +3,7 @@
 #include "codegen/ptx/schedule/tcgen05.h"
 #include "codegen/ptx/schedule/thread_slices.h"
 
-enum { RESERVED_BYTES = 1024, ACCUMULATORS_OF_HALF_A_CORE = 128 * 128 };
+enum { ACCUMULATORS_OF_HALF_A_CORE = 128 * 128 };
 
 static Function *after(const char *pass, const Function *function, const Function *before,
                        const PassObserver *observer) {
@@ -54,7 +54,7 @@ static int choose_stages(const GpuSchedule *schedule, RingMemory memory) {
     bool shares_multiprocessor = shape->accumulators <= ACCUMULATORS_OF_HALF_A_CORE &&
                                  !(shape->takes_tma && is_persistent(schedule->function));
     int blocks = hints->occupancy > 0 ? hints->occupancy : 1 + shares_multiprocessor;
-    int64_t fixed = memory.fixed + resident_bytes(&schedule->sites) + 2 * RESERVED_BYTES;
+    int64_t fixed = memory.fixed + resident_bytes(&schedule->sites) + 2 * RESERVED_SHARED_BYTES;
     int64_t whole = shape->target->shared_bytes_per_multiprocessor;
     blocks = MINIMUM(blocks, MAXIMUM(1, whole / (fixed + 2 * memory.per_stage)));
     return MAXIMUM(2, (whole / blocks - fixed) / MAXIMUM(memory.per_stage, 1));

@@ -59,6 +59,9 @@ static inline bool op_is_read(const Op *op) {
 /* Whether it is scalar work that any thread can repeat, at any time. */
 bool op_is_replayable(const Op *op);
 
+/* Whether no block reads what another writes while they run, as far as orders and atomics show. */
+bool blocks_are_independent(const Function *function);
+
 /* Whether control can leave a block at an op of it from `first` to `last`, both included. */
 bool block_can_be_left(const Op *first, const Op *last);
 

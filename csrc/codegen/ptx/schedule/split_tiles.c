@@ -205,16 +205,20 @@ static bool parts_are_independent(const TileSplitter *splitter, const OpList *ac
     return true;
 }
 
-/* Fails for a kernel whose blocks talk to each other. */
-static bool list_accesses(const Function *function, OpList *accesses) {
+bool blocks_are_independent(const Function *function) {
     const int *uses = function_count_uses(function);
-    FOR_EACH_NESTED_OP (op, function->body) {
+    FOR_EACH_NESTED_OP (op, function->body)
         if (op->code == OP_ATOMIC ? uses[op_result(op)->id] : op->attributes.order != ORDER_WEAK)
             return false;
-        if (op_has(op, TRAIT_READS | TRAIT_WRITES) && !op->attributes.read_only)
-            LIST_APPEND(function->context, accesses, op);
-    }
     return true;
+}
+
+static OpList list_accesses(const Function *function) {
+    OpList accesses = {0};
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (op_has(op, TRAIT_READS | TRAIT_WRITES) && !op->attributes.read_only)
+            LIST_APPEND(function->context, &accesses, op);
+    return accesses;
 }
 
 /* ---- Rewriting. Each op is also copied whole, and DCE removes the copies that nothing needs ----
@@ -385,9 +389,9 @@ static Function *rewrite_in_parts(TileSplitter *splitter) {
 /* NULL if the parts would meet in memory, or make more than `most_work`. */
 static Function *try_parts(const Function *function, const GpuTarget *target, int parts,
                            double most_work) {
-    OpList accesses = {0};
-    if (!list_accesses(function, &accesses))
+    if (!blocks_are_independent(function))
         return NULL;
+    OpList accesses = list_accesses(function);
     int wanted =
         gpu_has(target, FEATURE_CLUSTERS) ? MINIMUM(function->hints.num_ctas, LARGEST_CLUSTER) : 0;
     TileSplitter splitter = {function,

@@ -10,9 +10,7 @@ static bool fits_float16(DType dtype) {
 }
 
 static Site choose_dtypes(const Rewriter *rewriter, const Op *op, DType sum) {
-    int warps = hinted_warps(rewriter->old);
-    Site site = {rewriter->data, op, warps ? warps : 4, .left = op_operand(op, 0)->type->dtype,
-                 .right = op_operand(op, 1)->type->dtype};
+    Site site = unscheduled_matmul_site(rewriter->old, rewriter->data, op);
     if (instruction_choose(&site) == INSTRUCTION_FMA && fits_float16(site.left) &&
         fits_float16(site.right))
         site.left = site.right = DTYPE_FLOAT16;
