@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from kernels import assert_close, wide
@@ -246,6 +247,22 @@ def test_a_matmul_takes_its_factors_from_their_storage(
     report = tw.analyze(product, a, b, left, right, layout)
     assert report.traffic["smem"].written == staged * a.nbytes
     assemble(ptx, tmp_path)
+
+
+@pytest.mark.parametrize("target", ["h100", "b200"])
+@pytest.mark.parametrize("is_sliced", [False, True])
+def test_float8_is_widened_if_a_placement_rules_out_its_instruction(small, target, is_sliced):
+    @tw.jit
+    def placed(a, b):
+        with tw.Mesh("thread", half=2, t=128) as threads, threads[0] if is_sliced else threads as t:
+            total = tw.reshard(tw.zeros((128, 32), tw.float32), (t.t, None), "rmem")
+            right = tw.reshard(b, (None, None), "smem" if is_sliced else "rmem")
+            return stored(tw.mma(tw.reshard(a, (None, None), "smem"), right, total))
+
+    a, b = (small(rows, 32, dtype=ml_dtypes.float8_e4m3fn) for rows in (128, 32))
+    result, _, ptx, _ = run(placed, a, b, target=target)
+    equal(result, wide(a) @ wide(b))
+    assert "mma" in ptx and "fma.rn" not in ptx
 
 
 @tw.jit

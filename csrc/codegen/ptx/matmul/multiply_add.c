@@ -67,6 +67,9 @@ static void add_terms_in_loop(const Matmul *matmul, Tile *sums, int64_t end, int
 }
 
 void multiply_with_fma(Matmul *matmul, Tile *sums) {
+    if (matmul->factors[LEFT].value->type->dtype != sums->dtype)
+        context_fail(matmul->code->context, ERROR_INTERNAL, matmul->op->location,
+                     "the factors of a matmul were not widened for multiply-adds");
     for (Side side = LEFT; side <= RIGHT; side++)
         if (!matmul->factors[side].is_staged &&
             !keep_in_registers(matmul, side, factor_layout(matmul, side)))

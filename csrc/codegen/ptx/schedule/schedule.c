@@ -82,6 +82,18 @@ static bool select_and_specialize(GpuSchedule *schedule, SharedBudget budget, bo
     return true;
 }
 
+static GpuSchedule begin_schedule(Function *lowered, const GpuTarget *target,
+                                  const PassObserver *observer) {
+    BlockShape shape = choose_block_shape(lowered, target);
+    Function *widened =
+        after("widen_placed_matmuls", widen_placed_matmuls(lowered, &shape), lowered, observer);
+    if (widened != lowered)
+        return begin_schedule(widened, target, observer);
+    if (!shape.accumulators)
+        group_loads(lowered, &shape);
+    return (GpuSchedule){lowered, .shape = shape};
+}
+
 /* Block scales give way first, and then tcgen05 itself. */
 static const GpuTarget *with_less_tensor_memory(const Function *function, const GpuTarget *target) {
     GpuFeature feature = FEATURE_TCGEN05;
@@ -100,9 +112,7 @@ GpuSchedule schedule_for_gpu(const Function *legal, const GpuTarget *target, Ari
     Function *function = lower(split, arithmetic, observer);
     function =
         after("separate_thread_slices", separate_thread_slices(function), function, observer);
-    GpuSchedule schedule = {function, .shape = choose_block_shape(function, target)};
-    if (!schedule.shape.accumulators)
-        group_loads(function, &schedule.shape);
+    GpuSchedule schedule = begin_schedule(function, target, observer);
     if (!select_and_specialize(&schedule, budget, can_have_producer(&schedule.shape), observer))
         select_and_specialize(&schedule, budget, false, observer);
     function = schedule.function;

@@ -38,6 +38,9 @@ const Function *relax_atomics(const Function *function);
 const Function *split_tiles(const Function *function, const GpuTarget *target, int *parts);
 const Function *split_contractions(const Function *function, const GpuTarget *target,
                                    SharedBudget budget);
+
+/* Widens float8 factors if their placement rules out the only tensor cores that take them. */
+Function *widen_placed_matmuls(Function *function, const BlockShape *shape);
 void group_loads(Function *function, const BlockShape *shape);
 
 /* Gives each matmul, load and gather a `using`, and records why in `sites`. */

@@ -54,3 +54,33 @@ const Function *widen_matmuls(const Function *function, const GpuTarget *target)
             return rewrite_run(rewrite_begin(function, widen_matmul, (void *)target));
     return function;
 }
+
+/* ---- Once the block's shape is known ---- */
+
+static bool is_displaced_float8(const BlockShape *shape, const Op *op) {
+    if (op->code != OP_MMA || !dtype_is_float8(op_operand(op, 0)->type->dtype))
+        return false;
+    Site site = matmul_site(shape, op);
+    return instruction_choose(&site) == INSTRUCTION_FMA;
+}
+
+/* Every GPU that multiplies float8 has these casts, so they need no lowering. */
+static bool widen_displaced(Rewriter *rewriter, const Op *op) {
+    if (!is_displaced_float8(rewriter->data, op))
+        return false;
+    Builder *builder = rewriter->builder;
+    Value **operands = rewrite_operands(rewriter, op);
+    for (int side = 0; side < 2; side++)
+        operands[side] = build_cast(builder, operands[side], DTYPE_FLOAT16);
+    rewrite_replace(
+        rewriter, op_result(op),
+        build_op(builder, OP_MMA, operands[2]->type, op->attributes, op->operands.count, operands));
+    return true;
+}
+
+Function *widen_placed_matmuls(Function *function, const BlockShape *shape) {
+    FOR_EACH_NESTED_OP (op, function->body)
+        if (is_displaced_float8(shape, op))
+            return rewrite_run(rewrite_begin(function, widen_displaced, (void *)shape));
+    return function;
+}
