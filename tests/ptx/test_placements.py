@@ -135,6 +135,24 @@ def test_slices_of_threads_run_side_by_side_with_barriers_of_their_own(tmp_path)
     assemble(ptx, tmp_path)
 
 
+@pytest.mark.parametrize("target", ["a100", "rtx5090"])
+def test_a_slice_of_threads_multiplies_factors_that_come_in_pieces(small, target):
+    @tw.jit
+    def deep(a, b):
+        with tw.Mesh("thread", warp=4, lane=32) as threads:
+            total = tw.reshard(tw.zeros((64, 64), tw.float32), (None, None), "rmem")
+            with threads[2:4] as t:
+                for k in range(0, 1024, 512):
+                    mine = tw.reshard(total, (t.warp, None), "rmem")
+                    mine = tw.mma(a[:, k : k + 512], b[k : k + 512], mine)
+                    total = tw.reshard(mine, (None, None), "rmem")
+            return stored(total)
+
+    a, b = small(64, 1024, dtype=np.float16), small(1024, 64, dtype=np.float16)
+    with tw.backend("sim", target=target):
+        equal(deep(a, b), wide(a) @ wide(b))
+
+
 # ---- Storage and layouts ----
 
 

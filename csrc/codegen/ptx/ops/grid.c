@@ -46,13 +46,6 @@ static Trend trend_of(const Trend *trends, const Op *op) {
     return trend;
 }
 
-static bool holds_matmul(const Block *block) {
-    FOR_EACH_NESTED_OP (op, block)
-        if (op->code == OP_MMA)
-            return true;
-    return false;
-}
-
 /* The axes along which later blocks have more products to make, as in causal attention. Loops that
  * each start where the last stopped count as one. */
 static int axes_of_growing_work(const Function *function) {
@@ -61,7 +54,7 @@ static int axes_of_growing_work(const Function *function) {
     FOR_EACH_NESTED_OP (op, function->body) {
         if (op->results.count == 1)
             trends[op_result(op)->id] = trend_of(trends, op);
-        if (op->code != OP_FOR || !holds_matmul(op->regions[0]))
+        if (op->code != OP_FOR || !op_holds_matmul(op))
             continue;
         if (op_operand(op, 0) != stop)
             work = combine_trends(work, trends[op_operand(op, 0)->id], true);

@@ -65,11 +65,11 @@ static bool is_in_background(const Op *op) {
            op_instruction(op) != INSTRUCTION_GATHER;
 }
 
-/* A piece lasts until the matmul that it was loaded for. */
+/* A piece lasts until the matmul that it was loaded for, which may be in a slice of threads. */
 static const Op *end_of_turn(const Function *function, const TileUsage *usage, const Op *load) {
     if (!load->attributes.streamed)
         return is_by_tma(load) ? find_last_use(function, usage, load) : NULL;
-    while (load->code != OP_MMA)
+    while (!op_holds_matmul(load))
         load = load->next;
     return load;
 }

@@ -59,6 +59,14 @@ static inline bool op_is_read(const Op *op) {
     return op->code == OP_LOAD || op->code == OP_GATHER;
 }
 
+/* Whether it is an `mma`, or has one in a region. */
+static inline bool op_holds_matmul(const Op *outer) {
+    FOR_EACH_OP_WITHIN (op, outer)
+        if (op->code == OP_MMA)
+            return true;
+    return false;
+}
+
 /* Whether it is scalar work that any thread can repeat, at any time. */
 bool op_is_replayable(const Op *op);
 
