@@ -21,15 +21,17 @@ def main():
         print(case.source, case.function.sizes, [each.shape for each in case.function.parameters])
         case.check(options.backend)
         return False
-    failures = 0
+    failures = unjudged = 0
     for seed in range(options.first, options.end):
         try:
-            make(seed).check(options.backend)
+            unjudged += make(seed).check(options.backend) is False
         except Exception as error:
             failures += 1
             cause = " ".join(str(error).split()).partition("def program")[0][:200]
             print(f"seed {seed}: {type(error).__name__}: {cause}", flush=True)
-    print(f"{options.end - options.first} functions, {failures} failures")
+    print(
+        f"{options.end - options.first} functions, {failures} failures, {unjudged} with no derivative"
+    )
     return failures > 0
 
 

@@ -65,10 +65,21 @@ class GradientCase:
         is_smooth = abs(above + below - 2 * centre) / STEP < 1e-4 * scale
         if not is_smooth and (np.isfinite(scale) or "np.inf" in self.source):
             return False  # a row that is wholly masked has no gradient
-        assert abs(value - centre) <= 1e-6 * (abs(centre) + scale), self.source
         slope = sum(term.sum() for term in terms)
-        assert abs(slope - (above - below) / (2 * STEP)) < 2e-4 * scale, self.source
+        same_value = abs(value - centre) <= 1e-6 * (abs(centre) + scale)
+        same_slope = abs(slope - (above - below) / (2 * STEP)) < 2e-4 * scale
+        if not (same_value and same_slope) and np.isfinite(scale) and self.is_rough(reference):
+            return False
+        assert same_value and same_slope, self.source
         return True
+
+    def is_rough(self, reference):
+        """Whether the reference leaves a straight line between the steps. Three points can miss
+        that, as with `% 7` of a sum that is zero but for rounding."""
+        values = np.array([float(self.at(reference, x)) for x in np.linspace(-STEP, STEP, 33)])
+        bends = np.abs(values - np.linspace(values[0], values[-1], len(values)))
+        rounding = 1e-4 * STEP * (abs(values[0]) * 1e-3 + 1)
+        return bends.max() > 1e-2 * abs(values[-1] - values[0]) + rounding
 
     def check(self, backend):
         if self.function.dtype == "int32":
