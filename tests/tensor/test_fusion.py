@@ -349,6 +349,19 @@ def test_a_stencil_is_one_pass_a_step(backend, normal, steps):
     assert written <= (steps + 0.25) * 58 * (5 + 5 + 2) * 32
 
 
+def test_an_argument_in_its_second_buffer_outlives_the_temporaries_of_the_next_trip(backend):
+    def reverse_both(x, y, steps):
+        for _ in range(steps):
+            x[::2] = x[::-2] + 1
+            y[...] = y[::-1] + 1
+
+    actual = np.arange(64, dtype=np.float32), -np.arange(32, dtype=np.float32)
+    expected = [array.copy() for array in actual]
+    tw.jit(reverse_both)(*actual, 3)
+    reverse_both(*expected, 3)
+    equal(np.concatenate(actual), np.concatenate(expected))
+
+
 def test_a_loop_does_not_copy_what_a_trip_leaves_alone():
     def sometimes(x, steps):
         y = x * 2

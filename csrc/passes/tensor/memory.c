@@ -73,7 +73,8 @@ static void list_launch(Lister *lister, TensorLaunch *launch) {
 
 static StepList list_steps(Lister *lister, const Block *block);
 
-/* What a loop takes from before it must last through every trip. */
+/* What a loop takes from before it must last through every trip. So must an argument's spare, which
+ * holds the argument's values from the end of one trip into the next. */
 static void list_regions(Lister *lister, Step *step) {
     const Schedule *schedule = lister->planner->schedule;
     int start = lister->time, earlier = schedule->buffers.count;
@@ -82,6 +83,11 @@ static void list_regions(Lister *lister, Step *step) {
     for (int position = 0; position < earlier; position++)
         if (schedule->buffers.items[position]->last_use > start)
             schedule->buffers.items[position]->last_use = lister->time;
+    for (int position = earlier; position < schedule->buffers.count; position++) {
+        const TensorBuffer *buffer = schedule->buffers.items[position];
+        if (buffer->kind != TENSOR_TEMPORARY && buffer->spare)
+            buffer->spare->first_use = start;
+    }
 }
 
 static StepList list_steps(Lister *lister, const Block *block) {
