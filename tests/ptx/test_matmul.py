@@ -4,7 +4,7 @@ import kernels
 import ml_dtypes
 import numpy as np
 import pytest
-from kernels import wide
+from kernels import poison, wide
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
@@ -282,3 +282,16 @@ def test_computed_bytes_are_turned_with_no_bank_conflicts(make_gpu, small, targe
     counters = make_gpu(target).run(product, 1, a, b, c)
     assert_array_equal(c, wide(a) @ (wide(b) + 1))
     assert counters.bank_conflicts == 0
+
+
+@pytest.mark.parametrize("target", ["h100", "b200"])
+def test_a_factor_whose_rows_are_merged_from_runs_of_16_bytes(make_gpu, small, target):
+    @tw.kernel
+    def blocked(a, b, c):
+        left = tw.load(a, (0, 0, 0), (8, 32, 8)).permute((0, 2, 1)).reshape((64, 32))
+        zeros = tw.zeros((64, 64), tw.float32)
+        tw.store(c, (0, 0), tw.mma(left, tw.load(b, (0, 0), (32, 64)), zeros))
+
+    a, b, c = small(8, 32, 8, dtype=np.float16), small(32, 64, dtype=np.float16), poison(64, 64)
+    make_gpu(target).run(blocked, 1, a, b, c)
+    assert_array_equal(c, wide(a).transpose(0, 2, 1).reshape(64, 32) @ wide(b))

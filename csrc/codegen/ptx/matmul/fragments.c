@@ -134,6 +134,8 @@ static WgmmaView view_along(const SharedLayout *layout, uint32_t along, uint32_t
         return (WgmmaView){0};
     uint32_t in_row = lowest_bits(along, ceiling_log2(row_bytes / element)),
              panels = along & ~in_row;
+    if (row_bytes == VECTOR_BYTES && panels) /* with no swizzle, our descriptors have one panel */
+        return (WgmmaView){0};
     uint32_t pitch = linear_apply(&layout->offsets, lowest_bit(panels));
     bool fits = 1 << bit_count(across) >= CORE_MATRIX_ROWS &&
                 steps_from(layout, in_row, element, row_bytes) &&
