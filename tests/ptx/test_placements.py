@@ -267,6 +267,18 @@ def test_a_matmul_takes_its_factors_from_their_storage(
     assemble(ptx, tmp_path)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_factor_may_be_a_part_in_which_a_swizzle_swaps_all_neighbours(small, dtype):
+    @tw.jit
+    def second_half(a, b):
+        with tw.Mesh("thread", t=128):
+            left = tw.reshard(a, (None, None), "smem", layout=Swizzle(1, 0, 9))
+            return stored(tw.mma(left[16:], b, tw.zeros((16, 32), tw.float32)))
+
+    a, b = small(2, 32, 32, dtype=dtype)
+    equal(run(second_half, a, b)[0], wide(a[16:]) @ wide(b))
+
+
 @pytest.mark.parametrize("target", ["h100", "b200"])
 @pytest.mark.parametrize("is_sliced", [False, True])
 def test_float8_is_widened_if_a_placement_rules_out_its_instruction(small, target, is_sliced):

@@ -134,7 +134,9 @@ static WgmmaView view_along(const SharedLayout *layout, uint32_t along, uint32_t
         return (WgmmaView){0};
     uint32_t in_row = lowest_bits(along, ceiling_log2(row_bytes / element)),
              panels = along & ~in_row;
-    if (row_bytes == VECTOR_BYTES && panels) /* with no swizzle, our descriptors have one panel */
+    /* With no swizzle, a descriptor has one panel, whose elements are in their plain order. */
+    if (row_bytes == VECTOR_BYTES &&
+        (panels || layout->origin & linear_apply(&layout->offsets, along | across)))
         return (WgmmaView){0};
     uint32_t pitch = linear_apply(&layout->offsets, lowest_bit(panels));
     bool fits = 1 << bit_count(across) >= CORE_MATRIX_ROWS &&

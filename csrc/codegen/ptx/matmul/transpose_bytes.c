@@ -87,7 +87,7 @@ static bool has_rows_across_depth(const Factor *factor, const SharedLayout *layo
     for (int bit = 0; bit < TURNED_OUTER_BITS; bit++)
         if (linear_apply(&layout->offsets, nth_bit(factor->outer, bit)) != 1u << bit)
             return false;
-    return !layout->pitches;
+    return !layout->pitches && layout->origin % VECTOR_BYTES == 0;
 }
 
 bool transpose_bytes(Matmul *matmul, Side side) {

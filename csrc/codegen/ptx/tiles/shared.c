@@ -19,8 +19,11 @@ static uint32_t offset_of(const SharedTile *tile, uint32_t index) {
     return linear_apply(&tile->layout.offsets, index);
 }
 
-/* The one of `candidates` that steps by `bytes`, if no other bit disturbs that step. */
+/* The one of `candidates` that steps by `bytes`, if no other bit disturbs that step. For a part of
+ * a swizzled tile, the bits that chose the part may do so too. */
 static uint32_t bit_stepping(const SharedTile *tile, uint32_t candidates, uint32_t bytes) {
+    if (tile->layout.origin & bytes)
+        return 0;
     uint32_t found = 0;
     for (int bit = 0; bit < INDEX_BITS; bit++) {
         uint32_t offset = tile->layout.offsets.images[bit];
