@@ -29,9 +29,8 @@ def main():
             failures += 1
             cause = " ".join(str(error).split()).partition("def program")[0][:200]
             print(f"seed {seed}: {type(error).__name__}: {cause}", flush=True)
-    print(
-        f"{options.end - options.first} functions, {failures} failures, {unjudged} with no derivative"
-    )
+    count = options.end - options.first
+    print(f"{count} functions, {failures} failures, {unjudged} with no derivative to compare")
     return failures > 0
 
 
