@@ -366,3 +366,14 @@ def test_blocks_outside_a_slice_see_what_it_writes_in_a_loop(backend, first):
     x, y = counting(8, 32), counting(32)
     equal(follow(x, y, 3), x + 3 * counting(32) + 6)
     equal(y, counting(32) + 3)
+
+
+def test_blocks_load_a_product_whose_contraction_threads_shared(backend):
+    @tw.jit
+    def product(x, y):
+        with tw.Mesh("block", p=2, q=3) as b, tw.Mesh("thread", s=4) as t:
+            shared = tw.reshard(x, (None, t.s), "gmem")
+            return stored(tw.reshard(shared @ y, (b.p, b.q), "rmem"))
+
+    x, y = counting(4, 8) % 5, counting(8, 48) % 7
+    equal(product(x, y), x @ y)

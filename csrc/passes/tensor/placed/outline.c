@@ -32,6 +32,10 @@ static Value *copy_in_memory(Rewriter *rewriter, const Value *value) {
                                                : "other blocks, or another kernel, need it";
     if (value->op && value->op->location)
         builder_derive_from(rewriter->builder, holding->sink ? holding->sink : value->op);
+    /* The planner computes all terms of a product whose contraction only threads share. */
+    if (!holding->is_exported && distribution_of(outliner->placer, value)->partial)
+        initial = build_op(rewriter->builder, OP_RESHARD, initial->type,
+                           (Attributes){.storage = STORAGE_GLOBAL}, VALUES(initial));
     return *copy =
                build_op(rewriter->builder, holding->is_exported ? OP_EMPTY : OP_VARIABLE,
                         value->type, (Attributes){.text = reason}, !holding->is_exported, &initial);
