@@ -119,3 +119,13 @@ def test_windows_and_diagonals(backend, normal):
     assert_array_equal(windows, sliding_window_view(x * 2, (3, 2)))
     assert_array_equal(pooled, sliding_window_view(x * 2, (3, 2)).max((2, 3)))
     assert_array_equal(diagonal, np.diagonal(x))
+
+
+def test_the_last_value_in_row_major_order_stays(backend):
+    @tw.jit
+    def assign(x, positions, values):
+        x[positions] = values
+
+    x, positions = np.zeros(3), np.array([[1, 0], [0, 2]], order="F")
+    assign(x, positions, np.array([[1.0, 2.0], [3.0, 4.0]], order="F"))
+    assert x.tolist() == [3, 1, 4]

@@ -28,7 +28,8 @@ def cdiv(numerator, denominator):
 
 
 def astype(x, dtype):
-    return np.asarray(x).astype(dtype)
+    """Row-major, as NumPy assigns through repeated indices in the order of their memory."""
+    return np.asarray(x).astype(dtype, order="C")
 
 
 def arange(size, dtype):
