@@ -441,3 +441,14 @@ def test_bytes_in_a_padded_layout_are_transposed_for_a_product(target):
 
     a, b = counting(64, 64, dtype=np.int8), counting(64, 128, dtype=np.int8)
     equal(run(product, a, b, target=target)[0], a.astype(np.int32) @ b)
+
+
+def test_bytes_under_a_fine_swizzle_are_transposed_for_a_product():
+    @tw.jit
+    def swizzled(a, b):
+        with tw.Mesh("thread", t=128):
+            right = tw.reshard(b, (None, None), "smem", layout=Swizzle(2, 2, 3))
+            return stored(tw.mma(a, right, tw.zeros((32, 32), tw.int32)))
+
+    a = counting(32, 32, dtype=np.int8)
+    equal(run(swizzled, a, a, target="a100")[0], wide(a) @ wide(a))

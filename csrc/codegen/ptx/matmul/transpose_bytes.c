@@ -83,13 +83,6 @@ static SharedTile turn_tile(Code *code, const Factor *factor, const SharedTile *
     return target;
 }
 
-static bool has_rows_across_depth(const Factor *factor, const SharedLayout *layout) {
-    for (int bit = 0; bit < TURNED_OUTER_BITS; bit++)
-        if (linear_apply(&layout->offsets, nth_bit(factor->outer, bit)) != 1u << bit)
-            return false;
-    return !layout->pitches && layout->origin % VECTOR_BYTES == 0;
-}
-
 bool transpose_bytes(Matmul *matmul, Side side) {
     PtxGenerator *generator = matmul->generator;
     Factor *factor = &matmul->factors[side];
@@ -97,7 +90,7 @@ bool transpose_bytes(Matmul *matmul, Side side) {
     if (!factor_is_turned_by_matrices(matmul->op, side))
         return false;
     if (!find_staged(generator, factor->value, &source) ||
-        !has_rows_across_depth(factor, &source.layout)) {
+        !shared_has_vectors_along(&source, factor->outer)) {
         ThreadLayout layout = natural_layout(generator, factor->value);
         Tile tile = tile_in(generator, factor->value, &layout);
         source = shared_panels(matmul->code, &tile, factor->outer);

@@ -55,6 +55,13 @@ static bool lanes_step(const SharedTile *tile, const uint32_t *lanes, uint32_t f
     return true;
 }
 
+bool shared_has_vectors_along(const SharedTile *tile, uint32_t bits) {
+    for (uint32_t bytes = dtype_bytes(tile->dtype); bytes < VECTOR_BYTES; bytes *= 2)
+        if (!bit_stepping(tile, take_lowest_bit(&bits), bytes))
+            return false;
+    return !tile->layout.pitches;
+}
+
 /* Adds the next register bit to a transfer, and returns it. */
 static uint32_t widen(SharedTransfer *transfer, const ThreadLayout *layout,
                       const VectorShape *order) {

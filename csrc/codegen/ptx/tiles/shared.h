@@ -22,6 +22,9 @@ typedef enum { MATRICES_IF_BETTER, MATRICES_NEVER, MATRICES_ALWAYS } MatrixUse;
 bool shared_suits_matrices(const SharedTile *tile, const ThreadLayout *layout);
 bool shared_prefers_matrices(const SharedTile *tile, const ThreadLayout *layout);
 
+/* Whether the lowest of an axis's `bits` run in order through 16 aligned bytes, in every row. */
+bool shared_has_vectors_along(const SharedTile *tile, uint32_t bits);
+
 /* A part of a shared tile: the index bits that a layout lacks come from `index`, and from
  * `variable_offset` (an image under `offsets`, whose bits are among `varying`). */
 typedef struct {
