@@ -120,3 +120,22 @@ def test_any_byte_but_zero_is_true(machine):
     np.testing.assert_array_equal(outputs[0].view(np.uint8), raw != 0)
     np.testing.assert_array_equal(outputs[1].view(np.uint8), raw == 0)
     np.testing.assert_array_equal(outputs[2], raw != 0)
+
+
+def fields(x):
+    """Some of these wrap before the cast, and the others can be computed after it."""
+    halves = np.concatenate([x & 15, x >> 4])
+    narrow = [
+        halves.astype(np.int8) - 8, halves.astype(np.uint8) - 8, x + 100, (x >> 1) + 64,
+        (x >> 1) - 65, (x ^ 85) | 2, 3 - (x & 7), x.astype(np.int8) >> 2, x.astype(np.uint8) >> 2,
+        x.astype(np.uint16) >> 3, (x << 4) >> 4, np.where(x > 3, x & 3, x >> 5),
+    ]  # fmt: skip
+    joined = np.concatenate([each.astype(np.float32) for each in narrow])
+    return joined, narrow[0].astype(np.uint32), narrow[1].astype(np.int32)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+def test_narrow_integers_wrap_before_they_are_widened(machine, dtype):
+    x = np.arange(-300, 300).astype(dtype)
+    for result, expected in zip(tw.jit(fields)(x), fields(x), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)

@@ -144,6 +144,11 @@ void write_view(CpuGenerator *generator, const View *view, const LoopPoint *poin
 void write_value(CpuGenerator *generator, const Value *value, const LoopPoint *point,
                  CValue element);
 
+/* ---- Casts of narrow integers to 32 bits (widen.c) ---- */
+
+bool is_widening_cast(const Op *op);
+CValue evaluate_widening_cast(CpuGenerator *generator, const Op *op, const LoopPoint *point);
+
 /* ---- Loop nests (nest.c) ---- */
 
 /* The bytes of the widest element involved in evaluating `value`, and the number of vector lanes

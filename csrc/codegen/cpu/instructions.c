@@ -86,15 +86,22 @@ static const char *input_text(Writer *writer, const InlineAssembly *row, CValue 
                   operand.text);
 }
 
+/* x86 widens as it loads in fewer micro-ops than it does from a register. */
+static const char *input_constraint(const InlineAssembly *row, int position) {
+    if (row->machines == ISA_NEON)
+        return row->code == OP_FMA && position == 2 ? "\"0\"" : "\"w\"";
+    bool widens = row->code == OP_CAST && dtype_bytes(row->operand) < dtype_bytes(row->result);
+    return widens ? "VECTOR_OR_MEMORY" : "\"v\"";
+}
+
 static CValue use_assembly(Writer *writer, const InlineAssembly *row, CValue form, int count,
                            const CValue *operands) {
-    const char *kind = row->machines == ISA_NEON ? "w" : "v";
     Text inputs = {.context = writer->context};
     for (int i = 0; i < count; i++)
-        text_format(&inputs, "%s\"%s\"(%s)", i ? ", " : "",
-                    row->code == OP_FMA && i == 2 ? "0" : kind,
+        text_format(&inputs, "%s%s(%s)", i ? ", " : "", input_constraint(row, i),
                     input_text(writer, row, operands[i]));
-    return define_by_assembly(writer, form, row->assembly, kind, text_string(&inputs));
+    return define_by_assembly(writer, form, row->assembly, row->machines == ISA_NEON ? "w" : "v",
+                              text_string(&inputs));
 }
 
 static CValue use_x86_fma(Writer *writer, CValue form, const CValue *operands) {

@@ -18,8 +18,10 @@ static const char prelude[] =
     "#define X16(x) X8(x), X8(x)\n#define X32(x) X16(x), X16(x)\n#define X64(x) X32(x), X32(x)\n"
     "#ifdef __clang__\n"
     "#define SHUFFLE(Picks, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)\n"
+    "#define VECTOR_OR_MEMORY \"v\"\n" /* given the choice, it would always go through memory */
     "#else\n"
     "#define SHUFFLE(Picks, a, b, ...) __builtin_shuffle(a, b, (Picks){__VA_ARGS__})\n"
+    "#define VECTOR_OR_MEMORY \"vm\"\n"
     "#endif\n"
     "#if __clang_major__ >= 17\n"
     "#define FMA(name, a, b, c, ...) __builtin_elementwise_fma(a, b, c)\n"
