@@ -251,3 +251,16 @@ def test_a_long_batch_is_shared_among_blocks(backend, normal):
     report = tw.analyze(tw.grad(loss, (0, 1)), *arguments, target="h100")
     assert sum("long batch" in each.reason for each in report.temporaries) == 2
     assert_slope(loss, arguments, 2)
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("a100", np.float16), ("t4", np.float64)])
+def test_a_sum_over_a_products_batch_fits_shared_memory(target, dtype):
+    def loss(w, x, weights):
+        return tw.sum((w @ x) * weights, None)
+
+    random = np.random.default_rng(0)
+    shapes = (32, 43), (8, 12, 43, 32), (8, 12, 32, 32)
+    w, x, weights = (random.integers(-1, 2, shape).astype(dtype) for shape in shapes)
+    with tw.backend("sim", target=target):
+        gradient = tw.grad(loss)(w, x, weights)
+    np.testing.assert_array_equal(gradient, np.einsum("abmn,abkn->mk", weights, x, dtype=float))

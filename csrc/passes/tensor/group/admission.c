@@ -148,6 +148,15 @@ static Variable *add_inner(FusionPlanner *planner, FusedKernel *kernel, const Di
     return variable;
 }
 
+/* A row of a product that is too wide to be one tile is better looped over than stored. So is its
+ * batch on a GPU, where a block has room for the factors of one matrix. */
+static bool loops_over_product(const FusionPlanner *planner, const Op *reduce, const Dim *extent) {
+    const Value *operand = op_operand(reduce, 0);
+    bool is_batch = reduce->attributes.axis < operand->type->rank - 2;
+    return plan_of(planner, operand)->has_product &&
+           (bound_of(extent) > planner->model.widest_product || (planner->model.gpu && is_batch));
+}
+
 /* Sharing a variable with the reduction's consumers lets them share its operand's tile too. */
 static Variable *variable_to_reduce(FusionPlanner *planner, const FusionNode *node) {
     FusedKernel *kernel = node->kernel;
@@ -165,8 +174,7 @@ static Variable *variable_to_reduce(FusionPlanner *planner, const FusionNode *no
             return variable;
     }
     Variable *variable = add_inner(planner, kernel, extent);
-    /* A row of a product that is too wide to be one tile is better looped over than stored. */
-    if (suits && !(plan_of(planner, op_operand(op, 0))->has_product && bound_of(extent) > widest))
+    if (suits && !loops_over_product(planner, op, extent))
         make_whole(planner, kernel, variable->bit);
     return variable;
 }
