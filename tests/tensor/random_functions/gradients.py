@@ -67,11 +67,16 @@ class GradientCase:
             return False  # a row that is wholly masked has no gradient
         slope = sum(term.sum() for term in terms)
         same_value = abs(value - centre) <= 1e-6 * (abs(centre) + scale)
-        same_slope = abs(slope - (above - below) / (2 * STEP)) < 2e-4 * scale
+        # A kink on each side can pass for smoothness, and a shorter step stays between them.
+        differences = (self.difference(reference, step) for step in (STEP, STEP / 10))
+        same_slope = any(abs(slope - each) < 2e-4 * scale for each in differences)
         if not (same_value and same_slope) and np.isfinite(scale) and self.is_rough(reference):
             return False
         assert same_value and same_slope, self.source
         return True
+
+    def difference(self, reference, step):
+        return (float(self.at(reference, step)) - float(self.at(reference, -step))) / (2 * step)
 
     def is_rough(self, reference):
         """Whether the reference leaves a straight line between the steps. Three points can miss
