@@ -109,7 +109,8 @@ static PyObject *convert_parameter(Context *context, const Exported *exported, i
     return Py_BuildValue("ssssNNN", parameter->name, kind, dtype_name(parameter->dtype),
                          shape_text(context, parameter), PyBool_FromLong(is_written),
                          guard && !guard->is_dim ? PyLong_FromLongLong(guard->value)
-                                                 : Py_NewRef(Py_None), PyBool_FromLong(guard && guard->is_dim));
+                                                 : Py_NewRef(Py_None),
+                         PyBool_FromLong(guard && guard->is_dim));
 }
 
 static PyObject *convert_result(Context *context, const char *name, const Type *type) {
