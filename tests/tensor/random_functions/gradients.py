@@ -68,8 +68,10 @@ class GradientCase:
         slope = sum(term.sum() for term in terms)
         same_value = abs(value - centre) <= 1e-6 * (abs(centre) + scale)
         # A kink on each side can pass for smoothness, and a shorter step stays between them.
-        differences = (self.difference(reference, step) for step in (STEP, STEP / 10))
-        same_slope = any(abs(slope - each) < 2e-4 * scale for each in differences)
+        same_slope = (
+            abs(slope - (above - below) / (2 * STEP)) < 2e-4 * scale
+            or abs(slope - self.difference(reference, STEP / 10)) < 2e-4 * scale
+        )
         if not (same_value and same_slope) and np.isfinite(scale) and self.is_rough(reference):
             return False
         assert same_value and same_slope, self.source
