@@ -44,7 +44,7 @@ static bool never_wraps(const Op *op) {
 
 static CValue widen(Widening *widening, const Value *value, const LoopPoint *point);
 
-/* These give no text if the op's other operand varies along the vector. */
+/* These give up, with an empty value, if the condition or the right operand is a vector. */
 
 static CValue widen_select(Widening *widening, const Op *op, const LoopPoint *point) {
     CValue condition = evaluate(widening->generator, op_operand(op, 0), point);
@@ -52,8 +52,7 @@ static CValue widen_select(Widening *widening, const Op *op, const LoopPoint *po
         return (CValue){0};
     CValue if_true = widen(widening, op_operand(op, 1), point);
     CValue if_false = widen(widening, op_operand(op, 2), point);
-    /* The C compiler folds a choice by an unrolled loop's counter, which it could not in a blend.
-     */
+    /* The C compiler folds `?:` on a constant condition, but not a blend in inline assembly. */
     Writer *writer = widening->generator->writer;
     CValue form = register_form(DTYPE_INT32, MAXIMUM(if_true.lanes, if_false.lanes));
     form.is_invariant = condition.is_invariant && if_true.is_invariant && if_false.is_invariant;

@@ -7,7 +7,7 @@
 enum {
     REDUCED_RUN = 64, /* also keeps the chain of roundings in a long sum short */
     VECTOR_ELEMENTS = 16,
-    CONFLICTING_WIDTH = 256,
+    CONFLICTING_WIDTH = 256,   /* rows a multiple of this long cause conflict misses */
     STREAMED_RUN = 128,        /* that a CPU's prefetcher keeps up with */
     LONGEST_UNKNOWN_RUN = 256, /* rows that turn out short would be mostly padding */
 };
@@ -44,7 +44,7 @@ static int64_t size_within_period(const Tiler *tiler, const Variable *variable, 
 
 /* A CPU copies an edge tile, so it is best to have none. This is a divisor of `bound` near `most`,
  * in granules, or else 0. Whole vectors come first. A reduction down columns, for which the copy
- * costs as much as the work, also takes a long run that ends in part of one. */
+ * costs as much as the work, also takes a size that ends in a partial vector. */
 static int64_t size_without_edge(const Tiler *tiler, const Variable *variable, int64_t bound,
                                  int64_t most) {
     bool reduces_columns = tiler->products.count == 0 && (tiler->inner & ~tiler->contiguous);
@@ -153,9 +153,8 @@ static int64_t usual_budget(const Tiler *tiler) {
     return kernel->whole_elements > 1 ? tiler->model->tile_of_rows : tiler->model->tile;
 }
 
-/* What a tile may hold for the sake of a run along `variable`. Rows that lie a multiple of a large
- * power of two apart fall in few sets of a CPU's cache, so a narrow column of them does not stay.
- */
+/* How many elements a tile may have while it grows along the contiguous `variable`. On a CPU, a
+ * narrow tile of rows that map to the same cache sets is evicted early, so it may be wider. */
 static int64_t budget_for_run(const CostModel *model, const Variable *variable) {
     bool conflicts = !model->gpu && bound_of(variable->extent) % CONFLICTING_WIDTH == 0;
     return MAXIMUM(model->tile, model->whole / (conflicts ? 2 : 4));
