@@ -279,6 +279,18 @@ def test_a_factor_may_be_a_part_in_which_a_swizzle_swaps_all_neighbours(small, d
     equal(run(second_half, a, b)[0], wide(a[16:]) @ wide(b))
 
 
+@pytest.mark.parametrize("depth", [16, 32])
+def test_a_factor_may_be_a_part_in_which_a_swizzle_swaps_rows(small, depth):
+    @tw.jit
+    def second_half(a, b):
+        with tw.Mesh("thread", t=128):
+            right = tw.reshard(b, (None, None), "smem", layout=Swizzle(3, 3, 3))
+            return stored(tw.mma(a, right[8:].T, tw.zeros((64, 8), tw.float32)))
+
+    a, b = small(64, depth, dtype=np.float16), small(16, depth, dtype=np.float16)
+    equal(run(second_half, a, b)[0], wide(a) @ wide(b[8:]).T)
+
+
 @pytest.mark.parametrize("target", ["h100", "b200"])
 @pytest.mark.parametrize("is_sliced", [False, True])
 def test_float8_is_widened_if_a_placement_rules_out_its_instruction(small, target, is_sliced):

@@ -125,6 +125,20 @@ static bool steps_from(const SharedLayout *layout, uint32_t bits, uint32_t bytes
     return true;
 }
 
+/* A descriptor adds the offsets of `bits` to its start, where a layout takes an exclusive or. They
+ * differ if an author's swizzle lets a part, a panel or a batch flip one of those offsets. */
+static bool adds_to_every_start(const SharedLayout *layout, uint32_t bits) {
+    uint32_t added = 0, starts = layout->origin;
+    for (int bit = 0; bit < INDEX_BITS; bit++) {
+        uint32_t offset = layout->offsets.images[bit];
+        if (bits >> bit & 1)
+            added |= highest_bit(offset);
+        else
+            starts |= offset;
+    }
+    return !(added & starts);
+}
+
 /* An instruction reads 32 bytes of each row, so it needs no more from panels along the depth. */
 static WgmmaView view_along(const SharedLayout *layout, uint32_t along, uint32_t across,
                             int element, bool is_transposed) {
@@ -134,15 +148,14 @@ static WgmmaView view_along(const SharedLayout *layout, uint32_t along, uint32_t
         return (WgmmaView){0};
     uint32_t in_row = lowest_bits(along, ceiling_log2(row_bytes / element)),
              panels = along & ~in_row;
-    /* With no swizzle, a descriptor has one panel, whose elements are in their plain order. */
-    if (row_bytes == VECTOR_BYTES &&
-        (panels || layout->origin & linear_apply(&layout->offsets, along | across)))
+    if (row_bytes == VECTOR_BYTES && panels) /* with no swizzle, a descriptor has one panel */
         return (WgmmaView){0};
     uint32_t pitch = linear_apply(&layout->offsets, lowest_bit(panels));
     bool fits = 1 << bit_count(across) >= CORE_MATRIX_ROWS &&
                 steps_from(layout, in_row, element, row_bytes) &&
                 steps_from(layout, across, row_bytes, row_bytes) &&
-                pitch % (CORE_MATRIX_ROWS * row_bytes) == 0;
+                pitch % (CORE_MATRIX_ROWS * row_bytes) == 0 &&
+                adds_to_every_start(layout, in_row | across);
     if (is_transposed)
         fits &= element << bit_count(in_row) == row_bytes &&
                 steps_from(layout, panels, pitch, row_bytes);
