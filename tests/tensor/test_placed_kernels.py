@@ -377,3 +377,20 @@ def test_blocks_load_a_product_whose_contraction_threads_shared(backend):
 
     x, y = counting(4, 8) % 5, counting(8, 48) % 7
     equal(product(x, y), x @ y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("storage", ["smem", "rmem"])
+def test_a_value_in_a_block_is_a_copy_and_draws_no_warning_about_views(storage):
+    @tw.jit
+    def swap(x, y):
+        with tw.Mesh("block", b=2) as blocks:
+            left, right = tw.reshard(x, (blocks.b,), storage), tw.reshard(y, (blocks.b,), storage)
+            right += 1
+            x[:] = stored(right)
+            y[:] = stored(left)
+
+    x, y = counting(8), -counting(8)
+    with tw.backend("sim"):
+        swap(x, y)
+    equal([x, y], [1 - counting(8), counting(8)])

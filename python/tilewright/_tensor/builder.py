@@ -59,6 +59,8 @@ _VIEWS = {
     "window",
 }
 
+STORAGES = ("gmem", "smem", "rmem")  # as the core numbers them
+
 _KINDS = "buif"  # each holds the values of those before it
 _ANY_RESULT = Rule()
 
@@ -222,6 +224,9 @@ class TensorBuilder:
             self.extents.check_result(arguments[0])
         arguments = self.extents.adapt(operation, arguments)
         if operation in _VIEWS and (base := _state(arguments[0])) and arguments[0].shape:
+            if operation == "reshard" and arguments[1] != STORAGES.index("gmem"):
+                self._aliases.read(base)  # a block's own storage holds a copy
+                base = self._aliases.new(arguments[0].shape)
             made = self.core.emit(operation, self.value_of(arguments[0]), *arguments[1:])
             made = self.view(made, base, _axes_of_view(operation, arguments[0].ndim, arguments))
         else:

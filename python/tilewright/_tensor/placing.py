@@ -14,6 +14,7 @@ from .._frontend.contexts import EnteredContext
 from .._language.literals import untyped
 from .._language.tiles import Tile
 from .._mesh import Mesh, MeshAxis, describe, local_shape, split_placement
+from .builder import STORAGES
 from .shared_layouts import layout_fields
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from .._frontend.translator import Translator
     from .translator import TensorTranslator
 
-_STORAGES = ("gmem", "smem", "rmem")
 _MAX_BLOCK_THREADS = 1024
 
 
@@ -111,7 +111,7 @@ def reshard(
     layout: Any = None,
 ) -> Tile:
     array: Tile = translator.emit("typed", x)
-    if not isinstance(storage, str) or storage not in _STORAGES:
+    if not isinstance(storage, str) or storage not in STORAGES:
         raise TileValueError(f"the storage must be 'gmem', 'smem' or 'rmem', not {storage!r}")
     meshes = _open_meshes(translator)
     if not meshes and storage != "gmem":
@@ -129,7 +129,7 @@ def reshard(
     placed: Tile = translator.emit(
         "reshard",
         array,
-        _STORAGES.index(storage),
+        STORAGES.index(storage),
         tuple(split_fields(at, axis) for at, split in enumerate(axes) for axis in split),
         tuple(map(_scope_fields, reversed(meshes))),
         () if layout is None else layout_fields(layout, _block_share(array, axes)),
