@@ -85,6 +85,8 @@ void list_choices(const AnalysedKernel *kernel, ChoiceList *choices) {
     const Expansion *exact = is_fast ? other : kernel->expansions;
     const Expansion *fast = is_fast ? kernel->expansions : other;
     FOR_EACH_KERNEL_OP (op, function) {
+        if (op_is_on_rare_path(op))
+            continue;
         if (op_has_choice(op) && !kernel_drops(kernel, op))
             LIST_APPEND(context, choices, choose_instruction(kernel, op));
         else if (kernel_move(kernel, op))

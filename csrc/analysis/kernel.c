@@ -98,6 +98,13 @@ bool op_is_addressing(const Op *op) {
            (op->operands.count == 0 || is_position(op_operand(op, 0)->type));
 }
 
+bool op_is_on_rare_path(const Op *op) {
+    for (const Block *block = op->block; block->owner; block = block->owner->block)
+        if (block->owner->attributes.rare && block == block->owner->regions[0])
+            return true;
+    return false;
+}
+
 const char *op_title(const Op *op) {
     return op->code == OP_MMA ? "matmul" : opcode_info(op->code)->name;
 }

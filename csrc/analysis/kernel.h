@@ -50,6 +50,9 @@ double type_bytes(const Type *type);
 /* Address arithmetic, on integer scalars and pointers. It is not counted as work. */
 bool op_is_addressing(const Op *op);
 
+/* Whether it is in the first region of an `if` that is marked `rare`. Reports leave that out. */
+bool op_is_on_rare_path(const Op *op);
+
 /* The ops of the kernel at any depth, but for those of combine functions. */
 #define FOR_EACH_KERNEL_OP(op, function)                                                           \
     FOR_EACH_NESTED_OP (op, (function)->body)                                                      \

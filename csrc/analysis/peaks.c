@@ -68,6 +68,8 @@ static ValueLiveness find_lives(const AnalysedKernel *kernel) {
                               .lifetimes = NEW_ARRAY(context, TileLifetime, function->value_count)};
     number_block(&liveness, function->body);
     FOR_EACH_KERNEL_OP (op, function) {
+        if (op_is_on_rare_path(op))
+            continue;
         for (int position = 0; position < op->operands.count; position++)
             use(&liveness, op, position);
         define(&liveness, &op->results, liveness.ends[op->id], is_recomputed(&liveness, op));

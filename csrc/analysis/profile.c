@@ -211,6 +211,8 @@ static bool side_leaves(const Op *branch, int side) {
 }
 
 static double guess_branch(Walker *walker, const Op *branch) {
+    if (branch->attributes.rare)
+        return 0;
     if (side_leaves(branch, 0) == side_leaves(branch, 1)) {
         assumption(walker, branch, ASSUME_BRANCH);
         return 0.5;

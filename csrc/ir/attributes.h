@@ -75,6 +75,7 @@ typedef struct {
     X(READ_ONLY, read_only, bool, FORM_FLAG) /* the kernel changes nothing that this can see */    \
     X(STREAMED, streamed, bool, FORM_FLAG)   /* in pieces: through a ring, or online */            \
     X(TRIMMED, trimmed, bool, FORM_FLAG)     /* shared memory holds no padding for it */           \
+    X(RARE, rare, bool, FORM_FLAG)           /* the condition is seldom true */                    \
     X(IN_PLACE, in_place, bool, FORM_FLAG)                                                         \
     X(STAGES, stages, int, FORM_INTEGER)                                                           \
     X(LAG, lag, int, FORM_INTEGER)                                                                 \

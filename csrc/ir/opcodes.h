@@ -275,8 +275,8 @@ typedef enum {
     X(PULLBACK, "pullback", loop, KIND_ANY, TRAIT_WHOLE | TRAIT_CONTROL, 0) \
     \
     /* Control flow is the same for a whole block of the grid. Results come from `yield` exits. */ \
-    /* (scalar condition); two regions. */ \
-    X(IF, "if", branch, KIND_ANY, TRAIT_CONTROL, 0) \
+    /* (scalar condition); two regions. With `rare`, the first seldom runs. */ \
+    X(IF, "if", branch, KIND_ANY, TRAIT_CONTROL, ATTRIBUTE_RARE) \
     /* One region, run once: somewhere for an early `return` to go. With `meshes`, a GPU runs */ \
     /* it on just those threads. */ \
     X(SCOPE, "scope", scope, KIND_ANY, TRAIT_CONTROL, ATTRIBUTE_MESHES) \

@@ -10,10 +10,10 @@
  * They read float8_e4m3fn scales as unsigned. `mma.sync` moves the signs to the factors in its
  * registers. tcgen05 takes its factors from shared memory, so threads do that only if they must:
  *
- *     if no sign is set in %s or %t
- *       mma %a, %b, %sum, %s, %t
- *     else
+ *     if a sign is set in %s or %t {rare}
  *       mma (xor %a, signs of %s), (xor %b, signs of %t), %sum, (abs %s), (abs %t)
+ *     else
+ *       mma %a, %b, %sum, %s, %t
  */
 #include "passes/apply_scales.h"
 
@@ -55,7 +55,7 @@ static Value *bytes_in_any_order(Builder *builder, Value *scales) {
     return build_bitcast(builder, scales, DTYPE_UINT8);
 }
 
-static Value *have_no_signs(Builder *builder, Value *const scales[2]) {
+static Value *have_signs(Builder *builder, Value *const scales[2]) {
     Value *left = bytes_in_any_order(builder, scales[0]);
     Value *right = bytes_in_any_order(builder, scales[1]);
     if (left->type != right->type) {
@@ -63,8 +63,9 @@ static Value *have_no_signs(Builder *builder, Value *const scales[2]) {
         right = or_of_all(builder, right);
     }
     Value *both = build_binary(builder, OP_OR, left, right);
-    return with_integer(builder, OP_LT, both->type->rank ? or_of_all(builder, both) : both,
-                        1 << SIGN_POSITION);
+    both = both->type->rank ? or_of_all(builder, both) : both;
+    return build_binary(builder, OP_LE, build_integer(builder, both->type, 1 << SIGN_POSITION),
+                        both);
 }
 
 /* This path is rare. With a copy of the scales, it has no say in how the usual one loads them. */
@@ -82,12 +83,13 @@ static void move_signs(Builder *builder, Value **pairs, Value **scales, int axis
 
 static Value *multiply_with_signs(Builder *builder, Value **operands) {
     const Type *type = operands[2]->type;
-    Value **scales = operands + MMA_FIRST_SCALE;
-    Op *branch = build_open(builder, OP_IF, NO_ATTRIBUTES, VALUES(have_no_signs(builder, scales)));
+    Op *branch = build_open(builder, OP_IF, (Attributes){.rare = true},
+                            VALUES(have_signs(builder, operands + MMA_FIRST_SCALE)));
     for (int has_signs = 0; has_signs < 2; has_signs++) {
-        builder_enter(builder, branch->regions[has_signs]);
+        builder_enter(builder, branch->regions[!has_signs]);
         for (int side = 0; has_signs && side < 2; side++)
-            move_signs(builder, &operands[side], &scales[side], type->rank - 1 - side);
+            move_signs(builder, &operands[side], &operands[MMA_FIRST_SCALE + side],
+                       type->rank - 1 - side);
         Value *sum = build_op(builder, OP_MMA, type, (Attributes){.text = SIGNS_NOTE},
                               SCALED_MMA_OPERANDS, operands);
         build_exit(builder, OP_YIELD, branch, VALUES(sum));

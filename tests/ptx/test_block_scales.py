@@ -267,6 +267,21 @@ def test_a_report_counts_each_float4_and_its_higher_rate():
     assert narrow.compute_ns == wide.compute_ns / 2
 
 
+def test_a_report_leaves_out_the_path_for_negative_scales():
+    a = random_operand("nvfp4", 128, 1024)
+    launch = (a.stored, interleaved(a.scales)) * 2 + (poison(128, 128), 128, 128, 128, 16)
+    signed, unsigned = (
+        tw.analyze(kernel, *launch, grid=1, target="b200")
+        for kernel in (scaled_matmul, scaled_matmul.replace_hints(unsigned_scales=True))
+    )
+    assert signed.flops == 2 * 128 * 128 * 1024
+    assert not any("branch" in note.text for note in signed.notes)
+    assert signed.traffic["rmem"].read < unsigned.traffic["rmem"].read + a.stored.size
+    assert signed.peak["rmem"] < unsigned.peak["rmem"] + a.scales.size
+    sites = tw.candidates(scaled_matmul, *launch, target="b200")
+    assert [site.op for site in sites].count("matmul") == 1
+
+
 @tw.kernel
 def through_float4(x, pairs, halves):
     small = tw.load(x, 0, 1024).astype(tw.float4_e2m1fn)
