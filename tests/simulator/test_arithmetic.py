@@ -7,7 +7,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from simulator.snippets import evaluate
+from simulator.snippets import evaluate, run
 
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 MODES = ["rn", "rz", "rm", "rp"]
@@ -188,3 +188,15 @@ def test_a_corner(case):
     mnemonic, expected, *operands = case
     out = evaluate(mnemonic, expected.dtype, *(np.array([operand]) for operand in operands))
     assert out.tobytes() == expected.tobytes(), out
+
+
+@pytest.mark.parametrize("zeros", [(0.0, -0.0), (-0.0, 0.0)])
+@pytest.mark.parametrize(("name", "is_negative"), [("min", True), ("max", False)])
+def test_an_atomic_extreme_takes_negative_zero_as_the_lesser(zeros, name, is_negative):
+    out = np.array(zeros, f16)
+    body = f"""
+        ld.global.v2.b16 {{%h0, %h1}}, [%argument0];
+        red.global.{name}.noftz.v2.f16 [%argument0], {{%h1, %h0}};
+    """
+    run(body, out, threads=1)
+    assert np.signbit(out).tolist() == [is_negative] * 2

@@ -1,12 +1,10 @@
 /* `atom` and `red`. Lanes take their turns in order. */
 #include "sim/instructions/lanes.h"
 
-#include <math.h>
-
 static double combine_floats(AtomicOperation combination, double old, double value) {
     return combination == COMBINE_ADD   ? old + value
-           : combination == COMBINE_MIN ? fmin(old, value)
-                                        : fmax(old, value);
+           : combination == COMBINE_MIN ? float_minimum(old, value)
+                                        : float_maximum(old, value);
 }
 
 static uint64_t combine_float_bits(AtomicOperation combination, const PtxType *type, uint64_t old,

@@ -37,13 +37,6 @@ static inline double multiply_add_to_odd(double a, double b, double c) {
     return double_of_bits((bits - is_too_large) | is_inexact);
 }
 
-/* PTX's `min`: negative zero is less than zero, and if one operand is NaN the other is returned. */
-static inline double float_minimum(double a, double b) {
-    double tied = double_of_bits(bits_of_double(a) | bits_of_double(b));
-    double least = (a < b) | isnan(b) ? a : b;
-    return a == b ? tied : least;
-}
-
 #define LANEWISE(expression)                                                                       \
     FOR_EACH_LANE (lane) {                                                                         \
         double a = in[0][lane], b = in[1][lane], c = in[2][lane];                                  \
@@ -71,7 +64,7 @@ compute(const SimInstruction *instruction, double (*restrict in)[LANES], double 
     case NEGATE: LANEWISE(-a);
     case ABSOLUTE: LANEWISE(fabs(a));
     case LESSER: LANEWISE(float_minimum(a, b));
-    case GREATER: LANEWISE(-float_minimum(-a, -b));
+    case GREATER: LANEWISE(float_maximum(a, b));
     case COPY_SIGN: LANEWISE(copysign(b, a));
     case ROOT: LANEWISE(sqrt(a));
     case RECIPROCAL_ROOT: LANEWISE(1 / sqrt(a));

@@ -15,6 +15,8 @@
 
 #include "sim/execute/machine.h"
 
+#include <math.h>
+
 static inline const RegisterRow *rows_of(const Warp *warp, const SimOperand *operand) {
     return operand->constant ? operand->constant : &warp->rows[operand->row];
 }
@@ -41,6 +43,17 @@ static inline uint64_t low_bits(int count) {
 static inline uint64_t extend(uint64_t value, const PtxType *type) {
     uint64_t sign = (uint64_t)(type->kind == KIND_SIGNED) << (type->bits - 1);
     return ((value & low_bits(type->bits)) ^ sign) - sign;
+}
+
+/* PTX's `min`: negative zero is less than zero, and if one operand is NaN the other is returned. */
+static inline double float_minimum(double a, double b) {
+    double tied = double_of_bits(bits_of_double(a) | bits_of_double(b));
+    double least = (a < b) | isnan(b) ? a : b;
+    return a == b ? tied : least;
+}
+
+static inline double float_maximum(double a, double b) {
+    return -float_minimum(-a, -b);
 }
 
 /* `type` may be NULL, for all the operand's bits. */
