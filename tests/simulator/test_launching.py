@@ -109,6 +109,10 @@ def test_ptx_that_is_refused(body, options, message):
         run(body, **options)
 
 
+def test_vast_launch_bounds_are_no_crash():
+    run("", bounds=".maxntid 1024, 1024, 1024 .minnctapersm 4")
+
+
 def test_the_limit_on_the_length_of_ptx():
     with faults("longer than 64 MiB"):
         run(" " * 2**26)

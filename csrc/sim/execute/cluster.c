@@ -106,11 +106,11 @@ static void fill_own_addresses(Warp *warp) {
 /* The registers that ptxas gives each thread at the start of a kernel that uses `setmaxnreg`. */
 static int registers_at_entry(const SimGrid *grid) {
     const SimModule *module = grid->module;
-    int warps = (MAXIMUM(module->most_threads, grid->threads) + LANES - 1) / LANES *
-                MAXIMUM(module->least_blocks, 1);
-    int threads = (warps + PARTITIONS - 1) / PARTITIONS * PARTITIONS * LANES;
+    int64_t warps = (int64_t)(MAXIMUM(module->most_threads, grid->threads) + LANES - 1) / LANES *
+                    MAXIMUM(module->least_blocks, 1);
+    int64_t threads = (warps + PARTITIONS - 1) / PARTITIONS * PARTITIONS * LANES;
     int limit = module->most_registers ? module->most_registers : MOST_REGISTERS;
-    return MINIMUM(limit, REGISTER_FILE / threads) & ~7;
+    return (int)MINIMUM(limit, REGISTER_FILE / threads) & ~7;
 }
 
 VECTORISED static void poison_rows(RegisterRow *rows, int count) {
