@@ -45,6 +45,17 @@ def test_a_spin_that_counts_its_tries_is_a_deadlock_too():
         )
 
 
+def test_a_warp_that_spins_on_two_paths_lets_the_others_run():
+    body = """
+        setp.lt.u32 %p2, thread, 32; @%p2 bra spin;
+        st.volatile.global.b32 [%argument0], 1;
+        spin: ld.volatile.global.b32 %r0, [%argument0]; setp.ne.u32 %p1, %r0, 0; @%p1 ret;
+        @%p0 bra spin;
+        bra spin;
+    """
+    run(HALF_WARP + body, words(), threads=64)
+
+
 def test_a_long_bounded_poll_is_no_deadlock():
     body = """
         mov.u32 %r1, 0;

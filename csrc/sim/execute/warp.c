@@ -19,7 +19,8 @@ uint64_t sim_uniform(const Warp *warp, const SimOperand *operand, const char *wh
     return first;
 }
 
-/* Merges paths that have met, and drops those whose lanes have exited. */
+/* Merges paths that have met, and drops those whose lanes have exited. A merged path goes on,
+ * unless the turn is used up: else lanes that meet on every trip of a loop would never give way. */
 static void reconverge_paths(Warp *warp, Turn *turn) {
     int kept = 0;
     for (int position = 0; position < warp->path_count; position++) {
@@ -30,7 +31,7 @@ static void reconverge_paths(Warp *warp, Turn *turn) {
             other++;
         if (other < kept) {
             warp->paths[other].lanes |= path.lanes;
-            turn->suspended &= ~warp->paths[other].lanes;
+            turn->suspended &= turn->trips_left < 0 ? ALL_LANES : ~warp->paths[other].lanes;
         } else if (path.lanes) {
             warp->paths[kept++] = path;
         }
