@@ -212,3 +212,50 @@ def test_a_block_may_not_read_what_another_writes_whichever_runs_first(blocks, t
             tw.sim.SimulationError, match=r"race between blocks(.|\n)*tw\.(load|store)"
         ):
             smooth[blocks](x, x, shift, tile)
+
+
+@pytest.mark.parametrize("before", [0.0, 7.0], ids=["zeros over zeros", "zeros over others"])
+def test_a_block_may_not_clear_what_others_add_to(before):
+    @tw.kernel
+    def total(out):
+        if tw.bid(0) == 0:
+            tw.store(out, (0,), tw.zeros((32,), tw.float32))
+        tw.atomic_add(out, tw.arange(32, dtype=tw.int32), 1.0, memory_order=tw.MemoryOrder.RELAXED)
+
+    out = np.full(32, before, np.float32)
+    with tw.backend("sim"):
+        total[1](out.copy())
+        with faults("race between blocks.* block 0 wrote"):
+            total[2](out)
+
+
+@pytest.mark.parametrize(
+    ("space", "place", "plain"),
+    [
+        ("shared", "[shared]", "st.shared.b32 [shared], 5;"),
+        ("global", "[%argument0]", "st.global.b32 [%argument0], 5;"),
+        ("global", "[%argument0]", "ld.global.b32 %r0, [%argument0];"),
+    ],
+)
+def test_a_threads_own_atomics_do_not_hide_its_plain_access(space, place, plain):
+    add = f"red.{space}.add.u32 {place}, 1;"
+    others = f"setp.ge.u32 %p0, thread, 32; @%p0 {add}"
+    start = f"@first {plain} @first {add} @first {add}"
+    run(start + "bar.sync 0;" + others, words(), threads=64)
+    with faults(f"race on {space} memory.*`{plain[:2]}"):
+        run(start + others, words(), threads=64)
+
+
+def test_a_read_counts_after_a_write_of_the_value_that_was_there():
+    """Warp 1 repeats warp 0's write, and reads before warp 2 gets its turn to overwrite."""
+    body = """
+        shr.u32 %r0, thread, 5; setp.eq.u32 %p1, %r0, 1; setp.eq.u32 %p2, %r0, 2;
+        st.shared.b32 [shared], 7;
+        bar.sync 0;
+        @%p1 ld.shared.b32 %r1, [shared];
+        {}
+        @%p2 st.shared.b32 [shared], 8;
+    """
+    run(body.format("bar.sync 0;"), threads=128)
+    with faults("race on shared memory"):
+        run(body.format(""), threads=128)

@@ -8,6 +8,9 @@
  * A write of the value that is already there can change nothing that anyone reads. It is called
  * redundant, and is recorded with the reads.
  *
+ * Atomics need no order among themselves, so following one says nothing of what came before it. An
+ * atomic write therefore keeps the latest plain access, which the next atomics must follow too.
+ *
  * Only pages that are touched have shadow memory, in cells as wide as the narrowest access to the
  * page. The lists share their tails, so a warp that reads adjacent elements adds one event in all,
  * and not one for each cell. */
@@ -24,8 +27,9 @@ enum {
 /* One warp-wide access. Events are named by their position in `GlobalShadow.events`; 0 is none. */
 typedef struct {
     SimAccess access;
-    uint32_t serial, age; /* of its block, and of the ordering graph when it was made */
-    uint32_t previous : 30;
+    uint32_t serial, age;      /* of its block, and of the ordering graph when it was made */
+    uint32_t previous : 29;    /* in a list; for an atomic write, the plain access that it keeps */
+    uint32_t changes : 1;      /* it is a write, and not a redundant one */
     uint32_t spans_blocks : 1; /* the list that starts here has events of several blocks */
     uint32_t has_write : 1;    /* it has a redundant write */
 } GlobalEvent;
@@ -122,6 +126,7 @@ static uint32_t add_event(const Accessor *accessor, uint32_t previous, bool is_r
                          accessor->warp->cluster->serial,
                          sim_ordering_age(grid),
                          previous,
+                         false,
                          previous && (rest->spans_blocks || !is_own_block(accessor, rest)),
                          is_redundant || rest->has_write};
     event.access.lane = ANY_LANE;
@@ -280,6 +285,23 @@ static void check_write_after_reads(Accessor *accessor, uint32_t reads, const ui
     accessor->checked_reads = reads;
 }
 
+/* The latest access to the cell that is not atomic, or 0. */
+static uint32_t latest_plain_access(const Accessor *accessor, const GlobalCell *cell) {
+    for (uint32_t number = cell->reads; number; number = event_at(accessor, number)->previous)
+        if (event_at(accessor, number)->access.kind != ACCESS_STRONG)
+            return number;
+    const GlobalEvent *write = event_at(accessor, cell->write);
+    return write->access.kind == ACCESS_STRONG ? write->previous : cell->write;
+}
+
+static uint32_t write_event(Accessor *accessor, uint32_t kept) {
+    if (!accessor->write_event || event_at(accessor, accessor->write_event)->previous != kept) {
+        uint32_t number = accessor->write_event = add_event(accessor, kept, false);
+        grid_of(accessor)->shadow->events.items[number].changes = number != 0;
+    }
+    return accessor->write_event;
+}
+
 static inline void change_cell(Accessor *accessor, GlobalCell *cell, const uint8_t *at) {
     if (cell->write) {
         GlobalEvent write = last_write(accessor, cell);
@@ -288,9 +310,12 @@ static inline void change_cell(Accessor *accessor, GlobalCell *cell, const uint8
     }
     if (cell->reads)
         check_write_after_reads(accessor, cell->reads, at);
-    if (!accessor->write_event)
-        accessor->write_event = add_event(accessor, 0, false);
-    *cell = (GlobalCell){accessor->write_event, accessor->access.lane, 0};
+    uint32_t kept =
+        accessor->access.kind == ACCESS_STRONG ? latest_plain_access(accessor, cell) : 0;
+    const GlobalEvent *plain = event_at(accessor, kept);
+    if (kept && !happens_before(plain, accessor) && !is_same_operation(accessor, plain))
+        report_race(accessor, at, true, plain, plain->changes || plain->access.is_redundant);
+    *cell = (GlobalCell){write_event(accessor, kept), accessor->access.lane, 0};
 }
 
 void sim_check_global_write(Accessor *accessor, const uint8_t *memory, size_t bytes,

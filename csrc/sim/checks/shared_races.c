@@ -2,7 +2,8 @@
  *
  * Each cell of shadow memory holds its last write, and every agent's latest read since then. An
  * unordered write of the value that is already there is harmless, and compilers emit such writes.
- * It is called redundant here, and is recorded with the reads. */
+ * It is called redundant here, and is recorded as reads are. So is a plain write that an atomic has
+ * replaced, since the atomics of other threads must follow it too. */
 #include "sim/execute/machine.h"
 
 static int plane_of(const Accessor *accessor, uint32_t address) {
@@ -15,11 +16,10 @@ static int plane_of(const Accessor *accessor, uint32_t address) {
     return kind >= AGENT_TCGEN05 ? WARPGROUP_PLANES + warp->number / WARPGROUP_WARPS : BULK_PLANE;
 }
 
-static SimAccess *reads_in(SimCluster *cluster, int plane) {
-    const SimGrid *grid = cluster->grid;
-    if (!cluster->reads[plane])
-        cluster->reads[plane] = NEW_ARRAY(grid->context, SimAccess, shared_cell_count(grid));
-    return cluster->reads[plane];
+static SimAccess *allocated(const SimGrid *grid, SimAccess **plane) {
+    if (!*plane)
+        *plane = NEW_ARRAY(grid->context, SimAccess, shared_cell_count(grid));
+    return *plane;
 }
 
 static bool is_ordered(const Accessor *accessor, const SimAccess *earlier) {
@@ -55,8 +55,8 @@ static _Noreturn void report_conflict(const Accessor *accessor, uint32_t cell, c
 
 static bool follows_redundant_write(const Accessor *accessor, uint32_t cell) {
     const SimCluster *cluster = accessor->warp->cluster;
-    FOR_EACH_BIT (plane, cluster->cells[cell].readers) {
-        const SimAccess *other = &cluster->reads[plane][cell];
+    FOR_EACH_BIT (plane, cluster->cells[cell].writers) {
+        const SimAccess *other = &cluster->writes[plane][cell];
         if (other->is_redundant && is_ordered(accessor, other))
             return true;
     }
@@ -98,39 +98,53 @@ void sim_check_shared_read(const Accessor *accessor, uint32_t address, uint32_t 
     SimCluster *cluster = accessor->warp->cluster;
     int shift = cluster->grid->cell_shift, plane = plane_of(accessor, address);
     address = shared_index(cluster->grid, address);
-    SimAccess *reads = reads_in(cluster, plane), read = accessor->access;
+    SimAccess *reads = allocated(cluster->grid, &cluster->reads[plane]), read = accessor->access;
     read.lane = ANY_LANE;
     const SimAccess *passed = NULL;
     for (uint32_t cell = address >> shift; cell < (address + bytes) >> shift; cell++) {
         SharedCell *state = &cluster->cells[cell];
         if (!passed || memcmp(passed, &state->write, sizeof *passed) != 0)
             passed = check_readable(accessor, cell) ? &state->write : NULL;
-        if (state->readers >> plane & 1 && reads[cell].is_redundant)
-            continue;
         state->readers |= 1ull << plane;
         reads[cell] = read;
     }
 }
 
-/* Returns an access that the write races with, or NULL. */
-static const SimAccess *find_conflict(const Accessor *accessor, uint32_t cell) {
+typedef struct {
+    const SimAccess *access; /* that a write races with, or NULL */
+    const char *verb;
+} Conflict;
+
+static Conflict find_conflict(const Accessor *accessor, uint32_t cell) {
     const SimCluster *cluster = accessor->warp->cluster;
     const SharedCell *state = &cluster->cells[cell];
-    if (state->write.kind != ACCESS_NONE && !is_ordered(accessor, &state->write))
-        return &state->write;
+    if (!is_accessible(accessor, &state->write) ||
+        (state->write.kind != ACCESS_NONE && !is_ordered(accessor, &state->write)))
+        return (Conflict){&state->write, "writes"};
     FOR_EACH_BIT (plane, state->readers)
         if (!is_ordered(accessor, &cluster->reads[plane][cell]))
-            return &cluster->reads[plane][cell];
-    return NULL;
+            return (Conflict){&cluster->reads[plane][cell], "reads"};
+    FOR_EACH_BIT (plane, state->writers)
+        if (!is_ordered(accessor, &cluster->writes[plane][cell]))
+            return (Conflict){&cluster->writes[plane][cell], "writes"};
+    return (Conflict){0};
 }
 
-static void record_redundant_write(const Accessor *accessor, uint32_t cell, int plane) {
+static void record_in_plane(SimCluster *cluster, uint32_t cell, int plane, SimAccess write) {
+    write.lane = ANY_LANE;
+    write.is_redundant = plane != REPLACED_PLANE;
+    allocated(cluster->grid, &cluster->writes[plane])[cell] = write;
+    cluster->cells[cell].writers |= 1ull << plane;
+}
+
+static void replace_write(const Accessor *accessor, uint32_t cell) {
     SimCluster *cluster = accessor->warp->cluster;
-    SimAccess *redundant = &reads_in(cluster, plane)[cell];
-    *redundant = accessor->access;
-    redundant->lane = ANY_LANE;
-    redundant->is_redundant = true;
-    cluster->cells[cell].readers |= 1ull << plane;
+    SharedCell *state = &cluster->cells[cell];
+    bool is_atomic = accessor->access.kind == ACCESS_STRONG;
+    if (is_atomic && state->write.kind != ACCESS_NONE && state->write.kind != ACCESS_STRONG)
+        record_in_plane(cluster, cell, REPLACED_PLANE, state->write);
+    *state = (SharedCell){accessor->access,
+                          .writers = is_atomic ? state->writers & 1ull << REPLACED_PLANE : 0};
 }
 
 void sim_check_shared_write(const Accessor *accessor, uint32_t address, uint32_t bytes,
@@ -140,22 +154,19 @@ void sim_check_shared_write(const Accessor *accessor, uint32_t address, uint32_t
     address = shared_index(cluster->grid, address);
     for (uint32_t cell = address >> shift; cell < (address + bytes) >> shift; cell++) {
         SharedCell *state = &cluster->cells[cell];
-        const SimAccess *conflict =
-            is_accessible(accessor, &state->write) ? find_conflict(accessor, cell) : &state->write;
-        if (!conflict) {
+        Conflict conflict = find_conflict(accessor, cell);
+        if (!conflict.access) {
             check_proxy(accessor, cell, &state->write);
-            *state = (SharedCell){accessor->access, 0};
+            replace_write(accessor, cell);
             continue;
         }
         bool is_redundant = fresh && is_accessible(accessor, &state->write) &&
-                            conflict->kind != ACCESS_ASYNC_PROXY &&
+                            conflict.access->kind != ACCESS_ASYNC_PROXY &&
                             memcmp(cluster->shared + (cell << shift),
                                    fresh + ((cell << shift) - address), 1 << shift) == 0;
         if (!is_redundant)
-            report_conflict(accessor, cell, "writes", conflict,
-                            conflict == &state->write || conflict->is_redundant ? "writes"
-                                                                                : "reads");
-        record_redundant_write(accessor, cell, plane);
+            report_conflict(accessor, cell, "writes", conflict.access, conflict.verb);
+        record_in_plane(cluster, cell, plane, accessor->access);
     }
 }
 

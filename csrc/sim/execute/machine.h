@@ -178,16 +178,17 @@ typedef struct {
 
 typedef struct {
     SimAccess write;
-    uint64_t readers; /* the planes of `reads` that have an access since then */
+    uint64_t readers, writers; /* the planes of `reads` and `writes` that have an access */
 } SharedCell;
 
 /* One for each warp and each warpgroup of the block, one for its bulk copies, and one for each
- * other block. */
+ * other block. The last holds a plain write that atomics have replaced. */
 enum {
     WARPGROUP_PLANES = BLOCK_WARPS,
     BULK_PLANE = WARPGROUP_PLANES + BLOCK_WARPS / WARPGROUP_WARPS,
     BLOCK_PLANES,
-    READ_PLANES = BLOCK_PLANES + MOST_BLOCKS,
+    REPLACED_PLANE = BLOCK_PLANES + MOST_BLOCKS,
+    PLANES,
 };
 
 struct ThreadBlock {
@@ -216,9 +217,9 @@ struct SimCluster {
     Warp *warps; /* each block's start at a warpgroup, and any between are never live */
     int live_warps, agent_count;
 
-    uint8_t *shared; /* indexed by `shared_index`, like `cells` and `reads` */
+    uint8_t *shared; /* indexed by `shared_index`, like `cells` and each plane */
     SharedCell *cells;
-    SimAccess *reads[READ_PLANES];
+    SimAccess *reads[PLANES], *writes[PLANES];
 
     ClusterBarrier barrier;
     /* Kept for the next cluster; `agent_count` says how many are used. */
