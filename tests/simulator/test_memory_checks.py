@@ -126,6 +126,7 @@ def test_blocks_that_write_different_values_race(writes):
         ("st.relaxed.gpu", "ld.acquire.gpu", False),
         ("st.release.gpu", "ld.relaxed.gpu", False),
         ("st.release.cta", "ld.acquire.gpu", False),
+        ("st.release.gpu", "ld.acquire.cta", False),
     ],
 )
 def test_order_passes_along_a_chain_of_blocks_that_runs_backwards(release, acquire, is_ordered):
@@ -145,6 +146,18 @@ def test_order_passes_along_a_chain_of_blocks_that_runs_backwards(release, acqui
     else:
         with faults("race between blocks"):
             run(body, words(), out, blocks=10, threads=1)
+
+
+def test_a_fence_acquires_only_within_its_scope():
+    body = """
+        atom.relaxed.gpu.global.add.u32 %r0, [%argument0], 0;
+        fence.acq_rel.{};
+        st.global.b32 [%argument1], block;
+        red.release.gpu.global.add.u32 [%argument0], 1;
+    """
+    run(body.format("gpu"), words(), words() - 1, blocks=2, threads=1)
+    with faults("race between blocks"):
+        run(body.format("cta"), words(), words() - 1, blocks=2, threads=1)
 
 
 def test_a_write_after_the_release_is_not_covered_by_it():
@@ -259,3 +272,14 @@ def test_a_read_counts_after_a_write_of_the_value_that_was_there():
     run(body.format("bar.sync 0;"), threads=128)
     with faults("race on shared memory"):
         run(body.format(""), threads=128)
+
+
+def test_a_release_in_shared_memory_does_not_reach_the_next_block():
+    body = """
+        st.shared.b32 [shared], 0;
+        atom.acquire.gpu.shared.add.u32 %r0, [shared], 1;
+        st.global.b32 [%argument0], block;
+        red.release.gpu.shared.add.u32 [shared], 1;
+    """
+    with faults("race between blocks"):
+        run(body, words() - 1, blocks=2, threads=1)

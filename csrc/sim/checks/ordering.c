@@ -26,6 +26,7 @@ typedef struct Release {
 typedef struct {
     const void *place;
     ReleaseSet releases;
+    uint32_t serial; /* of the block that wrote last */
 } Publication;
 
 typedef struct {
@@ -192,6 +193,14 @@ static Publication *find_publication(const Ordering *ordering, const void *place
     return table_find(&ordering->publications, hash_word(0, (uintptr_t)place), is_at, place);
 }
 
+/* The storage of shared memory is reused by later blocks, which must inherit nothing in it. */
+static ReleaseSet releases_at(const SimCluster *cluster, const Publication *publication) {
+    const SimGrid *grid = cluster->grid;
+    bool is_shared = (uintptr_t)publication->place - (uintptr_t)cluster->shared <
+                     (size_t)grid->module->cluster_blocks * grid->shared_stride;
+    return is_shared && publication->serial != cluster->serial ? 0 : publication->releases;
+}
+
 void sim_publish(Warp *warp, const void *place, ReleaseSet releases, bool keeps_earlier) {
     SimGrid *grid = warp->cluster->grid;
     Publication *publication = find_publication(grid->ordering, place);
@@ -203,14 +212,21 @@ void sim_publish(Warp *warp, const void *place, ReleaseSet releases, bool keeps_
         table_put(grid->context, &grid->ordering->publications, hash_word(0, (uintptr_t)place),
                   is_at, place, publication);
     }
-    publication->releases = unite(grid, keeps_earlier ? publication->releases : 0, releases);
+    publication->releases =
+        unite(grid, keeps_earlier ? releases_at(warp->cluster, publication) : 0, releases);
+    publication->serial = warp->cluster->serial;
 }
 
 void sim_observe(Warp *warp, const void *place, int order) {
-    const Publication *publication = find_publication(warp->cluster->grid->ordering, place);
-    ReleaseSet *own = order & ORDER_ACQUIRE ? &warp->clocks.acquired : &warp->awaiting_fence;
-    if (publication)
-        *own = unite(warp->cluster->grid, *own, publication->releases);
+    SimGrid *grid = warp->cluster->grid;
+    const Publication *publication = find_publication(grid->ordering, place);
+    bool is_own = publication && publication->serial == warp->cluster->serial;
+    if (!publication || (!is_own && warp->instruction->modifiers.is_block_scoped))
+        return;
+    ReleaseSet *set = order & ORDER_ACQUIRE ? &warp->clocks.acquired
+                      : is_own              ? &warp->awaiting_block_fence
+                                            : &warp->awaiting_fence;
+    *set = unite(grid, *set, releases_at(warp->cluster, publication));
 }
 
 /* ---- Fences ---- */
@@ -219,8 +235,11 @@ static void execute_fence(Warp *warp, const SimInstruction *instruction) {
     SimGrid *grid = warp->cluster->grid;
     int order =
         instruction->modifiers.order ? instruction->modifiers.order : ORDER_ACQUIRE | ORDER_RELEASE;
+    ReleaseSet *acquired = &warp->clocks.acquired;
     if (order & ORDER_ACQUIRE)
-        warp->clocks.acquired = unite(grid, warp->clocks.acquired, warp->awaiting_fence);
+        *acquired = unite(grid, *acquired, warp->awaiting_block_fence);
+    if (order & ORDER_ACQUIRE && !instruction->modifiers.is_block_scoped)
+        *acquired = unite(grid, *acquired, warp->awaiting_fence);
     if (order & ORDER_RELEASE)
         warp->released_by_fence = sim_releases_to_publish(warp, order);
 }

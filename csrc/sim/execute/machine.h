@@ -127,8 +127,8 @@ struct Warp {
 
     VectorClock clocks;
     /* A release fence's set is published by later relaxed writes. What relaxed reads observe is
-     * acquired at the next acquire fence. */
-    ReleaseSet released_by_fence, awaiting_fence;
+     * acquired at the next acquire fence; by one of block scope, only if this block wrote it. */
+    ReleaseSet released_by_fence, awaiting_fence, awaiting_block_fence;
 
     LIST_OF(PendingCopy) copies;
     uint32_t copy_groups[LANES];
