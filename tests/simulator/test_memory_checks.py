@@ -1,5 +1,7 @@
 """Bounds, alignment and races in small hand-written kernels, each beside its correct twin."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from simulator.snippets import faults, run, words
@@ -283,3 +285,31 @@ def test_a_release_in_shared_memory_does_not_reach_the_next_block():
     """
     with faults("race between blocks"):
         run(body, words() - 1, blocks=2, threads=1)
+
+
+@pytest.mark.parametrize(
+    ("between", "message"),
+    [
+        ("{wait} bar.sync 0; {own} {other}", None),
+        ("{own} {wait}", "unfinished asynchronous"),
+        ("bar.sync 0; {wait} {other}", "race on global memory|unfinished asynchronous"),
+    ],
+)
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "cp.async.wait_all;",
+        "@first cp.async.mbarrier.arrive.noinc.shared.b64 [shared + 64]; @!first bra done;"
+        "spin: mbarrier.try_wait.parity.shared.b64 %p1, [shared + 64], 0; @!%p1 bra spin; done:",
+    ],
+    ids=["group", "mbarrier"],
+)
+def test_a_copy_reads_its_source_until_it_is_awaited(between, message, wait):
+    own = "@first st.global.b32 [%argument0], 1;"
+    other = "setp.eq.u32 %p0, thread, 64; @%p0 st.global.b32 [%argument0 + 4], 1;"
+    body = """
+        @first mbarrier.init.shared.b64 [shared + 64], 1;
+        @first cp.async.cg.shared.global [shared], [%argument0], 16;
+    """ + between.format(wait=wait, own=own, other=other)
+    with faults(message) if message else contextlib.nullcontext():
+        run(body, words(), threads=128)

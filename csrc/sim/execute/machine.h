@@ -96,9 +96,11 @@ typedef struct {
 } WarpPath;
 
 typedef struct {
-    uint32_t lanes, instruction;
+    uint32_t lanes, instruction, clock;
     int bytes;
     uint32_t addresses[LANES], groups[LANES];
+    const uint8_t *sources[LANES];
+    uint8_t source_bytes[LANES];
 } PendingCopy;
 
 /* How wgmma has used a register. */
