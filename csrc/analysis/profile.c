@@ -249,16 +249,24 @@ static uint64_t begin_counter(Walker *walker, const Op *loop, InductionVariable 
     return is_bounded ? trips : 1;
 }
 
-/* Returns the runs that go on to another trip. `repeats` such trips are counted. */
-static double walk_trip(Walker *walker, const Op *loop, double runs, double repeats) {
+/* Returns the runs that go on to another trip. */
+static double walk_trip(Walker *walker, const Op *loop, double runs) {
     const ValueList *arguments = &loop->regions[0]->arguments;
     for (int position = loop_first_carried(loop); position < arguments->count; position++)
         assign(walker, arguments->items[position],
                walker->incoming[arguments->items[position]->id]);
     Flow *flow = &walker->flows[loop->id];
     flow->repeating = 0;
-    walk_block(walker, loop->regions[0], runs * repeats);
-    return flow->repeating / repeats;
+    walk_block(walker, loop->regions[0], runs);
+    return flow->repeating;
+}
+
+/* Multiplies all that has been counted from entry `first` on. */
+static void scale_entries(Walker *walker, int first, double factor) {
+    for (int position = first; position < walker->entries.count; position++) {
+        walker->entries.items[position].runs *= factor;
+        walker->entries.items[position].elements *= factor;
+    }
 }
 
 /* Ends a loop as a `yield` of what it carries would. */
@@ -286,12 +294,14 @@ static void walk_counted_loop(Walker *walker, const Op *loop, double runs) {
     uint64_t budget = walker->budget;
     walker->budget /= MAXIMUM(followed, 1);
     for (uint64_t trip = 0; trip < followed && runs > 0 && !walker->undecided; trip++) {
-        uint64_t repeats = trip + 1 == followed ? trips - trip : 1;
-        if (repeats > 1)
-            assumption(walker, loop, ASSUME_LATER_TRIPS);
+        int first_entry = walker->entries.count;
         assign(walker, loop->regions[0]->arguments.items[0],
                scalar_exactly((int64_t)((uint64_t)counter.start + (uint64_t)counter.step * trip)));
-        runs = walk_trip(walker, loop, runs, (double)repeats);
+        runs = walk_trip(walker, loop, runs);
+        if (runs > 0 && trip + 1 == followed && followed < trips) {
+            assumption(walker, loop, ASSUME_LATER_TRIPS);
+            scale_entries(walker, first_entry, (double)(trips - trip));
+        }
     }
     walker->budget = budget;
     finish_loop(walker, loop, runs, followed == trips);
@@ -301,7 +311,7 @@ static void walk_open_loop(Walker *walker, const Op *loop, double runs) {
     bool outer_has_repeated = walker->has_repeated;
     for (walker->has_repeated = false; runs > 0 && !walker->undecided;
          walker->has_repeated = true) {
-        runs = walk_trip(walker, loop, runs, 1);
+        runs = walk_trip(walker, loop, runs);
         if (walker->fuel < 0 && runs > 0) {
             assumption(walker, loop, ASSUME_CUT_SHORT);
             finish_loop(walker, loop, runs, false);

@@ -198,6 +198,35 @@ def test_a_long_loop_with_a_carried_position_is_extended():
     assert report.traffic["gmem"].written == 32 * 10**9
 
 
+@pytest.mark.parametrize("last", [4094, 4095])
+def test_a_break_on_the_last_trip_that_is_followed_ends_the_loop(last):
+    @tw.kernel
+    def total(x, out, last):
+        sums = tw.zeros((32,), tw.float32)
+        for trip in range(10_000):
+            sums += tw.load(x, (trip,), (32,))
+            if trip == last:
+                break
+        tw.store(out, (0,), sums)
+
+    report = tw.analyze(total, floats(320_000), floats(32), last, grid=1)
+    assert report.traffic["gmem"].read == 128 * (last + 1)
+    assert report.traffic["gmem"].written == 128
+    assert not report.notes
+
+
+def test_every_sampled_trip_of_a_carried_position_counts_for_its_sectors():
+    @tw.kernel
+    def walk(x):
+        position = 0
+        for _ in range(1024):
+            tw.scatter(x, position + tw.arange(8, dtype=tw.int32), 1.0)
+            position = (position + 12) % 2400
+
+    x = aligned_ones(2400)
+    assert global_bytes(tw.analyze(walk, x, grid=1)) == simulated_bytes(walk, 1, [x])
+
+
 def test_registers_that_spill_are_reported():
     def notes(width):
         x = floats(4, width)
