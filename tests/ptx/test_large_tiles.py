@@ -55,6 +55,17 @@ def test_a_kernel_in_parts_sees_its_own_grid_and_makes_small_writes_once(gpu, no
     assert counts.tolist() == [1, 1, 1, 0]
 
 
+def test_an_atomic_of_block_scope_holds_for_all_the_parts(hopper):
+    @tw.kernel(num_ctas=2)
+    def histogram(x, counts):
+        tw.atomic_add(counts, tw.load(x, (0,), (4096,)), 1, memory_scope=tw.MemoryScope.BLOCK)
+
+    x, counts = np.arange(4096, dtype=np.int32) % 8, np.zeros(8, np.int32)
+    hopper.run(histogram, 1, x, counts)
+    assert counts.tolist() == [512] * 8
+    assert "red.relaxed.gpu" in hopper.source(histogram, x, counts)
+
+
 def test_a_kernel_whose_parts_would_meet_in_memory_stays_whole(ampere, normal):
     @tw.kernel
     def transpose_in_place(x):

@@ -300,7 +300,10 @@ static void split_write(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
     int axis = splitter->write_axes[op->id];
     if (axis != WHOLE_OPERAND) {
-        build_slice(builder, op, slice_of(rewriter, moved_type(op), axis),
+        Op widened = *op; /* the parts' atomics may meet, and each part is a block to the GPU */
+        if (op->attributes.scope == SCOPE_BLOCK)
+            widened.attributes.scope = SCOPE_DEVICE;
+        build_slice(builder, &widened, slice_of(rewriter, moved_type(op), axis),
                     sliced_operands(rewriter, op, axis));
         return;
     }
