@@ -230,18 +230,20 @@ def test_a_block_may_not_read_what_another_writes_whichever_runs_first(blocks, t
 
 
 @pytest.mark.parametrize("before", [0.0, 7.0], ids=["zeros over zeros", "zeros over others"])
-def test_a_block_may_not_clear_what_others_add_to(before):
+@pytest.mark.parametrize("order", [tw.MemoryOrder.RELAXED, tw.MemoryOrder.ACQ_REL])
+def test_a_block_may_not_clear_what_others_add_to(before, order):
     @tw.kernel
-    def total(out):
+    def total(out, old):
         if tw.bid(0) == 0:
-            tw.store(out, (0,), tw.zeros((32,), tw.float32))
-        tw.atomic_add(out, tw.arange(32, dtype=tw.int32), 1.0, memory_order=tw.MemoryOrder.RELAXED)
+            tw.store(out, (1,), tw.zeros((16,), tw.float32))
+        positions = tw.arange(32, dtype=tw.int32)
+        tw.store(old, (tw.bid(0),), tw.atomic_add(out, positions, 1.0, memory_order=order))
 
-    out = np.full(32, before, np.float32)
+    out, old = np.full(32, before, np.float32), np.zeros(64, np.float32)
     with tw.backend("sim"):
-        total[1](out.copy())
+        total[1](out.copy(), old)
         with faults("race between blocks.* block 0 wrote"):
-            total[2](out)
+            total[2](out, old)
 
 
 @pytest.mark.parametrize(

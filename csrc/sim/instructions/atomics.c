@@ -69,14 +69,14 @@ typedef struct {
     uint64_t olds[8][LANES];
 } Update;
 
-static void update_lane(Update *update, Accessor *accessor, int lane, ReleaseSet published) {
+/* Returns whether it wrote. */
+static bool update_lane(Update *update, Accessor *accessor, int lane) {
     Warp *warp = update->warp;
     const MemoryRequest *request = &update->request;
     const Modifiers *modifiers = &warp->instruction->modifiers;
     int width = warp->instruction->types[0]->bits / 8;
     uint8_t before[16], after[16];
     accessor->access.lane = lane;
-    sim_observe(warp, request->memory[lane], modifiers->order);
     sim_load(accessor, request, lane, before);
     for (int item = 0; item < modifiers->count; item++) {
         uint64_t old = 0;
@@ -89,18 +89,26 @@ static void update_lane(Update *update, Accessor *accessor, int lane, ReleaseSet
         note_poll(warp, request->addresses[lane] ^ update->olds[0][lane]);
     if (modifiers->combination == COMBINE_COMPARE_AND_SWAP &&
         update->olds[0][lane] != lane_value(warp, update->sources, lane))
-        return;
+        return false;
     sim_store(accessor, request, lane, after);
-    sim_publish(warp, request->memory[lane], published, true);
+    return true;
 }
 
+/* What an atomic acquires orders later accesses and not its own, which might have come first. */
 static void update_lanes(void *data) {
     Update *update = data;
-    Accessor accessor = accessor_of(update->warp, ACCESS_STRONG);
-    ReleaseSet published =
-        sim_releases_to_publish(update->warp, update->warp->instruction->modifiers.order);
+    Warp *warp = update->warp;
+    int order = warp->instruction->modifiers.order;
+    Accessor accessor = accessor_of(warp, ACCESS_STRONG);
+    ReleaseSet published = sim_releases_to_publish(warp, order);
+    uint32_t written = 0;
     FOR_EACH_BIT (lane, update->request.lanes)
-        update_lane(update, &accessor, lane, published);
+        written |= (uint32_t)update_lane(update, &accessor, lane) << lane;
+    FOR_EACH_BIT (lane, update->request.lanes) {
+        sim_observe(warp, update->request.memory[lane], order);
+        if (written >> lane & 1)
+            sim_publish(warp, update->request.memory[lane], published, true);
+    }
 }
 
 /* Launches on other threads may be working on the same memory. */
