@@ -246,6 +246,29 @@ def test_a_block_may_not_clear_what_others_add_to(before, order):
             total[2](out, old)
 
 
+def test_atomics_of_block_scope_race_with_those_of_other_blocks():
+    @tw.kernel
+    def count(out, step):
+        tw.atomic_add(out, tw.bid(0) * step, 1, memory_scope=tw.MemoryScope.BLOCK)
+
+    with tw.backend("sim"):
+        count[2](words(), 1)
+        with faults("race between blocks.*scope"):
+            count[2](words(), 0)
+
+
+@pytest.mark.parametrize("scopes", [("cta", "gpu"), ("gpu", "cta")])
+def test_the_scopes_of_both_atomics_must_hold_both_blocks(scopes):
+    body = """
+        setp.eq.u32 %p0, block, 0;
+        @%p0 red.{}.global.add.u32 [%argument0], 1;
+        @!%p0 red.{}.global.add.u32 [%argument0], 1;
+    """
+    run(body.format("gpu", "sys"), words(), blocks=2)
+    with faults("race between blocks.*scope"):
+        run(body.format(*scopes), words(), blocks=2)
+
+
 @pytest.mark.parametrize(
     ("space", "place", "plain"),
     [

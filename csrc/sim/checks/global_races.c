@@ -140,8 +140,19 @@ static bool happens_before(const GlobalEvent *event, const Accessor *accessor) {
            sim_follows_by_atomics(accessor, event->serial, &event->access, event->age);
 }
 
+static bool are_both_strong(const GlobalEvent *event, const Accessor *accessor) {
+    return event->access.kind == ACCESS_STRONG && accessor->access.kind == ACCESS_STRONG;
+}
+
+static bool are_in_scope(const GlobalEvent *event, const Accessor *accessor) {
+    const Warp *warp = accessor->warp;
+    return is_own_block(accessor, event) ||
+           !(warp->instruction->modifiers.is_block_scoped ||
+             instruction_at(warp, event->access.instruction)->modifiers.is_block_scoped);
+}
+
 static bool may_race(const GlobalEvent *event, const Accessor *accessor) {
-    return !(event->access.kind == ACCESS_STRONG && accessor->access.kind == ACCESS_STRONG) &&
+    return !(are_both_strong(event, accessor) && are_in_scope(event, accessor)) &&
            !happens_before(event, accessor);
 }
 
@@ -159,10 +170,13 @@ static _Noreturn void report_race(const Accessor *accessor, const uint8_t *at, b
     if (!is_own_block(accessor, earlier))
         sim_fault(warp, accessor->access.lane,
                   "race between blocks: this %s byte %zu of a global array, which %s %s in %s, "
-                  "with no release and acquire between them",
+                  "%s",
                   writes ? "changes" : "reads", sim_offset_in_array(accessor, at),
                   sim_describe_cluster(warp->cluster->grid, earlier->serial),
-                  earlier_writes ? "wrote" : "read", other);
+                  earlier_writes ? "wrote" : "read", other,
+                  are_both_strong(earlier, accessor)
+                      ? "and the scope of one leaves out the other's block"
+                      : "with no release and acquire between them");
     bool is_copy = earlier->access.kind == ACCESS_ASYNC_PROXY;
     sim_fault(
         warp, accessor->access.lane,

@@ -62,7 +62,7 @@ typedef struct {
 typedef enum {
     ACCESS_NONE,
     ACCESS_PLAIN,
-    ACCESS_STRONG,      /* atomic, relaxed or volatile: two of these never race */
+    ACCESS_STRONG,      /* atomic, relaxed or volatile: two in scope never race */
     ACCESS_COPYING,     /* by a cp.async that has not been awaited */
     ACCESS_ASYNC_PROXY, /* by a bulk copy or wgmma */
     ACCESS_MBARRIER,
