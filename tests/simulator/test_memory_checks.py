@@ -286,6 +286,16 @@ def test_a_threads_own_atomics_do_not_hide_its_plain_access(space, place, plain)
         run(start + others, words(), threads=64)
 
 
+@pytest.mark.parametrize(("space", "place"), [("shared", "[shared]"), ("global", "[%argument0]")])
+@pytest.mark.parametrize("look", ["ld.acquire.gpu.{}.b32 %r0, {};", "red.{}.max.u32 {}, 1;"])
+def test_an_atomic_that_changes_nothing_must_follow_a_plain_write_too(space, place, look):
+    start = f"@first st.{space}.b32 {place}, 5; @first red.release.gpu.{space}.add.u32 {place}, 1;"
+    others = "setp.ge.u32 %p0, thread, 32; @%p0 " + look.format(space, place)
+    run(start + "bar.sync 0;" + others, words(), threads=64)
+    with faults(f"race on {space} memory.*`st"):
+        run(start + others, words(), threads=64)
+
+
 def test_a_read_counts_after_a_write_of_the_value_that_was_there():
     """Warp 1 repeats warp 0's write, and reads before warp 2 gets its turn to overwrite."""
     body = """

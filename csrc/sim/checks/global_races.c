@@ -213,6 +213,10 @@ static void check_read_after_write(const Accessor *accessor, const GlobalCell *c
                   sim_offset_in_array(accessor, at), sim_describe_access(warp, &write.access));
     if (may_race(&write, accessor) && !is_value_fixed(accessor, cell))
         report_race(accessor, at, false, &write, true);
+    const GlobalEvent *plain = event_at(accessor, write.previous);
+    if (accessor->access.kind == ACCESS_STRONG && plain->changes &&
+        !happens_before(plain, accessor))
+        report_race(accessor, at, false, plain, true);
     if (accessor->access.kind == ACCESS_ASYNC_PROXY && is_own_block(accessor, &write) &&
         write.access.agent < warp->cluster->grid->warp_count &&
         accessor->clocks->fenced_global[write.access.agent] < write.access.clock)

@@ -81,6 +81,15 @@ static void check_proxy(const Accessor *accessor, uint32_t cell, const SimAccess
                   offset_of(accessor, cell), sim_describe_access(accessor->warp, write));
 }
 
+static void check_replaced_write(const Accessor *accessor, uint32_t cell) {
+    const SimCluster *cluster = accessor->warp->cluster;
+    if (!(cluster->cells[cell].writers >> REPLACED_PLANE & 1))
+        return;
+    const SimAccess *write = &cluster->writes[REPLACED_PLANE][cell];
+    if (!is_ordered(accessor, write))
+        report_conflict(accessor, cell, "reads", write, "writes");
+}
+
 /* Returns whether any cell with the same last write would pass too. */
 static bool check_readable(const Accessor *accessor, uint32_t cell) {
     const SimAccess *write = &accessor->warp->cluster->cells[cell].write;
@@ -105,6 +114,8 @@ void sim_check_shared_read(const Accessor *accessor, uint32_t address, uint32_t 
         SharedCell *state = &cluster->cells[cell];
         if (!passed || memcmp(passed, &state->write, sizeof *passed) != 0)
             passed = check_readable(accessor, cell) ? &state->write : NULL;
+        if (read.kind == ACCESS_STRONG)
+            check_replaced_write(accessor, cell);
         state->readers |= 1ull << plane;
         reads[cell] = read;
     }
