@@ -1,7 +1,8 @@
 /* Runs the real lowering pass on a copy of the kernel in which each op's provenance is its own id,
- * and then counts the lowered ops by provenance. */
+ * and then counts the lowered ops by provenance. Rare paths are left out. */
 #include "analysis/expansions.h"
 
+#include "ir/rare_paths.h"
 #include "passes/rewrite.h"
 
 static bool number_op(Rewriter *rewriter, const Op *op) {
@@ -29,11 +30,12 @@ Expansion *find_expansions(const Function *function, Arithmetic arithmetic, bool
     numbered->hints.fast_math = fast_math;
     Function *lowered = lower_arithmetic(lower_index(numbered), arithmetic);
     remove_dead_code(lowered);
+    const bool *is_rare = find_rare_values(lowered);
     Expansion *expansions = NEW_ARRAY(function->context, Expansion, function->op_count);
     FOR_EACH_NESTED_OP (op, lowered->body) {
         /* Ops with regions, and exits, keep the provenance that they had. */
         const Op *origin = op->provenance <= function->op_count ? origins[op->provenance] : NULL;
-        if (origin && op_has(op, TRAIT_ELEMENTWISE))
+        if (origin && op_has(op, TRAIT_ELEMENTWISE) && !is_rare[op_result(op)->id])
             count_instruction(&expansions[origin->id], op, origin);
     }
     return expansions;

@@ -103,7 +103,7 @@ typedef enum {
     X(LT, "lt", compare, KIND_NUMBER, EACH, 0) \
     X(LE, "le", compare, KIND_NUMBER, EACH, 0) \
     /* (condition, if true, if false) */ \
-    X(SELECT, "select", select, KIND_ANY, EACH, 0) \
+    X(SELECT, "select", select, KIND_ANY, EACH, ATTRIBUTE_RARE) \
     /* To bool: not zero. Integer to integer wraps. Float to integer truncates and saturates, */ \
     /* and NaN gives 0. To float: one rounding, as `float_encode` describes. */ \
     X(CAST, "cast", cast, KIND_ANY, EACH, ATTRIBUTE_ROUNDING) \

@@ -19,6 +19,7 @@ def every_instruction():
             t = tw.load(array, (0, 0), (67, 67))
             t = tw.maximum(tw.floor(t), tw.sqrt(tw.ceil(t))) + tw.min(t, 1, keepdims=True)
             tw.store(array, (0, 0), tw.mma(t, t, tw.cumsum(t * t + t, 1)))
+            tw.store(array, (1, 0), tw.sin(t) % t)
         narrow = tw.load(bytes_, (0,), (67,))
         tw.store(bytes_, (0,), tw.minimum(narrow, 5))
         tw.store(doubles, (0, 0), narrow.astype(tw.float64)[None, :])

@@ -222,6 +222,8 @@ static CValue evaluate_iota(CpuGenerator *generator, Coordinate at, int lanes) {
 CValue evaluate_uncached(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
     if (is_widening_cast(op))
         return evaluate_widening_cast(generator, op, point);
+    if (has_rare_path(generator->schedule.is_rare, op))
+        return evaluate_rare_select(generator, op, point);
     if (op_has(op, TRAIT_ELEMENTWISE)) {
         CValue operands[3];
         for (int i = 0; i < op->operands.count; i++)

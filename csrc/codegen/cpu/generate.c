@@ -57,7 +57,7 @@ CpuProgram cpu_generate(const Function *function, const Machine *machine,
 
     Text code = {.context = context};
     Writer writer = {context, machine, .declarations = code, .code = {&code, .trips = 1}};
-    CpuGenerator generator = {&writer, context, schedule_function(function),
+    CpuGenerator generator = {&writer, context, function, schedule_function(function),
                               .storages = NEW_ARRAY(context, ValueStorage, function->value_count)};
     generator.scratch.expiring = NEW_ARRAY(context, ScratchBuffer *, generator.schedule.end_time);
     write_prelude(&writer);

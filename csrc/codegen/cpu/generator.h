@@ -86,6 +86,7 @@ typedef struct Spans Spans;
 typedef struct {
     Writer *writer;
     Context *context;
+    const Function *function;
     CpuSchedule schedule;
     ValueStorage *storages;
     ScratchAllocator scratch;
@@ -148,6 +149,10 @@ void write_value(CpuGenerator *generator, const Value *value, const LoopPoint *p
 
 bool is_widening_cast(const Op *op);
 CValue evaluate_widening_cast(CpuGenerator *generator, const Op *op, const LoopPoint *point);
+
+/* ---- A `select` that has a rare path (rare_selects.c) ---- */
+
+CValue evaluate_rare_select(CpuGenerator *generator, const Op *select, const LoopPoint *point);
 
 /* ---- Loop nests (nest.c) ---- */
 

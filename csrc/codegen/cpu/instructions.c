@@ -150,6 +150,29 @@ bool try_instruction(Writer *writer, Opcode code, CValue *result, int count,
     return true;
 }
 
+const char *any_lane(Writer *writer, CValue mask) {
+    int bytes = mask.lanes * mask.bytes;
+    if (mask.lanes == 1)
+        return mask.text;
+    Text test = {.context = writer->context};
+    if (writer->machine->instructions & X86 && bytes >= SMALLEST_VECTOR_BYTES) {
+        /* These builtins are among the few that gcc and clang share. */
+        const char *words = signed_register_type(writer, register_form(DTYPE_INT32, bytes / 4));
+        const char *reals = register_type(writer, register_form(DTYPE_FLOAT32, bytes / 4));
+        if (bytes == 64)
+            text_format(&test, "__builtin_ia32_cmpd512_mask((%s)%s, (%s){0}, 4, -1)", words,
+                        mask.text, words);
+        else if (mask.bytes >= 4)
+            text_format(&test, "__builtin_ia32_movmskps%s((%s)%s)", bytes == 32 ? "256" : "", reals,
+                        mask.text);
+    }
+    if (test.length)
+        return FORMAT(writer, "%s != 0", text_string(&test));
+    for (int lane = 0; lane < mask.lanes; lane++)
+        text_format(&test, "%s%s[%d]", lane ? " | " : "", mask.text, lane);
+    return FORMAT(writer, "(%s) != 0", text_string(&test));
+}
+
 const char *stream_fence(const Machine *machine) {
     return machine->instructions & X86 ? "__asm__ volatile(\"sfence\" ::: \"memory\");" : NULL;
 }

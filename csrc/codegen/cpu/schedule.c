@@ -190,6 +190,8 @@ static int time_of_use(const CpuScheduler *scheduler, const Op *user, const Valu
  * inlined. */
 static ValueDemand demand_of(CpuScheduler *scheduler, const Op *op, const ValueDemand *own) {
     ValueDemand demand = {.site = ++scheduler->site_count, .depth = own ? own->depth + 1 : 0};
+    if (own && scheduler->schedule.is_rare[op_result(op)->id])
+        demand.depth = own->depth;
     if (scheduler->schedule.ops[op->id].site)
         demand.site = scheduler->schedule.ops[op->id].site;
     if (own && (own->site == MANY_SITES || !op_has(op, TRAIT_VIEW)))
@@ -244,7 +246,8 @@ static void place_result(CpuScheduler *scheduler, const Op *op) {
     const ValueDemand *demand = &scheduler->demands[op_result(op)->id];
     if (op_result(op)->type->size == 1)
         return;
-    result->is_inlined = can_inline(op) && should_inline(op, demand);
+    result->is_inlined = scheduler->schedule.is_rare[op_result(op)->id] ||
+                         (can_inline(op) && should_inline(op, demand));
     if (op->code == OP_LOAD || op->code == OP_GATHER)
         place_read(scheduler, op, result);
     if (op->code == OP_SCAN || (op->code == OP_GATHER && !result->needs_copy))
@@ -313,12 +316,12 @@ static void total_read_cost(CpuScheduler *scheduler, const Op *op) {
     Pattern *pattern = &schedule->patterns[op_result(op)->id];
     if (is_index_pattern(*pattern))
         *pattern = result->is_inlined ? derive_pattern(schedule->patterns, op) : PATTERN_NONE;
-    result->work = own_work(op);
+    result->work = schedule->is_rare[op_result(op)->id] ? 0 : own_work(op);
     for (int i = 0; i < op->operands.count; i++) {
         const Value *operand = op_operand(op, i);
         const ValueSchedule *source = &schedule->values[operand->id];
         ValueDemand *demand = &scheduler->demands[operand->id];
-        if (operand->type->size > 1)
+        if (operand->type->size > 1 && !schedule->is_rare[operand->id])
             result->widest = MAXIMUM(result->widest, dtype_bytes(operand->type->dtype));
         if (!source->is_inlined)
             continue;
@@ -337,6 +340,7 @@ CpuSchedule schedule_function(const Function *function) {
         .schedule.ops = NEW_ARRAY(context, OpSchedule, function->op_count),
         .schedule.values = NEW_ARRAY(context, ValueSchedule, function->value_count),
         .schedule.patterns = NEW_ARRAY(context, Pattern, function->value_count),
+        .schedule.is_rare = find_rare_values(function),
         .demands = NEW_ARRAY(context, ValueDemand, function->value_count),
     };
     for (int group = 0; group < ALIAS_GROUP_COUNT; group++)

@@ -6,6 +6,7 @@
 #define TILEWRIGHT_CODEGEN_CPU_SCHEDULE_H
 
 #include "codegen/cpu/pattern.h"
+#include "ir/rare_paths.h"
 
 /* Times number the ops in program order: an op runs at an even time, and its regions end at an
  * odd one. */
@@ -30,7 +31,8 @@ typedef struct {
 typedef struct {
     OpSchedule *ops;
     ValueSchedule *values;
-    Pattern *patterns; /* only inlined values count as ramps and intervals */
+    Pattern *patterns;   /* only inlined values count as ramps and intervals */
+    const bool *is_rare; /* by value id. Those are inlined, and cost their loop nothing */
     int end_time;
     uint64_t observed_groups; /* the alias groups that are read; all, if the kernel has a fence */
 } CpuSchedule;

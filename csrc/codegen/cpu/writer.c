@@ -131,6 +131,24 @@ void close_function(Writer *writer, FunctionText outside) {
     writer->hoisted = outside.hoisted;
 }
 
+ColdBlock open_cold_block(Writer *writer, const char *condition) {
+    ColdBlock outside = {writer->code, writer->hoisted};
+    writer->code = (Section){.text = NEW(writer->context, Text)};
+    writer->code.text->context = writer->context;
+    stop_hoisting(writer);
+    write_line(writer, "if (__builtin_expect(%s, 0)) {", condition);
+    return outside;
+}
+
+void close_cold_block(Writer *writer, ColdBlock outside) {
+    char *line = FORMAT(writer, "%s}", text_string(writer->code.text));
+    for (char *end = strchr(line, '\n'); end; end = strchr(end, '\n'))
+        *end = ' ';
+    writer->code = outside.code;
+    writer->hoisted = outside.hoisted;
+    write_line(writer, "%s", line);
+}
+
 void interleave_lines(Writer *writer, int count, const Text *texts) {
     size_t *done = NEW_ARRAY(writer->context, size_t, count);
     for (bool is_finished = false; !is_finished;) {

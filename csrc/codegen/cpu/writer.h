@@ -73,6 +73,13 @@ typedef struct {
 FunctionText open_function(Writer *writer, const char *name, const char *parameters);
 void close_function(Writer *writer, FunctionText outside);
 
+/* Statements that run only if `condition` holds, which is seldom. They are written on one line, so
+ * that `interleave_lines` keeps them together. */
+typedef FunctionText ColdBlock;
+
+ColdBlock open_cold_block(Writer *writer, const char *condition);
+void close_cold_block(Writer *writer, ColdBlock outside);
+
 /* Adds the lines of several texts in turn. */
 void interleave_lines(Writer *writer, int count, const Text *texts);
 
@@ -125,6 +132,9 @@ bool machine_has(const void *machine, const ArithmeticQuery *query);
  * and `max` give the second operand unless the first is strictly beyond it. */
 bool try_instruction(Writer *writer, Opcode code, CValue *result, int count,
                      const CValue *operands);
+
+/* A C condition: whether any lane of a mask is true. */
+const char *any_lane(Writer *writer, CValue mask);
 
 /* Stores that bypass the caches. They need 16-byte alignment, and a fence before other threads
  * may look. `stream_statements` gives NULL where the machine has none for the value. */

@@ -10,6 +10,7 @@
 #include "codegen/ptx/ptx.h"
 #include "codegen/ptx/schedule/schedule.h"
 #include "codegen/ptx/tiles/shared.h"
+#include "ir/rare_paths.h"
 
 typedef struct TileBinding TileBinding;
 typedef struct Staging Staging;
@@ -44,6 +45,7 @@ typedef struct {
     const BlockShape *shape;
     SharedBudget budget;
     const TileUsage *usage;
+    const bool *is_rare; /* by value id */
     Code *code;
     ValueState *values;
     OpLabels *labels; /* by op id */
@@ -150,6 +152,7 @@ void generate_prologue(PtxGenerator *generator);
 Operand emit_element(Code *code, const Op *op, const Operand *operands);
 Tile emit_extract(PtxGenerator *generator, const Op *op);
 Tile emit_elementwise(PtxGenerator *generator, const Op *op, const ThreadLayout *layout);
+Tile emit_rare_select(PtxGenerator *generator, const Op *select, const ThreadLayout *layout);
 
 /* ---- Placements ---- */
 

@@ -42,6 +42,7 @@ static PtxGenerator *generator_new(const GpuSchedule *schedule, SharedBudget bud
                                 shape,
                                 budget,
                                 find_tile_usage(function),
+                                find_rare_values(function),
                                 NEW(context, Code),
                                 NEW_ARRAY(context, ValueState, function->value_count),
                                 .labels = NEW_ARRAY(context, OpLabels, function->op_count)};

@@ -1,8 +1,8 @@
 /* Elementwise arithmetic written as nested calls, for the rewrites of `lower_arithmetic`.
  *
  * Each call builds one op, through `lower_expression`, which lowers it further if the target lacks
- * it. Any operand may be a C number, which takes the type of the operand beside it. Nothing here
- * branches, so a rewrite vectorises and may stand in a combine function. */
+ * it. Any operand may be a C number, which takes the type of the operand beside it. There is no
+ * control flow here, so a rewrite vectorises and may stand in a combine function. */
 #ifndef TILEWRIGHT_PASSES_ARITHMETIC_EXPRESSION_H
 #define TILEWRIGHT_PASSES_ARITHMETIC_EXPRESSION_H
 
@@ -137,6 +137,12 @@ static inline Expression as_signed(Expression x) {
 #define is_at_most(left, right) binary(OP_LE, left, right)
 #define multiply_add(a, b, c) ternary(OP_FMA, OPERAND(a), OPERAND(b), OPERAND(c))
 #define choose(condition, yes, no) ternary(OP_SELECT, condition, OPERAND(yes), OPERAND(no))
+
+/* A `choose` whose `yes` is seldom wanted, and is worth a branch to skip. */
+static inline Expression choose_rarely(Expression condition, Expression yes, Expression no) {
+    return lower_expression(OP_SELECT, (Attributes){.rare = true}, dtype_of(no), 3,
+                            (Expression[]){condition, yes, no});
+}
 
 static inline Expression negate(Expression x) {
     return unary(OP_NEG, x);

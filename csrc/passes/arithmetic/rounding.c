@@ -79,14 +79,30 @@ static Expression reduce_by(Expression rest, Expression divisor, int step) {
     return multiply_add(negated_quotient, divisor, rest);
 }
 
-Expression lower_float_mod(Expression left, Expression right) {
-    int binades = 2 * bias_of(left) + dtype_format(dtype_of(left))->fraction_bits;
-    Expression wide_left = cast(left, DTYPE_FLOAT64), divisor = cast(right, DTYPE_FLOAT64);
-    Expression rest = reduce_by(wide_left, divisor, binades / BITS_PER_STEP);
-    rest = choose(bit_and(is_equal(magnitude(divisor), INFINITY), is_finite(wide_left)), wide_left,
-                  rest);
+/* Python's remainder, from one of either sign that is smaller than the divisor. */
+static Expression with_sign_of_divisor(Expression rest, Expression divisor) {
     Expression has_wrong_sign = bit_xor(has_sign_bit(rest), has_sign_bit(divisor));
-    Expression zero = bitcast(sign_bit(divisor), DTYPE_FLOAT64);
-    rest = choose(is_equal(rest, 0), zero, choose(has_wrong_sign, plus(rest, divisor), rest));
-    return cast(rest, dtype_of(left));
+    Expression zero = bitcast(sign_bit(divisor), dtype_of(divisor));
+    return choose(is_equal(rest, 0), zero, choose(has_wrong_sign, plus(rest, divisor), rest));
+}
+
+static Expression mod_of_any_sizes(Expression left, Expression right) {
+    int binades = 2 * bias_of(left) + fraction_bits_of(left);
+    Expression dividend = cast(left, DTYPE_FLOAT64), divisor = cast(right, DTYPE_FLOAT64);
+    Expression rest = reduce_by(dividend, divisor, binades / BITS_PER_STEP);
+    rest = choose(bit_and(is_equal(magnitude(divisor), INFINITY), is_finite(dividend)), dividend,
+                  rest);
+    return cast(with_sign_of_divisor(rest, divisor), dtype_of(left));
+}
+
+/* One step of the division is enough unless the quotient is huge or the divisor is not finite. */
+Expression lower_float_mod(Expression left, Expression right) {
+    DType dtype = is_double(left) ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
+    Expression dividend = cast(left, dtype), divisor = cast(right, dtype);
+    Expression is_short =
+        is_below(magnitude(over(dividend, divisor)), ldexp(1, fraction_bits_of(dividend) - 2));
+    Expression is_long = invert(bit_and(is_short, is_finite(divisor)));
+    Expression by_steps = mod_of_any_sizes(left, right);
+    Expression rest = with_sign_of_divisor(reduce_by(dividend, divisor, 0), divisor);
+    return choose_rarely(is_long, by_steps, cast(rest, dtype_of(left)));
 }

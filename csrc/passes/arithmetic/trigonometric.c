@@ -1,6 +1,7 @@
-/* Circular functions. An angle of any size is reduced exactly, by multiplying its significand with
- * the window of the digits of 2 / pi that decides the product modulo 4. The arithmetic is on
- * unsigned words as wide as the float. */
+/* Circular functions. An angle of ordinary size is reduced by subtracting a multiple of pi / 2 in
+ * three parts (Cody and Waite). A larger one takes a rare path, which is exact for any size (Payne
+ * and Hanek): its significand is multiplied with the window of the digits of 2 / pi that decides
+ * the product modulo 4. That arithmetic is on unsigned words as wide as the float. */
 #include "passes/arithmetic/polynomials.h"
 #include "passes/arithmetic/rewrites.h"
 
@@ -65,7 +66,7 @@ static Expression radians(Expression high, Expression low, Expression model) {
                         multiply_add(leading, unit_low, times(trailing, unit_high)));
 }
 
-static Angle reduce(Expression x) {
+static Angle reduce_large(Expression x) {
     int width = width_of(x), digits = fraction_bits_of(x);
     Expression size = magnitude(x), bits = as_unsigned(size), window[WINDOW_WORDS];
     uint64_t leading_one = (uint64_t)1 << digits;
@@ -83,10 +84,27 @@ static Angle reduce(Expression x) {
     Expression rounded = plus(low, half);
     high = plus(high, cast(is_below(rounded, low), dtype_of(high)));
     Expression leading = bit_or(shift_left(high, 2), shift_right(rounded, width - 2));
-    Expression rest = radians(leading, shift_left(low, 2), x), nearest = plus(high, half);
-    Expression is_small = is_below(size, M_PI_4);
-    return (Angle){choose(is_small, 0, nearest),
-                   choose(is_small, size, choose(is_finite(x), rest, NAN))};
+    Expression rest = radians(leading, shift_left(low, 2), x);
+    return (Angle){plus(high, half), choose(is_finite(x), rest, NAN)};
+}
+
+/* The first subtraction is exact, and so is the second where the first has nearly cancelled. */
+static Angle reduce_ordinary(Expression x) {
+    static const double HALF_PI_PARTS[2][3] = {
+        {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50},
+        {0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110}};
+    Expression rest = magnitude(x), shifted = multiply_add(rest, M_2_PI, rounding_shift(x));
+    Expression quarters = minus(shifted, rounding_shift(x));
+    for (int part = 0; part < 3; part++)
+        rest = multiply_add(quarters, -HALF_PI_PARTS[is_double(x)][part], rest);
+    return (Angle){shift_left(as_unsigned(shifted), width_of(x) - 2), rest};
+}
+
+/* Past these sizes, the rounding of 2 / pi could leave a rest that the polynomials do not fit. */
+static Expression of_magnitude(Expression (*function)(Angle), Expression x) {
+    Expression is_large = is_above(magnitude(x), is_double(x) ? 0x1p40 : 0x1p17);
+    Expression large = function(reduce_large(x));
+    return choose_rarely(is_large, large, function(reduce_ordinary(x)));
 }
 
 static Expression sine_of_rest(Expression rest) {
@@ -109,22 +127,27 @@ static Expression sine(Angle angle) {
     return flip_sign(size, angle.quadrant);
 }
 
-Expression lower_sin(Expression x) {
-    return flip_sign(sine(reduce(x)), as_unsigned(x));
-}
-
-Expression lower_cos(Expression x) {
-    Angle angle = reduce(x);
-    angle.quadrant = plus(angle.quadrant, (uint64_t)1 << (width_of(x) - 2));
+static Expression cosine(Angle angle) {
+    angle.quadrant = plus(angle.quadrant, (uint64_t)1 << (width_of(angle.rest) - 2));
     return sine(angle);
 }
 
-Expression lower_tan(Expression x) {
-    Angle angle = reduce(x);
+static Expression tangent(Angle angle) {
     Expression is_odd = is_odd_quadrant(angle);
     Expression rise = sine_of_rest(angle.rest), run = cosine_of_rest(angle.rest);
-    return flip_sign(over(choose(is_odd, negate(run), rise), choose(is_odd, rise, run)),
-                     as_unsigned(x));
+    return over(choose(is_odd, negate(run), rise), choose(is_odd, rise, run));
+}
+
+Expression lower_sin(Expression x) {
+    return flip_sign(of_magnitude(sine, x), as_unsigned(x));
+}
+
+Expression lower_cos(Expression x) {
+    return of_magnitude(cosine, x);
+}
+
+Expression lower_tan(Expression x) {
+    return flip_sign(of_magnitude(tangent, x), as_unsigned(x));
 }
 
 /* `quarters` quarter turns, less `angle`. */

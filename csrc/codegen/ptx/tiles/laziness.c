@@ -1,5 +1,7 @@
 #include "codegen/ptx/tiles/laziness.h"
 
+#include "ir/rare_paths.h"
+
 enum { MAX_LAZY_DEPTH = 24 };
 
 static bool is_part_or_rearrangement(const Op *op) {
@@ -49,7 +51,13 @@ const TileUsage *find_tile_usage(const Function *function) {
         usage[id].use_count = use_counts[id];
     count_factor_uses(function->body, usage,
                       NEW_ARRAY(function->context, int, function->value_count));
+    const bool *is_rare = find_rare_values(function);
     FOR_EACH_NESTED_OP (op, function->body)
-        decide_laziness(op, usage);
+        if (op->results.count == 1 && is_rare[op_result(op)->id]) {
+            usage[op_result(op)->id].lazy_depth = 1;
+            usage[op_result(op)->id].is_flexible = true;
+        } else if (!has_rare_path(is_rare, op)) {
+            decide_laziness(op, usage);
+        }
     return usage;
 }

@@ -1,7 +1,8 @@
 /* Which tiles need no registers of their own.
  *
  * Constants, ranges, views and arithmetic on those are lazy: they are rematerialised at each use,
- * in the layout that it wants. So a lazy value keeps its operands alive until its own last use. */
+ * in the layout that it wants. So a lazy value keeps its operands alive until its own last use.
+ * The values of a rare path (ir/rare_paths.h) are lazy too, and are computed behind its branch. */
 #ifndef TILEWRIGHT_CODEGEN_PTX_TILES_LAZINESS_H
 #define TILEWRIGHT_CODEGEN_PTX_TILES_LAZINESS_H
 

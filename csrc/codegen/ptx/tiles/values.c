@@ -109,6 +109,8 @@ static Tile emit_pure(PtxGenerator *generator, const Op *op, const ThreadLayout 
         return emit_iota(generator->code, type, layout);
     if (op->code == OP_EXTRACT)
         return emit_part(generator, op, layout);
+    if (has_rare_path(generator->is_rare, op))
+        return emit_rare_select(generator, op, layout);
     return op_is_view(op) ? emit_view(generator, op, layout)
                           : emit_elementwise(generator, op, layout);
 }
