@@ -49,11 +49,13 @@ static CpuCombiner start_combiner(CpuGenerator *generator, const Op *op) {
             combiner.span = storage_of(generator, op_operand(op, i))->span;
         allocate_value(generator, op->results.items[i], NULL);
     }
+    int steps = 0;
     FOR_EACH_OP (step, op->regions[0]) {
-        combiner.work += step->results.count;
+        steps += step->results.count;
         if (step->results.count > 0)
             combiner.widest = MAXIMUM(combiner.widest, dtype_bytes(op_result(step)->type->dtype));
     }
+    combiner.work += (steps + 1) / 2; /* about half of them wait for one another */
     return combiner;
 }
 

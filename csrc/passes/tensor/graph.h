@@ -92,7 +92,7 @@ struct FusionNode {
     bool is_measured;
     struct EmittedTile *tile;
     FusionNode *assumed; /* the operand that a select gives, in a branch where its mask is full */
-    Value **swept;       /* what the loop of its sweep gave */
+    Value **results;     /* of its reduction, or of the loop of its sweep */
 };
 
 typedef struct {

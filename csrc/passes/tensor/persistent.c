@@ -212,7 +212,7 @@ static bool suits_cluster(const FusionPlanner *planner, const FusedKernel *kerne
 static void emit_again(FusionPlanner *planner, FusedKernel *kernel) {
     FOR_EACH_NODE (node, &kernel->nodes) {
         node->tile = NULL;
-        node->swept = NULL;
+        node->results = NULL;
     }
     kernel->launch = (TensorLaunch){0};
     emit_tensor_kernel(planner, kernel, &kernel->launch);

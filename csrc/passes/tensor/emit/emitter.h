@@ -128,7 +128,10 @@ void step_reduction(Emitter *emitter, const FusionNode *node, Value **running);
 EmittedTile finish_reduction(Emitter *emitter, const FusionNode *node, Value *const *running);
 
 /* Where one tile covers the variable. */
-EmittedTile emit_whole_reduction(Emitter *emitter, const FusionNode *node);
+
+/* Whether one reduction gives both, as it does a maximum and its position. */
+bool is_same_reduction(const FusionNode *node, const FusionNode *other);
+EmittedTile emit_whole_reduction(Emitter *emitter, FusionNode *node);
 EmittedTile emit_whole_scan(Emitter *emitter, const FusionNode *node);
 void emit_looped_scan(Emitter *emitter);
 

@@ -96,10 +96,24 @@ EmittedTile finish_reduction(Emitter *emitter, const FusionNode *node, Value *co
     return (EmittedTile){running[node->value->position], .axes = running_axes(emitter, node)};
 }
 
-EmittedTile emit_whole_reduction(Emitter *emitter, const FusionNode *node) {
+bool is_same_reduction(const FusionNode *node, const FusionNode *other) {
+    if (node->value == other->value || node->value->op != other->value->op)
+        return node == other;
+    bool is_same = node->along == other->along && node->reaches == other->reaches;
+    for (int position = 0; is_same && position < node->operands.count; position++)
+        is_same = node->operands.items[position] == other->operands.items[position];
+    return is_same;
+}
+
+EmittedTile emit_whole_reduction(Emitter *emitter, FusionNode *node) {
     ReductionEmitter combination = start_combination(emitter, node);
-    Value **results = combine_in_tile(&combination, emit_operands(&combination));
-    return drop_axis(&combination, results[node->value->position]);
+    Value **operands = emit_operands(&combination);
+    FOR_EACH_NODE (other, &emitter->kernel->nodes)
+        if (other->results && is_same_reduction(node, other))
+            node->results = other->results;
+    if (!node->results)
+        node->results = combine_in_tile(&combination, operands);
+    return drop_axis(&combination, node->results[node->value->position]);
 }
 
 /* ---- Scans ---- */

@@ -23,11 +23,12 @@ typedef struct {
     Value *const *previous; /* what the trip began with */
 } SweepEmitter;
 
+/* NULL until one has been started. */
 static const SweepMember *member_of(const SweepEmitter *sweep, const FusionNode *node) {
-    const SweepMember *member = sweep->members.items;
-    while (member->node != node)
-        member++;
-    return member;
+    for (int position = 0; position < sweep->members.count; position++)
+        if (is_same_reduction(sweep->members.items[position].node, node))
+            return &sweep->members.items[position];
+    return NULL;
 }
 
 static bool has_family(const SweepEmitter *sweep, const FusionNode *node) {
@@ -43,7 +44,7 @@ static void start_members(SweepEmitter *sweep) {
     for (int position = sweep->variable->sweep.count - 1; position >= 0; position--) {
         SweepMember member = {sweep->variable->sweep.items[position],
                               .first = sweep->running.count};
-        if (!member.node->is_measured)
+        if (!member.node->is_measured || member_of(sweep, member.node))
             continue;
         member.exponential = running_exponential_of(member.node, &member.maximum);
         LIST_APPEND(emitter->context, &sweep->members, member);
@@ -165,9 +166,9 @@ static void emit_sweep(Emitter *emitter, const Variable *variable) {
             step_reduction(emitter, member->node, running);
     }
     close_tile_loop(emitter, loop, sweep.running.items);
-    for (int position = 0; position < sweep.members.count; position++)
-        sweep.members.items[position].node->swept =
-            loop->results.items + sweep.members.items[position].first;
+    FOR_EACH_NODE (node, &variable->sweep)
+        if (node->is_measured)
+            node->results = loop->results.items + member_of(&sweep, node)->first;
 }
 
 EmittedTile emit_contraction(Emitter *emitter, FusionNode *node) {
@@ -176,9 +177,9 @@ EmittedTile emit_contraction(Emitter *emitter, FusionNode *node) {
                    ? finish_product(emitter, node,
                                     step_product(emitter, node, start_product(emitter, node)))
                    : emit_whole_reduction(emitter, node);
-    if (!node->swept)
+    if (!node->results)
         emit_sweep(emitter, node->along);
     builder_derive_from(emitter->builder, node->value->op);
-    return node_is_product(node) ? finish_product(emitter, node, *node->swept)
-                                 : finish_reduction(emitter, node, node->swept);
+    return node_is_product(node) ? finish_product(emitter, node, *node->results)
+                                 : finish_reduction(emitter, node, node->results);
 }

@@ -46,7 +46,7 @@ static void add_narrow_launch(FusionPlanner *planner, FusedKernel *kernel,
     FOR_EACH_NODE (node, &kernel->nodes) {
         node->is_measured = false;
         node->tile = NULL;
-        node->swept = NULL;
+        node->results = NULL;
     }
     TensorLaunch *launch = NEW(planner->context, TensorLaunch);
     launch->short_extents = extents;

@@ -38,7 +38,7 @@ bool add_smaller_blocks(FusionPlanner *planner, FusedKernel *kernel) {
                     (ShortExtent){threads, (int64_t)warps << LANE_BITS});
         FOR_EACH_NODE (node, &kernel->nodes) {
             node->tile = NULL;
-            node->swept = NULL;
+            node->results = NULL;
         }
         emit_tensor_kernel(planner, kernel, launch);
         LIST_APPEND(planner->context, &kernel->launch.narrower, launch);
