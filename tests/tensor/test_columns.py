@@ -1,4 +1,4 @@
-"""Reductions down the columns of a matrix, and the tiles that a CPU gives them."""
+"""Reductions down the columns of a matrix, and the blocks and tiles that they get."""
 
 import numpy as np
 import pytest
@@ -28,3 +28,58 @@ def test_a_cpus_tiles_are_wide_and_leave_no_edge(shape, width):
 
     report = tw.analyze(total, tw.Tensor[shape, tw.float32], target="cpu")
     assert [kernel.blocks for kernel in report.kernels] == [shape[1] // width]
+
+
+def test_a_cpus_tiles_stay_wide_under_two_reductions():
+    total = tw.jit(lambda x: x.sum((0, 1)))
+    report = tw.analyze(total, tw.Tensor[(16, 256, 4096), tw.float32], target="cpu")
+    assert report.kernels[0].blocks <= 4096 // 64
+
+
+# Each with the most times that it may read its argument. Tiles of a product share their factors.
+TALL = {
+    "sum": (lambda x: x.sum(0), 1),
+    "position": (lambda x: x.argmin(0), 1),
+    "extremes": (lambda x: (x.max(0), x.min(0), np.abs(x).sum(0)), 1),
+    "transposed": (lambda x: (x.T * 2).sum(1), 1),
+    "gram matrix": (lambda x: x.T @ x, 4),
+    "range": (lambda x: (x - x.min(0)) * (x.max(0) - x.min(0)), 2),
+    "deviations": (lambda x: np.abs(x - x.max(0)).sum(0), 2),
+}
+
+
+@pytest.mark.parametrize("shape", [(72_000, 16), (70_001, 17)])
+@pytest.mark.parametrize("name", TALL)
+def test_a_tall_table_is_exact_on_small_integers(backend, name, shape):
+    function, _ = TALL[name]
+    x = np.random.default_rng(0).integers(1, 9, shape).astype(np.float32)
+    x[-1, 0], x[:, 1] = 0, -x[:, 1]
+    np.testing.assert_array_equal(tw.jit(function)(x), function(x), strict=True)
+
+
+@pytest.mark.parametrize(("target", "least"), [("cpu", 16), ("h100", 132)])
+@pytest.mark.parametrize("rows", [500_000, 500_009])
+@pytest.mark.parametrize("name", TALL)
+def test_many_blocks_share_each_pass_over_a_tall_table(name, rows, target, least):
+    function, passes = TALL[name]
+    report = tw.analyze(tw.jit(function), tw.Tensor[(rows, 32), tw.float32], target=target)
+    assert report.kernels[0].blocks >= least
+    assert report.traffic["gmem"].read < (passes + 0.25) * rows * 32 * 4
+    if name == "deviations":
+        assert sum(kernel.blocks >= least for kernel in report.kernels) == 2
+
+
+@pytest.mark.parametrize("shape", [(2**22,), (2**22 + 5,), (500_000, 32)])
+def test_each_part_finds_its_maximum_and_position_together(shape):
+    best = tw.jit(lambda x: tw.argmax(x, 0))
+    report = tw.analyze(best, tw.Tensor[shape, tw.float32], target="h100")
+    assert len(report.kernels) == 2
+    assert report.traffic["gmem"].read < 1.1 * np.prod(shape) * 4
+
+
+def test_only_equal_reductions_are_merged(backend):
+    def summary(x):
+        return np.max(x, 0), np.nanmax(x, 0), np.min(x, 0), np.max(x, 1), np.cumsum(x, 0)[0]
+
+    x = np.float32([[1, np.nan, 3], [4, 5, 0], [2, 8, 1]])
+    np.testing.assert_array_equal(tw.jit(summary)(x), summary(x))

@@ -131,15 +131,21 @@ static Proposal propose_whole(const FusionPlanner *planner, FusedKernel *kernel,
 
 /* ---- The variables that reductions and products consume ---- */
 
-/* A tile that spans any other axis than the last must leave room for a run along that one. */
-static bool suits_one_tile(const FusionPlanner *planner, const Op *combine) {
+/* A tile that spans any other axis than the last must leave room for a run along that one, beside
+ * the axes that it spans already. */
+static bool suits_one_tile(const FusionPlanner *planner, const FusionNode *node) {
+    FusedKernel *kernel = node->kernel;
+    const Op *combine = node->value->op;
     const Type *type = op_operand(combine, 0)->type;
     int64_t elements = 1;
     for (int axis = combine->attributes.axis + 1; axis < type->rank; axis++)
         elements = saturating_product(elements, bound_of(type_dim(planner->function, type, axis)));
+    VariableSet own = variables_in(kernel, node->point.coordinates[combine->attributes.axis]) |
+                      variables_in(kernel, node->point.coordinates[type->rank - 1]);
+    VariableSet spanned = elements > 1 ? node->uses & sort_variables(kernel).whole & ~own : 0;
+    elements = MINIMUM(elements, planner->model.run) * most_positions(kernel, spanned);
     int64_t length = bound_of(type_dim(planner->function, type, combine->attributes.axis));
-    return saturating_product(MINIMUM(elements, planner->model.run), length) <=
-           planner->model.whole;
+    return saturating_product(elements, length) <= planner->model.whole;
 }
 
 static Variable *add_inner(FusionPlanner *planner, FusedKernel *kernel, const Dim *extent) {
@@ -165,7 +171,7 @@ static Variable *variable_to_reduce(FusionPlanner *planner, const FusionNode *no
     int64_t widest = planner->model.widest_product;
     if (reduces_scores(planner, node) && bound_of(extent) > widest)
         return add_inner(planner, kernel, extent);
-    bool suits = suits_one_tile(planner, op);
+    bool suits = suits_one_tile(planner, node);
     FOR_EACH_VARIABLE (variable, kernel, ~node->uses) {
         bool is_wanted = variable->is_whole || (suits && (node->context & variable->bit));
         if (is_wanted && dim_compare(variable->extent, extent) == 0 &&
@@ -199,7 +205,7 @@ static Variable *variable_to_scan(const FusionNode *node) {
 static void choose_scanned(FusionPlanner *planner, FusionNode *node) {
     Variable *along = node->along = variable_to_scan(node);
     if (!along || along->is_whole ||
-        (suits_one_tile(planner, node->value->op) && make_whole(planner, node->kernel, along->bit)))
+        (suits_one_tile(planner, node) && make_whole(planner, node->kernel, along->bit)))
         return;
     node->kernel->scanned = along;
     node->kernel->takes_more_stores = false;
@@ -277,6 +283,29 @@ static double repacking_ns(const FusionPlanner *planner, const Op *mma) {
     return (rows / fused - rows / usual) * depth * columns * sizeof(float) / model->operand_bytes;
 }
 
+/* How many positions of `shared` one block takes, if the node reduces down columns. */
+static double run_of_columns(const FusionPlanner *planner, const FusionNode *node,
+                             VariableSet shared) {
+    const Op *op = node->value->op;
+    int last = node->value->type->rank - 1;
+    if (op->code != OP_REDUCE || op->attributes.axis == last)
+        return 1;
+    VariableSet columns = shared & variables_in(node->kernel, node->point.coordinates[last]);
+    return fmin(typical_positions(node->kernel, columns), (double)planner->model.run);
+}
+
+/* The loops in which a reduction's users run, other than those that go over its own axis again. */
+static VariableSet loops_around_users(const FusionPlanner *planner, const FusionNode *node) {
+    const Op *op = node->value->op;
+    if (op->code != OP_REDUCE || node->kernel->has_product)
+        return 0;
+    const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
+    VariableSet loops = 0;
+    FOR_EACH_VARIABLE (variable, node->kernel, repeats_of(node))
+        loops |= variable->is_inner && dim_compare(variable->extent, extent) ? variable->bit : 0;
+    return loops;
+}
+
 /* Compares fusing, when blocks can no longer share the variables in `lost`, with storing. */
 static bool is_cheaper_fused(const FusionPlanner *planner, const FusionNode *node,
                              VariableSet lost) {
@@ -286,10 +315,12 @@ static bool is_cheaper_fused(const FusionPlanner *planner, const FusionNode *nod
     VariableKinds kinds = sort_variables(kernel);
     VariableSet shared = kernel->domain & ~(kinds.whole | kinds.local);
     double rows = op->code == OP_MMA || kernel->has_product ? FEWEST_PRODUCT_ROWS : 1;
-    double blocks = typical_positions(kernel, shared & ~lost) / rows;
-    double own_ns = serial_ns(planner, op), elements = typical_positions(kernel, kernel->domain);
+    double run = run_of_columns(planner, node, shared & ~lost);
+    double blocks = typical_positions(kernel, shared & ~lost) / fmax(rows, run);
+    double own_ns = serial_ns(planner, op);
+    double elements = typical_positions(kernel, kernel->domain | loops_around_users(planner, node));
     double users_ns = elements * sizeof(float) / model->bytes;
-    double own_blocks = typical_size(planner->function, node->value->type) / (rows * rows);
+    double own_blocks = typical_size(planner->function, node->value->type) / fmax(rows * rows, run);
     const Type *type = node->value->type;
     if (op->code == OP_MMA && !model->gpu) /* however few its rows, blocks share its columns */
         own_blocks = fmax(own_blocks,
@@ -312,8 +343,9 @@ static Proposal propose_reduction(FusionPlanner *planner, const FusionNode *node
     const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
     /* Its users go over the row that it reduces, so the blocks that remain are those it would have.
      */
-    bool is_one_axis = !(node->uses & kinds.inner) &&
-                       most_positions(kernel, repeats & kernel->domain) <= bound_of(extent);
+    VariableSet users = (repeats & kernel->domain) | loops_around_users(planner, node);
+    bool is_one_axis =
+        !(node->uses & kinds.inner) && most_positions(kernel, users) <= bound_of(extent);
     if (repeats & kinds.split)
         return (Proposal){.refusal =
                               "its users are split among blocks along the axis that it reduces"};
@@ -331,7 +363,7 @@ static Proposal propose_scan(FusionPlanner *planner, const FusionNode *node) {
     const Op *op = node->value->op;
     const Variable *variable = variable_to_scan(node);
     const Dim *extent = type_dim(planner->function, node->value->type, op->attributes.axis);
-    if (!variable || dim_compare(variable->extent, extent) != 0 || !suits_one_tile(planner, op) ||
+    if (!variable || dim_compare(variable->extent, extent) != 0 || !suits_one_tile(planner, node) ||
         propose_whole(planner, node->kernel, variable->bit | repeats_of(node),
                       planner->model.widest_product)
             .refusal)

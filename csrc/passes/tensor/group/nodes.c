@@ -97,6 +97,21 @@ IndexMap point_at_positions(FusionPlanner *planner, FusionNode *user, const Op *
     return source;
 }
 
+/* Values that are padded alike share the variable, and so share their operands' tiles. */
+static const Variable *shift(FusionPlanner *planner, FusionNode *node, const Dim *definition,
+                             const Dim *extent) {
+    FOR_EACH_VARIABLE (variable, node->kernel, ALL_VARIABLES)
+        if (variable->kind == VARIABLE_SHIFTED && !dim_compare(variable->definition, definition) &&
+            !dim_compare(variable->extent, extent)) {
+            node->made |= variable->bit;
+            return variable;
+        }
+    Variable *shifted =
+        derive(planner, node, VARIABLE_SHIFTED, extent, variables_in(node->kernel, definition));
+    shifted->definition = definition;
+    return shifted;
+}
+
 /* Each part is computed at every point, and is padding where the point is another part's. */
 static void expand_concat(FusionPlanner *planner, FusionNode *node) {
     const Op *op = node->value->op;
@@ -107,12 +122,8 @@ static void expand_concat(FusionPlanner *planner, FusionNode *node) {
         const Dim *extent = type_dim(planner->function, part->type, axis);
         IndexMap point = node->point;
         point.coordinates[axis] = dim_constant(planner->context, 0);
-        if (!dim_equals_integer(extent, 1) && !value_is_constant(part, NULL)) {
-            Variable *shifted = derive(planner, node, VARIABLE_SHIFTED, extent,
-                                       variables_in(node->kernel, coordinate));
-            shifted->definition = coordinate;
-            point.coordinates[axis] = shifted->symbol;
-        }
+        if (!dim_equals_integer(extent, 1) && !value_is_constant(part, NULL))
+            point.coordinates[axis] = shift(planner, node, coordinate, extent)->symbol;
         demand_operand(planner, node, position, point);
         coordinate = dim_subtract(planner->context, coordinate, extent);
     }

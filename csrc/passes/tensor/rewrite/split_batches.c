@@ -4,9 +4,9 @@
  *     %c = mma %a, %b : [64, 64]   =>   %parts = mma %a', %b' : [32, 64, 64]
  *                                       %c = sum %parts
  *
- * On a GPU that is done for any product, and what the parts leave over of the contraction is
- * multiplied by the kernel that adds them. On a CPU it is done only where a gradient sums over the
- * batch. A bias's gradient is split on both. */
+ * What the parts leave over of the contraction is multiplied by the kernel that adds them. A CPU
+ * has fewer units to fill, so there a product is split only if it is very long, or if it is a
+ * gradient's sum over the batch. A bias's gradient is split too. */
 #include "ir/language/language.h"
 #include "passes/tensor/rewrite/rematerialise.h"
 
@@ -15,8 +15,9 @@
 enum {
     SHORTEST_SUM = 128,
     SHORTEST_PRODUCT = 512, /* CUTLASS's least for 16-bit floats: eight trips of 64 */
-    PART_ALIGNMENT = 16,
-    GPU_PART_ALIGNMENT = 128,
+    SHORTEST_ON_CPU = 4096,
+    BATCH_ALIGNMENT = 16,
+    PART_ALIGNMENT = 128,
     MOST_VISITS = 64,
     TILE_SIDE = 64,
     FEWEST_PARTS = 4
@@ -32,7 +33,7 @@ typedef struct {
 static const Dim *choose_parts(Context *context, const Dim *batch, double idle, int64_t shortest) {
     for (int64_t parts = (int64_t)fmin(idle, typical_extent(batch) / (double)shortest);
          parts >= FEWEST_PARTS; parts--)
-        if (dim_exact_quotient(context, batch, dim_constant(context, parts * PART_ALIGNMENT)))
+        if (dim_exact_quotient(context, batch, dim_constant(context, parts * BATCH_ALIGNMENT)))
             return dim_constant(context, parts);
     return NULL;
 }
@@ -73,7 +74,7 @@ static const Dim *contraction_of(Function *function, const Op *product) {
     return type_dim(function, left, left->rank - 1);
 }
 
-static Parts parts_on_cpu(Function *function, const Op *op, const CostModel *model) {
+static Parts parts_of_batch(Function *function, const Op *op, const CostModel *model) {
     const Dim *depth = contraction_of(function, op);
     double tiles = ceil(typical_size(function, op_result(op)->type) / (TILE_SIDE * TILE_SIDE));
     const Dim *count =
@@ -106,25 +107,27 @@ static int64_t shortest_part(Function *function, const Op *op, const CostModel *
                     : dim_is_constant(contraction_of(function, op), NULL) ? 0
                                                                           : 2;
     double length = fmin(fmax(factor * even, SHORTEST_PRODUCT), INT32_MAX);
-    return (int64_t)ceil(length / GPU_PART_ALIGNMENT) * GPU_PART_ALIGNMENT;
+    return (int64_t)ceil(length / PART_ALIGNMENT) * PART_ALIGNMENT;
 }
 
 /* Parts that leave nothing over, if at least half as many as `most` can. */
 static int64_t length_of_parts(int64_t depth, int64_t most) {
     for (int64_t count = most; count >= MAXIMUM(most / 2, FEWEST_PARTS); count--)
-        if (depth % (count * GPU_PART_ALIGNMENT) == 0)
+        if (depth % (count * PART_ALIGNMENT) == 0)
             return depth / count;
-    return depth / (most * GPU_PART_ALIGNMENT) * GPU_PART_ALIGNMENT;
+    return depth / (most * PART_ALIGNMENT) * PART_ALIGNMENT;
 }
 
 /* A symbolic contraction has as many parts as fit, which for a short one is none. */
-static Parts parts_on_gpu(Function *function, const Op *op, const CostModel *model) {
+static Parts parts_of_contraction(Function *function, const Op *op, const CostModel *model) {
     const Dim *depth = contraction_of(function, op);
     double idle =
         (double)model->blocks / count_tiles(function, op_result(op)->type, typical_extent);
-    int64_t length = shortest_part(function, op, model), known;
+    int64_t length = model->gpu ? shortest_part(function, op, model) : SHORTEST_ON_CPU, known;
     int64_t most = MINIMUM((int64_t)idle, dim_range(depth).high / length);
-    if (most < FEWEST_PARTS || !gpu_has(model->gpu, FEATURE_SPLIT_K))
+    bool is_allowed =
+        model->gpu ? gpu_has(model->gpu, FEATURE_SPLIT_K) : dim_is_constant(depth, NULL);
+    if (most < FEWEST_PARTS || !is_allowed)
         return (Parts){0};
     if (dim_is_constant(depth, &known))
         length = length_of_parts(known, most);
@@ -172,7 +175,7 @@ static bool follows_online_softmax(const Value *value, int *budget) {
     return is_found;
 }
 
-static bool can_split_on_gpu(const Op *op) {
+static bool can_split_contraction(const Op *op) {
     bool can_split = dtype_bytes(op_result(op)->type->dtype) >= 4 && !op->attributes.using;
     for (int side = 0; can_split && side < 2; side++)
         can_split = !follows_online_softmax(op_operand(op, side), &(int){MOST_VISITS}) &&
@@ -185,8 +188,9 @@ static bool split_product(Rewriter *rewriter, const Op *op, const CostModel *mod
     const Type *type = op_result(op)->type;
     Value **factors = rewrite_operands(rewriter, op);
     int row = type->rank - 2;
-    Parts parts = (model->gpu ? parts_on_gpu : parts_on_cpu)(builder->function, op, model);
-    if (!parts.count || !(model->gpu ? can_split_on_gpu(op) : value_is_zero(factors[2])))
+    bool is_batch = op->is_backward && !model->gpu;
+    Parts parts = (is_batch ? parts_of_batch : parts_of_contraction)(builder->function, op, model);
+    if (!parts.count || !(is_batch ? value_is_zero(factors[2]) : can_split_contraction(op)))
         return false;
     const Type *stacked = replace_axes(builder, type, row, 0, 1, &parts.count);
     Value *left = move_axis(builder, in_parts(builder, factors[0], row + 1, parts), row + 1, row);
@@ -200,15 +204,15 @@ static bool split_product(Rewriter *rewriter, const Op *op, const CostModel *mod
     return true;
 }
 
-static bool may_split(const Op *op, const CostModel *model) {
+static bool may_split(const Op *op) {
     if (op->code == OP_MMA)
-        return op->operands.count == 3 && (op->is_backward || model->gpu);
+        return op->operands.count == 3;
     return op->is_backward && simple_combine_of(op) == OP_ADD;
 }
 
 static bool split_batch(Rewriter *rewriter, const Op *op) {
     const BatchSplitter *splitter = rewriter->data;
-    if (!may_split(op, &splitter->model) || op_result(op)->type->rank == MAX_RANK ||
+    if (!may_split(op) || op_result(op)->type->rank == MAX_RANK ||
         splitter->distributions[op_result(op)->id].is_placed ||
         splitter->is_scores[op_operand(op, 0)->id] || splitter->is_scores[op_operand(op, 1)->id])
         return false;
@@ -216,10 +220,10 @@ static bool split_batch(Rewriter *rewriter, const Op *op) {
 }
 
 Function *split_batches(Function *function, TensorTarget target) {
-    CostModel model = cost_model(target);
     FOR_EACH_NESTED_OP (op, function->body)
-        if (may_split(op, &model)) {
-            BatchSplitter splitter = {model, find_scores(function), infer_distributions(function)};
+        if (may_split(op)) {
+            BatchSplitter splitter = {cost_model(target), find_scores(function),
+                                      infer_distributions(function)};
             return rewrite_run(rewrite_begin(function, split_batch, &splitter));
         }
     return function;

@@ -173,74 +173,117 @@ static const Dim *count_reducing_blocks(const Splitting *splitting, const Op *op
     return most;
 }
 
+/* `values` are the operands of `op`, with the parts along `axis` and their elements after it. */
+static void reduce_in_two_steps(Rewriter *rewriter, const Op *op, Value **values, int axis) {
+    Builder *builder = rewriter->builder;
+    Attributes inner = op->attributes, outer = op->attributes;
+    inner.axis = axis + 1;
+    outer.axis = axis;
+    const Op *own = build_combine_like(builder, op, inner, values);
+    for (int position = 0; position < op->results.count; position++)
+        values[position] = own->results.items[position];
+    const Op *all = build_combine_like(builder, op, outer, values);
+    for (int position = 0; position < op->results.count; position++)
+        rewrite_replace(rewriter, op->results.items[position],
+                        reshape_array(builder, all->results.items[position],
+                                      op->results.items[position]->type));
+}
+
 /* Each block reduces its own share first, so that only those results meet in global memory. */
 static bool reduce_by_block(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
     const Dim *parts = count_reducing_blocks(rewriter->data, op);
     const Type *type = op_operand(op, 0)->type;
-    Attributes inner = op->attributes;
-    int axis = inner.axis++;
+    int axis = op->attributes.axis;
     if (!parts || dim_equals_integer(parts, 1) || type->rank == MAX_RANK ||
         dim_compare(parts, type_dim(builder->function, type, axis)) == 0)
         return false;
     Value **values = rewrite_operands(rewriter, op);
     for (int position = 0; position < op->results.count; position++)
         values[position] = cut_axis(builder, values[position], axis, parts);
-    const Op *own = build_combine_like(builder, op, inner, values);
-    for (int position = 0; position < op->results.count; position++)
-        values[position] = own->results.items[position];
-    const Op *all = build_combine_like(builder, op, op->attributes, values);
-    for (int position = 0; position < op->results.count; position++)
-        rewrite_replace(rewriter, op->results.items[position],
-                        reshape_array(builder, all->results.items[position],
-                                      op->results.items[position]->type));
+    reduce_in_two_steps(rewriter, op, values, axis);
     return true;
 }
 
 /* ---- Long reductions ---- */
 
-/* Reduces `parts` runs of `length` elements each, from `start` on, to one element each. */
-static Value **reduce_runs(Rewriter *rewriter, const Op *op, int64_t start, int64_t parts,
-                           int64_t length) {
-    Builder *builder = rewriter->builder;
-    Attributes attributes = op->attributes;
-    int axis = attributes.axis++;
-    Value **values = rewrite_operands(rewriter, op);
-    for (int position = 0; position < op->results.count; position++)
-        values[position] =
-            cut_axis(builder, slice_array(builder, values[position], axis, start, parts * length),
-                     axis, dim_constant(builder->context, parts));
-    const Op *reduce = build_combine_like(builder, op, attributes, values);
-    for (int position = 0; position < op->results.count; position++)
-        values[position] = reshape_array(
-            builder, reduce->results.items[position],
-            type_with_extent(builder->function, op_operand(op, position)->type, axis, parts));
-    return values;
+/* The length of the parts of a long row, or 0 if it is best left whole. */
+static int64_t length_along_rows(const Splitting *splitting, const Op *op, int64_t extent) {
+    const CostModel *model = &splitting->model;
+    bool is_fused = splitting->is_spread[op_result(op)->id] && extent <= LONGEST_FUSED_ROW;
+    bool is_worth_it =
+        extent >= LEAST_PARTS * model->whole && op_result(op)->type->size < model->blocks / 4;
+    return is_worth_it && !is_fused ? model->whole : 0;
 }
 
-static bool split_reduction(Rewriter *rewriter, const Op *op) {
-    const Splitting *splitting = rewriter->data;
-    Builder *builder = rewriter->builder;
+/* The same down `columns` columns, of which a block takes a run. Parts that leave nothing over
+ * save a launch. */
+static int64_t length_down_columns(const CostModel *model, const Op *op, int64_t extent,
+                                   int64_t columns) {
+    int64_t width = MINIMUM(columns, model->run), blocks = op_result(op)->type->size / width;
+    int64_t most = MINIMUM(extent / (model->whole / width), 4 * model->blocks / blocks);
+    if (most < LEAST_PARTS || blocks >= model->blocks / 4)
+        return 0;
+    for (int64_t parts = most; 2 * parts >= most; parts--)
+        if (extent % parts == 0)
+            return extent / parts;
+    return extent / most;
+}
+
+/* The elements after `axis`, in the order that they had before any transposition. */
+static int64_t count_columns(const Value *value, int axis) {
+    for (int step = 0; step < MOST_TERMS && value->op; step++) {
+        const Op *op = value->op;
+        if (op->code != OP_PERMUTE && !op_has(op, TRAIT_ELEMENTWISE))
+            break;
+        axis = op->code == OP_PERMUTE ? (int)op->attributes.axes[axis] : axis;
+        value = op_operand(op, 0);
+    }
+    int64_t columns = 1;
+    while (++axis < value->type->rank)
+        columns *= value->type->extents[axis];
+    return columns;
+}
+
+static int64_t length_of_parts(const Splitting *splitting, const Op *op) {
     const Type *type = op_operand(op, 0)->type;
-    int axis = op->attributes.axis;
-    int64_t length = splitting->model.whole, extent = type->extents[axis];
-    int64_t results = op_result(op)->type->size, parts = extent / length;
-    if (splitting->is_spread[op_result(op)->id] && extent <= LONGEST_FUSED_ROW)
+    if (type->size == SYMBOLIC || type->size == 0 || type->rank == MAX_RANK ||
+        splitting->distributions[op_result(op)->id].is_placed)
+        return 0;
+    int64_t extent = type->extents[op->attributes.axis];
+    int64_t columns = count_columns(op_operand(op, 0), op->attributes.axis);
+    return columns == 1 ? length_along_rows(splitting, op, extent)
+                        : length_down_columns(&splitting->model, op, extent, columns);
+}
+
+/* The last part is filled up with `identity`. */
+static Value *cut_into_parts(Builder *builder, Value *value, int axis, int64_t length,
+                             Value *identity) {
+    int64_t extent = value->type->extents[axis], parts = (extent - 1) / length + 1;
+    if (extent % length) {
+        Function *function = builder->function;
+        const Type *added = type_with_extent(function, value->type, axis, parts * length - extent);
+        value = build_op(
+            builder, OP_CONCAT, type_with_extent(function, value->type, axis, parts * length),
+            (Attributes){.axis = axis}, VALUES(value, build_broadcast(builder, identity, added)));
+    }
+    return cut_axis(builder, value, axis, dim_constant(builder->context, parts));
+}
+
+/* Rows that are a transpose's columns are turned back, as tiles are planned by the last axis. */
+static bool split_reduction(Rewriter *rewriter, const Op *op) {
+    Builder *builder = rewriter->builder;
+    int64_t length = length_of_parts(rewriter->data, op);
+    if (length == 0)
         return false;
-    if (parts < LEAST_PARTS || results == SYMBOLIC || results >= splitting->model.blocks / 4 ||
-        type->rank == MAX_RANK || splitting->distributions[op_result(op)->id].is_placed)
-        return false;
-    Value **values = reduce_runs(rewriter, op, 0, parts, length);
-    Value **rest =
-        extent % length ? reduce_runs(rewriter, op, parts * length, 1, extent % length) : NULL;
-    for (int position = 0; rest && position < op->results.count; position++)
-        values[position] =
-            build_op(builder, OP_CONCAT,
-                     type_with_extent(builder->function, values[position]->type, axis, parts + 1),
-                     (Attributes){.axis = axis}, VALUES(values[position], rest[position]));
-    const Op *reduce = build_combine_like(builder, op, op->attributes, values);
-    for (int position = 0; position < op->results.count; position++)
-        rewrite_replace(rewriter, op->results.items[position], reduce->results.items[position]);
+    Value **values = rewrite_operands(rewriter, op);
+    int count = op->results.count, from = op->attributes.axis;
+    bool is_turned = from == values[0]->type->rank - 1 && count_columns(values[0], from) > 1;
+    int axis = is_turned ? 0 : from;
+    for (int position = 0; position < count; position++)
+        values[position] = cut_into_parts(builder, move_axis(builder, values[position], from, axis),
+                                          axis, length, values[count + position]);
+    reduce_in_two_steps(rewriter, op, values, axis);
     return true;
 }
 
