@@ -21,7 +21,8 @@ typedef struct {
 const bool *find_rare_values(const Function *function);
 
 static inline bool has_rare_path(const bool *is_rare, const Op *op) {
-    return op->attributes.rare && is_rare[op_operand(op, 1)->id] && !is_rare[op_result(op)->id];
+    return op->code == OP_SELECT && op->attributes.rare && is_rare[op_operand(op, 1)->id] &&
+           !is_rare[op_result(op)->id];
 }
 
 RarePath find_rare_path(const Function *function, const bool *is_rare, const Op *select);
