@@ -12,7 +12,7 @@
 #include "codegen/cpu/factors.h"
 #include "codegen/cpu/skinny.h"
 
-enum { SLAB_WORDS = 32 };
+enum { SLAB_WORDS = 32, THIN_SLAB_WORDS = MOST_PHASES };
 
 /* A cursor that moves along the rows of a loaded tile, and on past its end. */
 typedef struct {
@@ -329,6 +329,13 @@ static int count_phases(const ColumnProduct *product) {
     return (int)phases;
 }
 
+/* One or two rows wait only for their float32 weights, which come sooner from fewer streams. */
+static int slab_words(const ColumnProduct *product) {
+    const Value *load = find_streamed_load(product->gemm.generator, product->weights);
+    bool is_thin = product->gemm.rows <= 2 && load && load->type->dtype == DTYPE_FLOAT32;
+    return is_thin ? THIN_SLAB_WORDS : SLAB_WORDS;
+}
+
 /* Besides the sums, registers hold a word of each row, and the weights as they are unpacked. */
 static void choose_column_tile(ColumnProduct *product) {
     Gemm *gemm = &product->gemm;
@@ -344,7 +351,7 @@ static void choose_column_tile(ColumnProduct *product) {
     gemm->mr = MINIMUM((registers - 2) / vectors - 1, MAX_MICROTILE_ROWS);
     product->first_rows = (int)MINIMUM(gemm->rows, MINIMUM(most_rows, MAX_MICROTILE_ROWS));
     product->step = MAXIMUM(gemm->microkernel.group, count_phases(product));
-    product->slab_depth = MINIMUM(SLAB_WORDS * gemm->microkernel.group, gemm->depth);
+    product->slab_depth = MINIMUM(slab_words(product) * gemm->microkernel.group, gemm->depth);
 }
 
 static void prepare_factors(ColumnProduct *product) {
