@@ -412,3 +412,12 @@ def test_the_report_explains_kernels_and_temporaries():
     for text in (repr(report), report._repr_html_()):
         assert f"test_fusion.py:{first + 1}-{first + 2}" in text and "stored, 16" in text
     assert stored.reason in report._repr_html_().replace("&#x27;", "'")
+
+
+def test_a_total_does_not_put_a_batch_of_products_in_one_block():
+    @tw.jit
+    def both(a, b):
+        return (a @ b).max(), a @ b * 2
+
+    factors = tw.Tensor[(29, 2, 17), tw.float64], tw.Tensor[(29, 17, 17), tw.float64]
+    assert max(kernel.blocks for kernel in tw.analyze(both, *factors, target="t4").kernels) == 29

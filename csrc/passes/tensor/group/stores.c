@@ -196,7 +196,11 @@ static bool fit_domain(FusionPlanner *planner, FusedKernel *kernel, const Value 
              kernel->op->is_backward) || /* a loss would leave a gradient one block */
             bound_of(variable->extent) > planner->model.widest_product)
             return false;
-    if (!can_be_whole(planner, kernel, whole) || kernel->variables.count > MOST_VARIABLES / 2)
+    /* A GPU's block has room for the factors of one matrix, and not for a batch of them. */
+    bool spans_batch = planner->model.gpu && plan_of(planner, value)->has_product &&
+                       __builtin_popcountll(whole) > 2;
+    if (spans_batch || !can_be_whole(planner, kernel, whole) ||
+        kernel->variables.count > MOST_VARIABLES / 2)
         return false;
     if (added_axis < count) {
         const Variable *added =
