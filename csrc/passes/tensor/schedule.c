@@ -29,6 +29,7 @@ static Function *rewrite(Function *function, TensorTarget target, const PassObse
     function = after("select_fills", select_fills(function), observer);
     function = after("merge_writes", merge_writes(function), observer);
     function = after("sum_picked_products", sum_picked_products(function), observer);
+    function = after("merge_reductions", merge_reductions(function), observer);
     function = after("make_reductions_online", make_reductions_online(function, target), observer);
     function = after("chunk_products", chunk_products(function, target), observer);
     function = after("split_batches", split_batches(function, target), observer);

@@ -52,6 +52,7 @@ bool has_windows(const Value *value);
 
 Function *select_fills(Function *function);
 Function *merge_writes(Function *function);
+Function *merge_reductions(Function *function);
 Function *view_rows_before_products(Function *function, const Distribution *distributions);
 Function *sum_picked_products(Function *function);
 Function *make_reductions_online(Function *function, TensorTarget target);
