@@ -595,3 +595,9 @@ def test_a_launch_that_no_gradient_passes_through_is_allowed(sim):
     assert [each.tolist() for each in tw.grad(loss, has_aux=True)(np.float32([1, 2]))] == [
         [1, 8]
     ] * 2
+
+
+def test_a_remainder_has_the_slope_of_its_exact_quotient(backend):
+    """1 / 0.1 rounds up to 10, but 0.1 goes into 1 only 9 times."""
+    x, y = np.float32([1, -1, 1, 7, 6, -6]), np.float32([0.1, -0.1, -0.1, 2, 3, 4])
+    assert tw.grad(lambda y, x: (x % y).sum())(y, x).tolist() == [-9, -9, 10, -3, -2, 2]

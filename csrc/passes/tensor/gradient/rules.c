@@ -58,6 +58,15 @@ static Value *atan2_partial(const Terms *t, int side) {
     return TIMES(t->g, WHERE(BINARY(EQ, square, NUMBER(0)), square, slope));
 }
 
+/* The rounded x / y may reach a whole number that the exact one falls short of. */
+static Value *quotient_of_mod(const Terms *t) {
+    Value *quotient = BINARY(FLOORDIV, t->x, t->y);
+    Value *rest =
+        build_op(t->builder, OP_FMA, NULL, NO_ATTRIBUTES, VALUES(UNARY(NEG, quotient), t->y, t->x));
+    return WHERE(BINARY(LT, BINARY(DIV, rest, t->y), NUMBER(0)), BINARY(SUB, quotient, NUMBER(1)),
+                 quotient);
+}
+
 static Value *sign_of(const Terms *t, Value *x) {
     Value *zero = NUMBER(0);
     return WHERE(BINARY(LT, zero, x), NUMBER(1), WHERE(BINARY(LT, x, zero), NUMBER(-1), zero));
@@ -72,7 +81,7 @@ static Value *sign_of(const Terms *t, Value *x) {
     X(MUL, TIMES(g, side ? x : y)) \
     X(DIV, side ? UNARY(NEG, TIMES(BINARY(DIV, g, y), r)) : BINARY(DIV, g, y)) \
     X(FMA, side == 2 ? g : TIMES(g, side ? x : y)) \
-    X(MOD, side ? UNARY(NEG, TIMES(g, BINARY(FLOORDIV, x, y))) : g) \
+    X(MOD, side ? UNARY(NEG, TIMES(g, quotient_of_mod(t))) : g) \
     X(FLOORDIV, NUMBER(0)) \
     X(FLOOR, NUMBER(0)) \
     X(CEIL, NUMBER(0)) \
