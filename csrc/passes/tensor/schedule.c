@@ -33,8 +33,8 @@ static Function *rewrite(Function *function, TensorTarget target, const PassObse
     function = after("make_reductions_online", make_reductions_online(function, target), observer);
     function = after("chunk_products", chunk_products(function, target), observer);
     function = after("split_batches", split_batches(function, target), observer);
-    function =
-        after("split_sums", split_sums(function, infer_distributions(function), target), observer);
+    function = after("split_sums", split_sums(function, infer_distributions(function)), observer);
+    function = after("split_long_axes", split_long_axes(function, target), observer);
     function = decide_rounding(function, observer);
     remove_dead_code(function);
     return function;

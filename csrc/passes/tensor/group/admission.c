@@ -294,16 +294,17 @@ static double run_of_columns(const FusionPlanner *planner, const FusionNode *nod
     return fmin(typical_positions(node->kernel, columns), (double)planner->model.run);
 }
 
-/* The loops in which a reduction's users run, other than those that go over its own axis again. */
-static VariableSet loops_around_users(const FusionPlanner *planner, const FusionNode *node) {
-    const Op *op = node->value->op;
-    if (op->code != OP_REDUCE || node->kernel->has_product)
-        return 0;
-    const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
-    VariableSet loops = 0;
-    FOR_EACH_VARIABLE (variable, node->kernel, repeats_of(node))
-        loops |= variable->is_inner && dim_compare(variable->extent, extent) ? variable->bit : 0;
-    return loops;
+/* The largest nest of loops that a reduction's users run in, or else the domain's part of `lost`.
+ * Loops that follow one another, as a softmax's do, are no nest. */
+static VariableSet nest_of_users(const FusionNode *node, VariableSet lost) {
+    const FusedKernel *kernel = node->kernel;
+    VariableSet nest = lost & kernel->domain, repeats = repeats_of(node);
+    if (!nest || node->value->op->code != OP_REDUCE || kernel->has_product)
+        return nest;
+    FOR_EACH_NODE (other, &kernel->nodes)
+        if (most_positions(kernel, other->uses & repeats) > most_positions(kernel, nest))
+            nest = other->uses & repeats;
+    return nest;
 }
 
 /* Compares fusing, when blocks can no longer share the variables in `lost`, with storing. */
@@ -318,7 +319,7 @@ static bool is_cheaper_fused(const FusionPlanner *planner, const FusionNode *nod
     double run = run_of_columns(planner, node, shared & ~lost);
     double blocks = typical_positions(kernel, shared & ~lost) / fmax(rows, run);
     double own_ns = serial_ns(planner, op);
-    double elements = typical_positions(kernel, kernel->domain | loops_around_users(planner, node));
+    double elements = typical_positions(kernel, kernel->domain | nest_of_users(node, lost));
     double users_ns = elements * sizeof(float) / model->bytes;
     double own_blocks = typical_size(planner->function, node->value->type) / fmax(rows * rows, run);
     const Type *type = node->value->type;
@@ -343,9 +344,8 @@ static Proposal propose_reduction(FusionPlanner *planner, const FusionNode *node
     const Dim *extent = type_dim(planner->function, op_operand(op, 0)->type, op->attributes.axis);
     /* Its users go over the row that it reduces, so the blocks that remain are those it would have.
      */
-    VariableSet users = (repeats & kernel->domain) | loops_around_users(planner, node);
-    bool is_one_axis =
-        !(node->uses & kinds.inner) && most_positions(kernel, users) <= bound_of(extent);
+    bool is_one_axis = !(node->uses & (kinds.inner | kinds.whole | kinds.local)) &&
+                       most_positions(kernel, nest_of_users(node, repeats)) <= bound_of(extent);
     if (repeats & kinds.split)
         return (Proposal){.refusal =
                               "its users are split among blocks along the axis that it reduces"};

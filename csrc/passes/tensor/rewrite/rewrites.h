@@ -22,7 +22,10 @@ Function *drop_loop_checks(Function *function);
 Function *spread_coordinates(Function *function);
 
 /* Spells out the sums that blocks share, as a part for each block and then a sum of the parts. */
-Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target);
+Function *split_sums(Function *function, const Distribution *distributions);
+
+/* Shares long reductions and scans that have few rows among blocks (long_axes.c). */
+Function *split_long_axes(Function *function, TensorTarget target);
 
 /* Leaves only the `put`s that one kernel can do on the target (scatters.c). */
 Function *legalise_puts(Function *function, TensorTarget target);
@@ -75,6 +78,14 @@ double lowest_finite(DType dtype);
 Value **build_combine_body(Builder *builder, const Op *model, Value *const *arguments);
 Op *build_combine_like(Builder *builder, const Op *model, Attributes attributes,
                        Value *const *operands);
+
+/* A `reduce` or a `scan` with the function of `model`. The identities follow the operands, and
+ * follow the results too. */
+Value **combine_like_along(Builder *builder, Opcode code, const Op *model, int axis,
+                           Value *const *operands);
+
+/* Replaces a reduction, given its operands with parts along `axis` and their elements after it. */
+void reduce_in_two_steps(Rewriter *rewriter, const Op *op, Value **parts, int axis);
 
 /* As `combine_opcode`, but OP_YIELD for a scan too. */
 Opcode simple_combine_of(const Op *op);

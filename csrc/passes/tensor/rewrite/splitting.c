@@ -1,20 +1,13 @@
-/* Sums that several blocks share: a contraction or a reduction that the author split, and a long
- * reduction with too few results to keep a machine busy. Each gets a new axis with one position for
- * each part, and then a second reduction along that axis. */
+/* Sums that several blocks share, as the author split a contraction or a reduction. Each gets a new
+ * axis with one position for each part, and then a second reduction along that axis. */
 #include "passes/tensor/rewrite/rewrites.h"
 
-enum {
-    LEAST_PARTS = 16,
-    MOST_TERMS = 64,
-    LONGEST_FUSED_ROW = 1 << 22,
-};
+enum { MOST_TERMS = 64 };
 
 typedef struct {
     Context *context;
     const Distribution *distributions;
     const int *use_counts;
-    CostModel model;
-    bool *is_spread; /* by value id: it is broadcast later, as a row's total is over the row */
 } Splitting;
 
 /* ---- Contractions ---- */
@@ -173,22 +166,6 @@ static const Dim *count_reducing_blocks(const Splitting *splitting, const Op *op
     return most;
 }
 
-/* `values` are the operands of `op`, with the parts along `axis` and their elements after it. */
-static void reduce_in_two_steps(Rewriter *rewriter, const Op *op, Value **values, int axis) {
-    Builder *builder = rewriter->builder;
-    Attributes inner = op->attributes, outer = op->attributes;
-    inner.axis = axis + 1;
-    outer.axis = axis;
-    const Op *own = build_combine_like(builder, op, inner, values);
-    for (int position = 0; position < op->results.count; position++)
-        values[position] = own->results.items[position];
-    const Op *all = build_combine_like(builder, op, outer, values);
-    for (int position = 0; position < op->results.count; position++)
-        rewrite_replace(rewriter, op->results.items[position],
-                        reshape_array(builder, all->results.items[position],
-                                      op->results.items[position]->type));
-}
-
 /* Each block reduces its own share first, so that only those results meet in global memory. */
 static bool reduce_by_block(Rewriter *rewriter, const Op *op) {
     Builder *builder = rewriter->builder;
@@ -205,112 +182,13 @@ static bool reduce_by_block(Rewriter *rewriter, const Op *op) {
     return true;
 }
 
-/* ---- Long reductions ---- */
-
-/* The length of the parts of a long row, or 0 if it is best left whole. */
-static int64_t length_along_rows(const Splitting *splitting, const Op *op, int64_t extent) {
-    const CostModel *model = &splitting->model;
-    bool is_fused = splitting->is_spread[op_result(op)->id] && extent <= LONGEST_FUSED_ROW;
-    bool is_worth_it =
-        extent >= LEAST_PARTS * model->whole && op_result(op)->type->size < model->blocks / 4;
-    return is_worth_it && !is_fused ? model->whole : 0;
-}
-
-/* The same down `columns` columns, of which a block takes a run. Parts that leave nothing over
- * save a launch. */
-static int64_t length_down_columns(const CostModel *model, const Op *op, int64_t extent,
-                                   int64_t columns) {
-    int64_t width = MINIMUM(columns, model->run), blocks = op_result(op)->type->size / width;
-    int64_t most = MINIMUM(extent / (model->whole / width), 4 * model->blocks / blocks);
-    if (most < LEAST_PARTS || blocks >= model->blocks / 4)
-        return 0;
-    for (int64_t parts = most; 2 * parts >= most; parts--)
-        if (extent % parts == 0)
-            return extent / parts;
-    return extent / most;
-}
-
-/* The elements after `axis`, in the order that they had before any transposition. */
-static int64_t count_columns(const Value *value, int axis) {
-    for (int step = 0; step < MOST_TERMS && value->op; step++) {
-        const Op *op = value->op;
-        if (op->code != OP_PERMUTE && !op_has(op, TRAIT_ELEMENTWISE))
-            break;
-        axis = op->code == OP_PERMUTE ? (int)op->attributes.axes[axis] : axis;
-        value = op_operand(op, 0);
-    }
-    int64_t columns = 1;
-    while (++axis < value->type->rank)
-        columns *= value->type->extents[axis];
-    return columns;
-}
-
-static int64_t length_of_parts(const Splitting *splitting, const Op *op) {
-    const Type *type = op_operand(op, 0)->type;
-    if (type->size == SYMBOLIC || type->size == 0 || type->rank == MAX_RANK ||
-        splitting->distributions[op_result(op)->id].is_placed)
-        return 0;
-    int64_t extent = type->extents[op->attributes.axis];
-    int64_t columns = count_columns(op_operand(op, 0), op->attributes.axis);
-    return columns == 1 ? length_along_rows(splitting, op, extent)
-                        : length_down_columns(&splitting->model, op, extent, columns);
-}
-
-/* The last part is filled up with `identity`. */
-static Value *cut_into_parts(Builder *builder, Value *value, int axis, int64_t length,
-                             Value *identity) {
-    int64_t extent = value->type->extents[axis], parts = (extent - 1) / length + 1;
-    if (extent % length) {
-        Function *function = builder->function;
-        const Type *added = type_with_extent(function, value->type, axis, parts * length - extent);
-        value = build_op(
-            builder, OP_CONCAT, type_with_extent(function, value->type, axis, parts * length),
-            (Attributes){.axis = axis}, VALUES(value, build_broadcast(builder, identity, added)));
-    }
-    return cut_axis(builder, value, axis, dim_constant(builder->context, parts));
-}
-
-/* Rows that are a transpose's columns are turned back, as tiles are planned by the last axis. */
-static bool split_reduction(Rewriter *rewriter, const Op *op) {
-    Builder *builder = rewriter->builder;
-    int64_t length = length_of_parts(rewriter->data, op);
-    if (length == 0)
-        return false;
-    Value **values = rewrite_operands(rewriter, op);
-    int count = op->results.count, from = op->attributes.axis;
-    bool is_turned = from == values[0]->type->rank - 1 && count_columns(values[0], from) > 1;
-    int axis = is_turned ? 0 : from;
-    for (int position = 0; position < count; position++)
-        values[position] = cut_into_parts(builder, move_axis(builder, values[position], from, axis),
-                                          axis, length, values[count + position]);
-    reduce_in_two_steps(rewriter, op, values, axis);
-    return true;
-}
-
 static bool split_sum(Rewriter *rewriter, const Op *op) {
     return (op->code == OP_MMA && split_contraction(rewriter, op)) ||
            (op->code == OP_FOR && split_loop(rewriter, op)) ||
-           (op->code == OP_REDUCE &&
-            (reduce_by_block(rewriter, op) || split_reduction(rewriter, op)));
+           (op->code == OP_REDUCE && reduce_by_block(rewriter, op));
 }
 
-static bool *find_spread_values(const Function *function) {
-    bool *is_spread = NEW_ARRAY(function->context, bool, function->value_count);
-    OpList ops = {0};
-    FOR_EACH_NESTED_OP (op, function->body)
-        if (op_has(op, TRAIT_ELEMENTWISE) || op_has(op, TRAIT_VIEW))
-            LIST_APPEND(function->context, &ops, op);
-    while (ops.count > 0) {
-        const Op *op = ops.items[--ops.count];
-        for (int position = 0; position < op->operands.count; position++)
-            is_spread[op_operand(op, position)->id] |=
-                op->code == OP_BROADCAST || is_spread[op_result(op)->id];
-    }
-    return is_spread;
-}
-
-Function *split_sums(Function *function, const Distribution *distributions, TensorTarget target) {
-    Splitting splitting = {function->context, distributions, function_count_uses(function),
-                           cost_model(target), find_spread_values(function)};
+Function *split_sums(Function *function, const Distribution *distributions) {
+    Splitting splitting = {function->context, distributions, function_count_uses(function)};
     return rewrite_run(rewrite_begin(function, split_sum, &splitting));
 }
