@@ -265,6 +265,7 @@ ValueList language_close_combine(Builder *builder, Op *op, SourceOperands combin
     build_exit(builder, OP_YIELD, op, count, yielded);
     builder_leave(builder);
     build_close(builder, op);
+    op->attributes.commutative = opcode_info(combine_opcode(op))->traits & TRAIT_COMMUTATIVE;
 
     ValueList results = {0};
     unsigned dropped = keeps_axis ? 0 : 1u << op->attributes.axis;
