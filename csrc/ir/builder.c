@@ -40,19 +40,12 @@ static uint64_t hash_op(const Builder *builder, const Op *op) {
     return hash;
 }
 
-/* The only ops with regions that are looked up have a combine function of one op. */
-static bool is_same_combine(const Op *left, const Op *right) {
-    const Op *step = left->regions[0]->first, *other = right->regions[0]->first;
-    return step->code == other->code && attributes_equal(&step->attributes, &other->attributes, 0);
-}
-
 static bool is_same_op(const void *item, const void *key) {
     const Op *left = item, *right = key;
     const Type *type = op_result(left)->type;
     if (left->code != right->code || type != op_result(right)->type ||
         left->operands.count != right->operands.count ||
-        !attributes_equal(&left->attributes, &right->attributes, type->rank) ||
-        (left->region_count > 0 && !is_same_combine(left, right)))
+        !attributes_equal(&left->attributes, &right->attributes, type->rank))
         return false;
     if (op_has(left, TRAIT_COMMUTATIVE) && op_operand(left, 0) == op_operand(right, 1))
         return op_operand(left, 1) == op_operand(right, 0);
@@ -62,24 +55,16 @@ static bool is_same_op(const void *item, const void *key) {
     return true;
 }
 
-/* An equal op that is in scope. If there is none, later ones will find `op`. */
-static const Op *find_or_record(Builder *builder, Op *op) {
+static Value *place_pure_op(Builder *builder, Op *op) {
     uint64_t hash = hash_op(builder, op);
     const Op *earlier = table_find(&builder->cse_table, hash, is_same_op, op);
     if (earlier && earlier->block->is_open)
-        return earlier;
-    table_put(builder->context, &builder->cse_table, hash, is_same_op, op, op);
-    return NULL;
-}
-
-static Value *place_pure_op(Builder *builder, Op *op) {
-    const Op *earlier = find_or_record(builder, op);
-    if (earlier)
         return op_result(earlier);
     if (op->code == OP_CONSTANT)
         op_insert(builder->function, op, builder->closed_scope, builder->closed_scope->first);
     else
         append(builder, op);
+    table_put(builder->context, &builder->cse_table, hash, is_same_op, op, op);
     return op_result(op);
 }
 
@@ -310,10 +295,7 @@ Value *build_simple_combine(Builder *builder, Opcode code, Attributes attributes
     build_exit(builder, OP_YIELD, op, 1, &combined);
     builder_leave(builder);
     build_close(builder, op);
-    const Op *earlier = find_or_record(builder, op);
-    if (earlier)
-        op_unlink(op);
-    return op_result(earlier ? earlier : op);
+    return op_result(op);
 }
 
 Opcode combine_opcode(const Op *op) {
