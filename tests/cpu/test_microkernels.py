@@ -94,6 +94,16 @@ def test_this_processor(left, right):
     check_here(left, right)
 
 
+@pytest.mark.parametrize(("name", "left", "right", "instruction"), X86_CASES)
+def test_each_x86_instruction_that_this_processor_has(monkeypatch, name, left, right, instruction):
+    listing = Path("/proc/cpuinfo")
+    flag = {"avx2": "avx2", "avx2-vnni": "avx_vnni", "avx512-bf16": "avx512_bf16"}[name]
+    if not listing.exists() or flag not in listing.read_text().split():
+        pytest.skip(f"needs {flag}")
+    monkeypatch.setenv("TILEWRIGHT_CPU_MACHINE", name)
+    assert f"{instruction} %" in check_here(left, right)
+
+
 def build(source, triple, *arguments):
     if not shutil.which(f"{triple}-gcc"):
         pytest.skip(f"needs {triple}-gcc")
