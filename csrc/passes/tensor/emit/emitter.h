@@ -127,10 +127,10 @@ void start_reduction(Emitter *emitter, const FusionNode *node, ValueList *runnin
 void step_reduction(Emitter *emitter, const FusionNode *node, Value **running);
 EmittedTile finish_reduction(Emitter *emitter, const FusionNode *node, Value *const *running);
 
-/* Where one tile covers the variable. */
-
 /* Whether one reduction gives both, as it does a maximum and its position. */
 bool is_same_reduction(const FusionNode *node, const FusionNode *other);
+
+/* Where one tile covers the variable. */
 EmittedTile emit_whole_reduction(Emitter *emitter, FusionNode *node);
 EmittedTile emit_whole_scan(Emitter *emitter, const FusionNode *node);
 void emit_looped_scan(Emitter *emitter);

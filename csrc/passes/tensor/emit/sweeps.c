@@ -23,7 +23,7 @@ typedef struct {
     Value *const *previous; /* what the trip began with */
 } SweepEmitter;
 
-/* NULL until one has been started. */
+/* The member that computes the node's reduction, or NULL if none has been started yet. */
 static const SweepMember *member_of(const SweepEmitter *sweep, const FusionNode *node) {
     for (int position = 0; position < sweep->members.count; position++)
         if (is_same_reduction(sweep->members.items[position].node, node))

@@ -20,8 +20,7 @@ ScoresUse scores_use(const bool *is_scores, const Value *value);
 /* Gives scores that no kernel could fuse to their users a chunk at a time (chunk_products.c). */
 Function *chunk_products(Function *function, TensorTarget target);
 
-/* Shares long contractions, and the sums of biases' gradients, among more blocks (split_batches.c).
- */
+/* Shares long contractions and biases' gradients among more blocks (split_batches.c). */
 Function *split_batches(Function *function, TensorTarget target);
 
 #endif
