@@ -139,3 +139,20 @@ def test_narrow_integers_wrap_before_they_are_widened(machine, dtype):
     x = np.arange(-300, 300).astype(dtype)
     for result, expected in zip(tw.jit(fields)(x), fields(x), strict=True):
         np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_a_mask_on_positions_beside_narrow_elements(machine, dtype):
+    views = (slice(0, 200), slice(599, 399, -1), slice(0, 600, 3), slice(599, 0, -3))
+
+    @tw.kernel
+    def keep_before(x, out, limit):
+        for row, view in tw.static_iter(enumerate(views)):
+            mask = (tw.arange(600, dtype=tw.int32) < limit)[view]
+            tw.store(out, (row, 0), tw.where(mask, tw.load(x, 0, 200), 0)[None, :])
+
+    x, out = np.arange(1, 201).astype(dtype), np.zeros((4, 200), dtype)
+    for limit in (-(2**31), -1, 0, 1, 63, 64, 65, 199, 300, 401, 535, 599, 2**31 - 1):
+        keep_before[1](x, out, limit)
+        expected = [np.where(np.arange(600)[view] < limit, x, 0) for view in views]
+        np.testing.assert_array_equal(out, expected)

@@ -219,9 +219,35 @@ static CValue evaluate_iota(CpuGenerator *generator, Coordinate at, int lanes) {
                   text_string(&ramp), first.text);
 }
 
+/* With more lanes than an int32 vector has, it compares lanes' numbers with how many are true. */
+static CValue evaluate_prefix_mask(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
+    Writer *writer = generator->writer;
+    const Op *spread = value_from(op_operand(op, 1), OP_BROADCAST);
+    CValue limit = spread ? scalar_of(generator, op_operand(spread, 0))
+                          : evaluate_uncached(generator, op_operand(op, 1)->op, point);
+    CValue form = register_form(dtype_integer(writer->machine->vector_bytes / point->lanes, true),
+                                point->lanes);
+    Coordinate at = point->axes[0];
+    Text lanes = {.context = generator->context};
+    for (int lane = 0; lane < form.lanes; lane++)
+        text_format(&lanes, "%s%d", lane ? ", " : "", at.step < 0 ? form.lanes - 1 - lane : lane);
+    int64_t step = at.step < 0 ? -at.step : at.step;
+    int64_t lowest = MINIMUM(at.step, 0) * (form.lanes - 1);
+    CValue left =
+        define(writer, register_form(DTYPE_INT64, 1), "(i32)%s - ((i64)(%s) + %" PRId64 ")",
+               limit.text, at.text ? at.text : "0", lowest);
+    CValue count = define(writer, register_form(form.dtype, 1),
+                          "(i64)%s <= 0 ? 0 : %s >= %" PRId64 " ? %d : (%s - 1) / %" PRId64 " + 1",
+                          left.text, left.text, step * form.lanes, form.lanes, left.text, step);
+    return compute_binary(writer, OP_LT, define(writer, form, "{%s}", text_string(&lanes)), count);
+}
+
 CValue evaluate_uncached(CpuGenerator *generator, const Op *op, const LoopPoint *point) {
     if (is_widening_cast(op))
         return evaluate_widening_cast(generator, op, point);
+    if (is_prefix_mask(op) && point->axes[0].step != 0 &&
+        point->lanes * dtype_bytes(DTYPE_INT32) > generator->writer->machine->vector_bytes)
+        return evaluate_prefix_mask(generator, op, point);
     if (has_rare_path(generator->schedule.is_rare, op))
         return evaluate_rare_select(generator, op, point);
     if (op_has(op, TRAIT_ELEMENTWISE)) {

@@ -17,6 +17,14 @@ bool is_exact_ramp(const Value *value) {
            row_facts(value).divisibility == row_length(value);
 }
 
+bool is_prefix_mask(const Op *op) {
+    if (op->code != OP_LT || !value_from(op_operand(op, 0), OP_IOTA))
+        return false;
+    const Op *spread = value_from(op_operand(op, 1), OP_BROADCAST);
+    return spread ? op_operand(spread, 0)->type->size == 1
+                  : value_is_constant(op_operand(op, 1), NULL);
+}
+
 Pattern pattern_of(const Pattern *patterns, const Value *value) {
     if (row_length(value) == 1 || row_facts(value).constancy == row_length(value))
         return PATTERN_UNIFORM;

@@ -20,6 +20,9 @@ int64_t row_length(const Value *value);
 /* Whether each row rises by 1 with no possible overflow, so that it needs no check. */
 bool is_exact_ramp(const Value *value);
 
+/* Whether it is `lt(iota, n)` for one number n. That needs no lanes as wide as its operands. */
+bool is_prefix_mask(const Op *op);
+
 /* `patterns` holds those of the earlier values, by id. */
 Pattern pattern_of(const Pattern *patterns, const Value *value);
 

@@ -331,6 +331,8 @@ static void total_read_cost(CpuScheduler *scheduler, const Op *op) {
             result->work = MINIMUM(result->work + source->work, MOST_WORK);
         demand->is_counted = true;
     }
+    if (is_prefix_mask(op))
+        result->widest = 1;
 }
 
 CpuSchedule schedule_function(const Function *function) {
