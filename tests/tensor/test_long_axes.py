@@ -101,3 +101,16 @@ def test_no_pass_is_left_to_a_few_blocks(function, shape):
     """One block would take over a hundred times the roofline."""
     report = tw.analyze(tw.jit(function), tw.Tensor[shape, tw.float32], target="h100")
     assert report.time_ns < 8 * report.roofline_ns
+
+
+def test_a_vocabularys_best_token_is_found_by_many_blocks():
+    best = tw.jit(lambda logits: logits.argmax(-1))
+    report = tw.analyze(best, tw.Tensor[(1, 151_936), tw.float32], target="h100")
+    assert report.kernels[0].blocks >= 32
+
+
+@pytest.mark.parametrize(("target", "least"), [("cpu", 16), ("h100", 64)])
+def test_a_short_vector_beside_a_long_one_is_shared_among_blocks(target, least):
+    density = tw.jit(lambda x, samples: np.exp(-((x[:, None] - samples) ** 2)).sum(1))
+    vectors = tw.Tensor[(64,), tw.float32], tw.Tensor[(200_000,), tw.float32]
+    assert tw.analyze(density, *vectors, target=target).kernels[0].blocks >= least

@@ -46,7 +46,7 @@ def _device_for(target: object) -> _core.Device:
     try:
         return devices.cpu_device(machine or None) if kind == "cpu" else devices.sim_device(target)
     except TileValueError as error:
-        cpus = "'cpu', 'cpu:avx2', 'cpu:avx512', 'cpu:neon' or 'cpu:portable'"
+        cpus = "'cpu', or a kind such as 'cpu:avx2', 'cpu:avx512', 'cpu:neon' or 'cpu:portable'"
         raise TileValueError(f"{error.message}; a CPU is {cpus}") from None
 
 

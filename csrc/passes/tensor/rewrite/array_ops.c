@@ -110,6 +110,20 @@ bool follows_product(const Value *value) {
     return search_for_product(value, &(int){LONGEST_EPILOGUE});
 }
 
+static bool search_for_online_softmax(const Value *value, int *budget) {
+    const Op *op = value->op;
+    if (!op || !op_has(op, TRAIT_ELEMENTWISE | TRAIT_VIEW) || --*budget < 0)
+        return false;
+    bool is_found = op->attributes.streamed;
+    for (int position = 0; position < op->operands.count && !is_found; position++)
+        is_found = search_for_online_softmax(op_operand(op, position), budget);
+    return is_found;
+}
+
+bool follows_online_softmax(const Value *value) {
+    return search_for_online_softmax(value, &(int){LONGEST_EPILOGUE});
+}
+
 OpList *find_users(const Function *function) {
     OpList *users = NEW_ARRAY(function->context, OpList, function->value_count);
     FOR_EACH_NESTED_OP (op, function->body)

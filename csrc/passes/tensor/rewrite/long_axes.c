@@ -9,7 +9,7 @@
  * The parts keep their order, so the combine function need not commute. */
 #include "passes/tensor/rewrite/rewrites.h"
 
-enum { LEAST_PARTS = 16, LONGEST_FUSED_ROW = 1 << 22, LONGEST_CHAIN = 64 };
+enum { LEAST_TILES = 16, LONGEST_FUSED_ROW = 1 << 22, LONGEST_CHAIN = 64 };
 
 typedef struct {
     CostModel model;
@@ -50,10 +50,13 @@ static int64_t count_columns(const Value *value, int axis) {
     return columns;
 }
 
-/* Rows that are normalised, as in a softmax, stay in one launch unless they are huge. */
-static bool stays_fused(const AxisSplitter *splitter, const Op *op, int64_t extent) {
-    return op->code == OP_REDUCE && splitter->is_spread[op_result(op)->id] &&
-           op_result(op)->type->size > 1 && extent <= LONGEST_FUSED_ROW;
+/* The shortest axis that is worth splitting, in tiles. Rows that are normalised, as in a softmax,
+ * would take several more launches. A CPU has fewer units to fill. */
+static int64_t least_tiles(const AxisSplitter *splitter, const Op *op, int64_t width) {
+    if (op->code == OP_SCAN || width > 1 || !splitter->is_spread[op_result(op)->id])
+        return splitter->model.gpu ? LEAST_TILES / 4 : LEAST_TILES;
+    return op_result(op)->type->size > 1 ? LONGEST_FUSED_ROW / splitter->model.whole + 1
+                                         : LEAST_TILES;
 }
 
 /* Parts that divide the axis need no padding. */
@@ -70,17 +73,18 @@ static int64_t length_of_parts(const AxisSplitter *splitter, const Op *op) {
     const CostModel *model = &splitter->model;
     const Type *type = op_operand(op, 0)->type;
     if (type->size == SYMBOLIC || type->size == 0 || type->rank == MAX_RANK ||
-        splitter->distributions[op_result(op)->id].is_placed)
+        splitter->distributions[op_result(op)->id].is_placed ||
+        follows_online_softmax(op_operand(op, 0)))
         return 0;
     int64_t extent = type->extents[op->attributes.axis];
     int64_t width = MINIMUM(count_columns(op_operand(op, 0), op->attributes.axis), model->run);
     int64_t blocks = type->size / extent / width, length = model->whole / width;
-    if (extent < LEAST_PARTS * length || blocks >= model->blocks / 4)
+    if (extent < least_tiles(splitter, op, width) * length || blocks >= model->blocks / 4)
         return 0;
     if (op->code == OP_SCAN)
         return dividing_length(extent, length / 4);
     if (width == 1)
-        return stays_fused(splitter, op, extent) ? 0 : length;
+        return extent < LEAST_TILES * length ? length / 4 : length;
     return dividing_length(extent, MAXIMUM(4 * length / 3, extent * blocks / (4 * model->blocks)));
 }
 

@@ -119,6 +119,10 @@ bool is_uniform_along(const Value *value, int axis);
  * reshapes. */
 bool follows_product(const Value *value);
 
+/* Likewise for a running exponential. A sum of that has its own loop, and is split along with it.
+ */
+bool follows_online_softmax(const Value *value);
+
 /* Leaves or restarts `target` if `condition` holds. */
 void build_exit_if(Builder *builder, Value *condition, Opcode code, Op *target, int count,
                    Value *const *operands);

@@ -18,7 +18,6 @@ enum {
     SHORTEST_ON_CPU = 4096,
     BATCH_ALIGNMENT = 16,
     PART_ALIGNMENT = 128,
-    MOST_VISITS = 64,
     TILE_SIDE = 64,
     FEWEST_PARTS = 4
 };
@@ -164,21 +163,10 @@ static Value *add_remainder(Rewriter *rewriter, const Op *op, Parts parts, Value
                            slice_along(builder, factors[1], row, start, length), total));
 }
 
-/* An online softmax needs its own loop along the contraction, and splits that by itself. */
-static bool follows_online_softmax(const Value *value, int *budget) {
-    const Op *op = value->op;
-    if (!op || !op_has(op, TRAIT_ELEMENTWISE | TRAIT_VIEW) || --*budget < 0)
-        return false;
-    bool is_found = op->attributes.streamed;
-    for (int position = 0; position < op->operands.count && !is_found; position++)
-        is_found = follows_online_softmax(op_operand(op, position), budget);
-    return is_found;
-}
-
 static bool can_split_contraction(const Op *op) {
     bool can_split = dtype_bytes(op_result(op)->type->dtype) >= 4 && !op->attributes.using;
     for (int side = 0; can_split && side < 2; side++)
-        can_split = !follows_online_softmax(op_operand(op, side), &(int){MOST_VISITS}) &&
+        can_split = !follows_online_softmax(op_operand(op, side)) &&
                     (op->is_backward || !has_windows(op_operand(op, side)));
     return can_split;
 }

@@ -60,7 +60,10 @@ static VariableSet unit_steps(Tiler *tiler, const Dim *dim) {
 /* Only the accesses with the most axes count, as they move the most. */
 static VariableSet note_address(Tiler *tiler, const Dim *offset) {
     VariableSet axes = axes_of_dim(tiler, offset);
-    int rank = __builtin_popcountll(counters_of(tiler->kernel, axes));
+    VariableSet counters = counters_of(tiler->kernel, axes);
+    FOR_EACH_VARIABLE (variable, tiler->kernel, counters)
+        tiler->streamed |= variable->is_inner ? counters : 0;
+    int rank = __builtin_popcountll(counters);
     if (rank > tiler->highest_rank)
         tiler->contiguous = 0;
     if (rank >= tiler->highest_rank)

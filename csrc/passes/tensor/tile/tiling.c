@@ -230,6 +230,16 @@ static void start_sizes(Tiler *tiler) {
             }
 }
 
+/* A run along what a block reads only once, before a long loop, is not worth having few blocks. */
+static void drop_needless_runs(Tiler *tiler) {
+    double positions = 1;
+    FOR_EACH_VARIABLE (variable, tiler->kernel, tiler->kernel->domain)
+        positions *= typical_extent(variable->extent);
+    if ((tiler->contiguous & tiler->streamed & tiler->inner & ~tiler->settled) &&
+        positions < (double)(tiler->model->run * tiler->model->blocks))
+        tiler->contiguous &= tiler->streamed;
+}
+
 void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
     const CostModel *model = &planner->model;
     Tiler tiler = {planner, kernel, .model = model};
@@ -237,6 +247,8 @@ void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
     start_sizes(&tiler);
     if (tiler.products.count > 0)
         size_products(&tiler);
+    else
+        drop_needless_runs(&tiler);
     int64_t budget = choose_budget(&tiler);
     FOR_EACH_VARIABLE (variable, kernel, tiler.contiguous)
         grow(&tiler, variable, model->run, budget_for_run(model, variable));
