@@ -421,3 +421,14 @@ def test_a_total_does_not_put_a_batch_of_products_in_one_block():
 
     factors = tw.Tensor[(29, 2, 17), tw.float64], tw.Tensor[(29, 17, 17), tw.float64]
     assert max(kernel.blocks for kernel in tw.analyze(both, *factors, target="t4").kernels) == 29
+
+
+@pytest.mark.parametrize("length", [48, 1100])
+def test_scores_that_are_the_same_all_along_an_online_softmax(backend, normal, length):
+    @tw.jit
+    def attend(column, values):
+        scores = column @ tw.full((1, length), 2, tw.float32)
+        return -tw.exp(scores - tw.max(scores, 1, keepdims=True)) @ values
+
+    values = normal(length, 4)
+    assert_close(attend(normal(300, 1), values), np.tile(-wide(values).sum(0), (300, 1)))

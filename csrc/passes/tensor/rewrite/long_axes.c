@@ -14,8 +14,7 @@ enum { LEAST_TILES = 16, LONGEST_FUSED_ROW = 1 << 22, LONGEST_CHAIN = 64 };
 typedef struct {
     CostModel model;
     const Distribution *distributions;
-    const bool
-        *is_spread; /* by value id: it is broadcast later, as a row's total is over the row */
+    const bool *is_spread; /* by value id: it is broadcast later, as a row's total is */
 } AxisSplitter;
 
 static bool *find_spread_values(const Function *function) {

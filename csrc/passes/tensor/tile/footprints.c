@@ -93,12 +93,25 @@ static VariableSet merge_parts(const FusionNode *reshape, VariableSet set) {
     return set;
 }
 
+/* A running exponential changes with its maximum on each trip, even if its scores do not. */
+static VariableSet loop_of_maximum(const FusionNode *exponential) {
+    RunningExponential found;
+    VariableSet loops = 0;
+    if (match_running_exponential(exponential->value->op, &found))
+        FOR_EACH_VARIABLE (variable, exponential->kernel, exponential->uses)
+            FOR_EACH_NODE (member, &variable->sweep)
+                loops |= member->value == found.maximum ? variable->bit : 0;
+    return loops;
+}
+
 static VariableSet measure_op(Tiler *tiler, FusionNode *node, VariableSet operands) {
     const Op *op = node->value->op;
     switch (op->code) {
     case OP_IOTA: return axes_of_dim(tiler, node->point.coordinates[0]);
     case OP_CONCAT:
         return operands | axes_of_dim(tiler, node->point.coordinates[op->attributes.axis]);
+    case OP_EXP:
+    case OP_EXP2: return operands | loop_of_maximum(node);
     case OP_RESHAPE: return merge_parts(node, operands);
     case OP_MMA: note_product(tiler, node, operands); return operands & ~node->along->bit;
     case OP_SORT:
