@@ -98,8 +98,8 @@ IndexMap point_at_positions(FusionPlanner *planner, FusionNode *user, const Op *
 }
 
 /* Values that are padded alike share the variable, and so share their operands' tiles. */
-static const Variable *shift(FusionPlanner *planner, FusionNode *node, const Dim *definition,
-                             const Dim *extent) {
+static const Variable *shifted_variable(FusionPlanner *planner, FusionNode *node,
+                                        const Dim *definition, const Dim *extent) {
     FOR_EACH_VARIABLE (variable, node->kernel, ALL_VARIABLES)
         if (variable->kind == VARIABLE_SHIFTED && !dim_compare(variable->definition, definition) &&
             !dim_compare(variable->extent, extent)) {
@@ -123,7 +123,7 @@ static void expand_concat(FusionPlanner *planner, FusionNode *node) {
         IndexMap point = node->point;
         point.coordinates[axis] = dim_constant(planner->context, 0);
         if (!dim_equals_integer(extent, 1) && !value_is_constant(part, NULL))
-            point.coordinates[axis] = shift(planner, node, coordinate, extent)->symbol;
+            point.coordinates[axis] = shifted_variable(planner, node, coordinate, extent)->symbol;
         demand_operand(planner, node, position, point);
         coordinate = dim_subtract(planner->context, coordinate, extent);
     }

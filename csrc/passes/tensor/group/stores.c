@@ -301,31 +301,6 @@ static void store_part(FusionPlanner *planner, FusedKernel *kernel, const Value 
               address_in(planner, where->buffer, op_result(where->outermost)->type, &moved));
 }
 
-/* A later kernel's node for another result of the op that makes `part`, such as the maxima beside
- * their positions; or NULL. Storing `part` from there saves a second pass. */
-static const FusionNode *find_other_result(FusionPlanner *planner, const Value *part,
-                                           const Op *concat) {
-    const Op *op = before_reshapes(planner, part)->op;
-    const ValuePlan *plan = plan_of(planner, op_result(concat));
-    if (!op || !op_has(op, TRAIT_COMBINES) || plan->is_fetched)
-        return NULL;
-    for (int number = MAXIMUM(planner->kernels.count - NEAREST_KERNELS, 0);
-         number < planner->kernels.count; number++) {
-        const FusedKernel *kernel = planner->kernels.items[number];
-        if (kernel->is_flat || !can_wait_for(planner, concat, part, kernel) ||
-            time_of(planner, kernel) >= first_demand(planner, op_result(concat)))
-            continue;
-        for (int position = 0; position < kernel->stores.count; position++) {
-            const FusionNode *node = kernel->stores.items[position].node;
-            const Value *other = before_reshapes(planner, node->value);
-            if (other->op == op && other != before_reshapes(planner, part) &&
-                type_same_shape(node->value->type, part->type))
-                return node;
-        }
-    }
-    return NULL;
-}
-
 /* Parts of about one shape share a kernel. */
 static void store_parts(FusionPlanner *planner, const Op *concat, PartOfArray where) {
     int axis = concat->attributes.axis;
@@ -336,11 +311,8 @@ static void store_parts(FusionPlanner *planner, const Op *concat, PartOfArray wh
         const Value *part = op_operand(concat, position);
         if (is_empty(planner, part))
             continue;
-        const FusionNode *other = find_other_result(planner, part, where.outermost);
         if (is_nested_concat(planner, part, where.outermost)) {
             store_parts(planner, part->op, where);
-        } else if (other) {
-            store_part(planner, other->kernel, part, other->point, &where);
         } else {
             if (!kernel || !kernel->takes_more_stores ||
                 (!longest && kernel->stores.items[0].node->value->type != part->type) ||

@@ -3,7 +3,7 @@
  *
  *     %s = reduce %x : [1]     =>   %s = reduce (reduce %parts)          %parts : [64, 16384]
  *
- *     %c = scan %x             =>   %before = scan (reduce %parts), moved on by one part
+ *     %c = scan %x             =>   %before = exclusive scan (reduce %parts)
  *                                   %c = combine(%before, scan %parts)
  *
  * The parts keep their order, so the combine function need not commute. */
@@ -119,8 +119,8 @@ static Value **cut_operands(Rewriter *rewriter, const Op *op, int axis, int64_t 
 }
 
 /* An exclusive scan, from an inclusive one. */
-static Value *moved_on(Builder *builder, Value *totals, int axis, bool is_reversed,
-                       Value *identity) {
+static Value *to_exclusive(Builder *builder, Value *totals, int axis, bool is_reversed,
+                           Value *identity) {
     Value *first = filled_like(builder, identity, totals, axis, 1);
     Value *rest = slice_array(builder, totals, axis, is_reversed, totals->type->extents[axis] - 1);
     return is_reversed ? concatenate(builder, axis, rest, first)
@@ -141,8 +141,8 @@ static void scan_in_two_steps(Rewriter *rewriter, const Op *op, Value **parts, i
     Value **pairs = combine_like_along(builder, OP_SCAN, op, axis, totals);
     Value **own = combine_like_along(builder, OP_SCAN, op, axis + 1, parts);
     for (int position = 0; position < count; position++) {
-        Value *before = moved_on(builder, pairs[position], axis, op->attributes.reverse,
-                                 parts[count + position]);
+        Value *before = to_exclusive(builder, pairs[position], axis, op->attributes.reverse,
+                                     parts[count + position]);
         pairs[position] = build_broadcast(builder, before, own[position]->type);
         pairs[count + position] = own[position];
     }

@@ -119,8 +119,8 @@ bool is_uniform_along(const Value *value, int axis);
  * reshapes. */
 bool follows_product(const Value *value);
 
-/* Likewise for a running exponential. A sum of that has its own loop, and is split along with it.
- */
+/* Whether it is computed from a running exponential, by elementwise ops and views. Its sums are
+ * left to `make_reductions_online` to split. */
 bool follows_online_softmax(const Value *value);
 
 /* Leaves or restarts `target` if `condition` holds. */

@@ -62,7 +62,7 @@ static VariableSet note_address(Tiler *tiler, const Dim *offset) {
     VariableSet axes = axes_of_dim(tiler, offset);
     VariableSet counters = counters_of(tiler->kernel, axes);
     FOR_EACH_VARIABLE (variable, tiler->kernel, counters)
-        tiler->streamed |= variable->is_inner ? counters : 0;
+        tiler->accessed_in_loops |= variable->is_inner ? counters : 0;
     int rank = __builtin_popcountll(counters);
     if (rank > tiler->highest_rank)
         tiler->contiguous = 0;

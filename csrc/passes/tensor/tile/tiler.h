@@ -10,10 +10,10 @@ typedef struct {
     const CostModel *model;
     LIST_OF(VariableSet) tiles; /* the largest that the kernel has */
     VariableSet contiguous, inner;
-    VariableSet streamed; /* the counters of the accesses that are made in an inner loop */
-    VariableSet settled;  /* their sizes are final */
-    int highest_rank;     /* of an access */
-    NodeList products;    /* that need `mma`, each after those that it is computed from */
+    VariableSet accessed_in_loops; /* the counters of accesses inside an inner loop */
+    VariableSet settled;           /* their sizes are final */
+    int highest_rank;              /* of an access */
+    NodeList products;             /* that need `mma`, each after those that it is computed from */
 } Tiler;
 
 /* Finds what each node reaches, and the kernel's tiles and products (footprints.c). */

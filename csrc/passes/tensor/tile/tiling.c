@@ -235,9 +235,9 @@ static void drop_needless_runs(Tiler *tiler) {
     double positions = 1;
     FOR_EACH_VARIABLE (variable, tiler->kernel, tiler->kernel->domain)
         positions *= typical_extent(variable->extent);
-    if ((tiler->contiguous & tiler->streamed & tiler->inner & ~tiler->settled) &&
+    if ((tiler->contiguous & tiler->accessed_in_loops & tiler->inner & ~tiler->settled) &&
         positions < (double)(tiler->model->run * tiler->model->blocks))
-        tiler->contiguous &= tiler->streamed;
+        tiler->contiguous &= tiler->accessed_in_loops;
 }
 
 void choose_tiles(FusionPlanner *planner, FusedKernel *kernel) {
